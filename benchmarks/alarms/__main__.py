@@ -46,13 +46,21 @@ while os.getppid() == parent:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.alarms", description=__doc__)
     parser.add_argument("--runs", type=int, default=100, help="of each of the two heads")
-    parser.add_argument("--json", type=Path, help="keep every check, with its samples, here")
+    parser.add_argument(
+        "--json",
+        type=argparse.FileType("w", bufsize=1),
+        help="keep each check here as it ends, with its samples, on a line of its own",
+    )
     arguments = parser.parse_args()
+    found: dict[str, list[Check]] = {name: [] for name in HEADS}
     with RUNNERS.held():
-        found = {name: _run(name, macro, arguments.runs) for name, macro in HEADS.items()}
-    if arguments.json:
-        checks = {name: [c.model_dump(mode="json") for c in each] for name, each in found.items()}
-        arguments.json.write_text(json.dumps(checks))
+        for name, checks in found.items():
+            for check in _run(HEADS[name], arguments.runs):
+                checks.append(check)
+                announce(f"{name}, run {len(checks)}: {check.verdict}")
+                if arguments.json:
+                    line = {"head": name, "check": check.model_dump(mode="json")}
+                    print(json.dumps(line), file=arguments.json)
     print(f"{describe_machine([])['cpu']}, {usable_cores()} cores, all but one of them busy\n")
     print(
         "| Head | Verdicts | Forward, head / base | Rounds | Seconds a run |\n|---|---|---|---|---|"
@@ -67,7 +75,7 @@ def main() -> int:
     return int(alarms > MOST_ALARMS * len(equal) or caught < LEAST_CAUGHT * len(slower))
 
 
-def _run(name: str, macro: str, runs: int) -> list[Check]:
+def _run(macro: str, runs: int) -> Iterator[Check]:
     """Builds once. Each run is then all that `opparity bench` does after its build."""
     with tempfile.TemporaryDirectory() as folder:
         head = shutil.copytree(PROJECT, Path(folder).resolve() / "head")
@@ -77,17 +85,14 @@ def _run(name: str, macro: str, runs: int) -> list[Check]:
         base = CheckedOut(PROJECT.resolve(), "0" * 40)
         supplies = Supplies(default_cache(), threading.Event(), checkout=lambda *_: base)
         context, comparisons = Context(head, manifest, seed=0), count_comparisons(planned, manifest)
-        checks = []
         with open_bench(context, supplies, comparisons, announce) as (bench, _), _busy_cores():
-            for run in range(runs):
+            for _ in range(runs):
                 began = time.monotonic()
                 check = bench.measure(benchmark)
                 # With the same binary, the verdict would not rest on the times.
                 if check.speed is None or check.speed.same_code is not False:
                     raise SystemExit(f"The two builds were not compared: {check.summary}")
-                checks.append(check.model_copy(update={"seconds": time.monotonic() - began}))
-                announce(f"{name}, run {run + 1}: {check.verdict}")
-    return checks
+                yield check.model_copy(update={"seconds": time.monotonic() - began})
 
 
 @contextlib.contextmanager
