@@ -91,6 +91,16 @@ def test_abs_of_a_float_means_what_it_does_in_paddles_own_build(objects, root, t
 
 
 @pytest.mark.slow
+def test_unrelated_code_leaves_a_kernel_where_it_was_in_its_cache_line(objects, root, tmp_path):
+    kernel = 'extern "C" [[gnu::noipa]] int answer() { return (long)&answer % 64; }\n'
+    places = []
+    for before in ("", 'asm(".text; .skip 16");\n'):
+        (root / "a.cc").write_text(before + kernel)
+        places.append(answer(objects(), tmp_path))
+    assert places[0] == places[1]
+
+
+@pytest.mark.slow
 def test_a_compile_error_is_the_compilers_first_message_and_is_not_cached(objects, root, tmp_path):
     (root / "a.cc").write_text("int f() {\n  return first_typo + second_typo;\n}\n")
     with pytest.raises(CompileError, match=r"^a\.cc:2:10: error: .first_typo. was not declared"):

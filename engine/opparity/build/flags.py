@@ -19,7 +19,9 @@ CXX = [STANDARD, "-fPIC", "-DNDEBUG", *_BOTH]
 NVCC = [WITH_CUDA, "-DEIGEN_USE_GPU", "-DNVCC", "--expt-relaxed-constexpr", "-Xcompiler=-fPIC"]
 NVCC += _BOTH
 
-RELEASE = ["-O3", "-fwrapv"]
+# Not Paddle's. Otherwise an unrelated edit can push a loop across a cache line, and so slow it.
+ALIGNED = ["-falign-functions=64", "-falign-loops=64"]
+RELEASE = ["-O3", "-fwrapv", *ALIGNED]
 # -fwrapv would hide signed overflow, and Paddle's own classes fail the vptr check.
 SANITIZE = ["-O1", "-g1", "-fno-wrapv", "-fsanitize=address,undefined", "-fno-sanitize=vptr"]
 SANITIZE += ["-fno-sanitize-recover=all", "-fno-omit-frame-pointer"]

@@ -164,7 +164,7 @@ class SetupScript:
 
     def _request(self, work: Path, tree: Path, script: Path) -> dict[str, Any]:
         # Python's own flags ask for debug information, which only costs time.
-        cxx = [*paddle_flags.SANITIZE] if self.sanitize else ["-g0"]
+        cxx = [*paddle_flags.SANITIZE] if self.sanitize else ["-g0", *paddle_flags.ALIGNED]
         cxx.append(f"-ffile-prefix-map={work}/tree/=/")
         link = [*paddle_flags.SANITIZE] if self.sanitize else []
         guards = [f"-D{name}" for name in self.build.cuda_macros if self.nvcc]
