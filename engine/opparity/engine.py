@@ -16,7 +16,7 @@ from opparity.checks.dispatch import run_check
 from opparity.checks.failures import failure
 from opparity.checks.head_start import HeadStart
 from opparity.checks.op import conclude_op
-from opparity.checks.plan import Planned, plan_checks
+from opparity.checks.plan import Planned, longest_first, plan_checks
 from opparity.checks.session import Result
 from opparity.checks.shelf import Shelf
 from opparity.checks.workshop import CheckedOut, Checkout, Supplies, Workshop
@@ -26,7 +26,6 @@ from opparity.gpus import require_gpus
 from opparity.installation import own_installation
 from opparity.known import mark_known
 from opparity.manifest import load_manifest
-from opparity.modes import MODES
 from opparity.outcome import Outcome
 from opparity.processes import usable_cores
 from opparity.protocol import Context, Findings
@@ -193,8 +192,7 @@ def _run_all(
     # Checks would compete for a GPU's memory.
     at_once = 1 if workshop.context.device == "gpu" else min(usable_cores(), 8)
     with ThreadPoolExecutor(at_once) as pool:
-        # Those with several ranks first, so that a long one does not run alone at the end.
-        by_length = sorted(planned, key=lambda each: not (each.mode and MODES[each.mode].ranks))
+        by_length = longest_first(planned)
         results = dict(zip(by_length, pool.map(run, by_length), strict=True))
     return [results[check] for check in planned]
 

@@ -111,6 +111,16 @@ def test_a_header_and_an_embedded_file_are_seen_behind_the_precompiled_one(tmp_p
         assert word.encode() in compiled().read_bytes()
 
 
+@pytest.mark.parametrize("include", ["", '#include "paddle/pir/include/core/value.h"\n'])
+def test_a_source_may_use_what_the_precompiled_header_leaves_out(tmp_path, cache_dir, include):
+    (tmp_path / "a.cc").write_text(
+        f'#include "paddle/extension.h"\n{include}'
+        'extern "C" int size_of_both() { return sizeof(pir::Value) + sizeof(std::set<int>); }\n'
+    )
+    compiler = Compiler(tmp_path, BuildSpec(sources=["a.cc"]), cache_dir, threading.Event(), False)
+    assert b"size_of_both" in compiler.compile("a.cc").read_bytes()
+
+
 def test_a_watch_runs_again_for_each_edit_and_ends_with_the_last_verdict(root, cache_dir):
     shutil.copy(root / "opparity.toml", saved := root.parent / "saved.toml")
     report, command = root / "report.json", Path(sys.executable).with_name("opparity")

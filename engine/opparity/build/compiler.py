@@ -4,6 +4,7 @@
 """
 
 import contextlib
+import itertools
 import os
 import re
 import shutil
@@ -14,9 +15,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from opparity.build import flags as paddle_flags
-from opparity.build import throws
+from opparity.build import prefix, throws
 from opparity.build.cache import cached, content_key
-from opparity.build.prefix import END_OF_PROBE, PADDLE_HEADER, PREFIX_HEADER, accepts_prefix
 from opparity.errors import SetupError
 from opparity.installation import Installation, own_installation
 from opparity.prerequisites import find_compiler
@@ -98,6 +98,7 @@ class Compiler:
     ) -> None:
         self._root, self._build, self._cache_dir, self._stop = root, build, cache_dir, stop
         self._installation = installation or own_installation()
+        self._paddles = self._installation.paddle / "include"
         self._optimisation = paddle_flags.SANITIZE if sanitize else paddle_flags.RELEASE
         self._never_again = os.urandom(16)
         self._prefixes: dict[tuple[str, ...], Path] = {}
@@ -110,7 +111,7 @@ class Compiler:
             return self.link(list(pool.map(self.compile, sources)), folder)
 
     def compile(self, source: str, cuda_flags: Sequence[str] = ()) -> Path:
-        """Tries without Python's headers, which is several times faster, then as Paddle does."""
+        """Tries with fewer headers, which is several times faster, then as Paddle does."""
         source = paddle_flags.as_operand(source)
         flags = [
             *paddle_flags.CXX,
@@ -120,18 +121,20 @@ class Compiler:
             *self._build.cxx_flags,
         ]
         quick = [*flags, paddle_flags.NO_PYTHON]
-        try:
+        without_python = [*quick, "-include", "math.h", "-include", "stdlib.h"]
+        has_python = self._installation.has_python_headers
+        with contextlib.suppress(CompileError):
             if self._accepts_prefix(source, quick):
                 return self._compile_after_prefix(source, quick)
-            return self._compile(source, [*quick, "-include", "math.h", "-include", "stdlib.h"])
-        except CompileError:
-            if not self._installation.has_python_headers:
-                raise
-        return self._compile(source, flags)
+            if has_python:
+                return self._compile(source, without_python)
+        return self._compile(source, flags if has_python else without_python)
 
     def compile_text(self, text: str, flags: Sequence[str]) -> Path:
         """For code of our own, which the manifest's flags must not touch."""
-        return self._compile(str(self._stored("source.cc", text)), ["-fPIC", *flags])
+        return self._compile(
+            str(self._stored({"source.cc": text}) / "source.cc"), ["-fPIC", *flags]
+        )
 
     def link(self, objects: Sequence[Path], folder: Path, cuda_flags: Sequence[str] = ()) -> Path:
         # Linked every time: no key could cover whatever libraries the link flags bring in.
@@ -200,23 +203,25 @@ class Compiler:
 
     def _accepts_prefix(self, source: str, flags: list[str]) -> bool:
         """Preprocesses only as far as Paddle's header, where a stand-in for it ends the run."""
-        stand_in = self._stored(PADDLE_HEADER, END_OF_PROBE).parents[1]
-        paddles = self._installation.paddle / "include"
-        if not paddles.is_dir():
+        if not self._paddles.is_dir():
             return False
-        # Just ahead of Paddle's folder, so that a header of the user's by that name still wins.
-        flags = [*flags[: (at := flags.index(f"-I{paddles}"))], f"-I{stand_in}", *flags[at:]]
-        command = [self.program, *flags, *_PREPROCESS, source]
+        stand_in = self._stored({prefix.PADDLE_HEADER: prefix.END_OF_PROBE})
+        command = [self.program, *self._ahead_of_paddle(stand_in, flags), *_PREPROCESS, source]
         text = b""
         with contextlib.suppress(TimeoutError):
             text = run_program(command, cwd=self._root, stop=self._stop, seconds=60).stdout
-        return accepts_prefix(text, stand_in / PADDLE_HEADER, paddles)
+        return prefix.accepts_prefix(text, stand_in / prefix.PADDLE_HEADER, self._paddles)
+
+    def _ahead_of_paddle(self, headers: Path, flags: list[str]) -> list[str]:
+        """Only just ahead, so that a header of the user's by the same name still wins."""
+        at = flags.index(f"-I{self._paddles}")
+        return [*flags[:at], f"-I{headers}", *flags[at:]]
 
     def _compile_after_prefix(self, source: str, flags: list[str]) -> Path:
         """Compiles the very text that it hashed, in which one line names the prefix's own key."""
-        prefix = self._precompiled_header(flags)
+        header = self._precompiled_header(flags)
         flags = [*flags, paddle_flags.extension_name(self._build)]
-        text = self._preprocess(source, [*flags, "-include", str(prefix), "-fpch-preprocess"])
+        text = self._preprocess(source, [*flags, "-include", str(header), "-fpch-preprocess"])
 
         def make(draft: Path) -> None:
             (preprocessed := draft / "source.ii").write_bytes(text)
@@ -232,7 +237,10 @@ class Compiler:
             return self._prefixes[known]
 
     def _precompile(self, flags: list[str]) -> Path:
-        header = self._stored("prefix.h", PREFIX_HEADER)
+        header = self._stored({"prefix.h": prefix.PREFIX_HEADER}) / "prefix.h"
+        # For this compile alone, so that a source which names one of them gets the real one.
+        left_out = dict.fromkeys(prefix.pass_headers(self._paddles), prefix.INSTEAD_OF_PASSES)
+        flags = self._ahead_of_paddle(self._stored(left_out), flags)
 
         def make(draft: Path) -> None:
             shutil.copy(header, draft)
@@ -251,12 +259,15 @@ class Compiler:
 
         return cached(self._cache_dir, content_key([self.version, *command]), make)
 
-    def _stored(self, name: str, text: str) -> Path:
-        def write(draft: Path) -> None:
-            (draft / name).parent.mkdir(exist_ok=True)
-            (draft / name).write_text(text)
+    def _stored(self, files: dict[str, str]) -> Path:
+        """A folder with these texts, by name."""
 
-        return cached(self._cache_dir, content_key([name, text]), write) / name
+        def write(draft: Path) -> None:
+            for name, text in files.items():
+                (draft / name).parent.mkdir(parents=True, exist_ok=True)
+                (draft / name).write_text(text)
+
+        return cached(self._cache_dir, content_key(itertools.chain(*files.items())), write)
 
     def _preprocess(self, source: str, flags: Sequence[str]) -> bytes:
         return self._run(*flags, *_PREPROCESS, source)

@@ -16,10 +16,21 @@ PREFIX_HEADER = """\
 #include "paddle/extension.h"
 """
 PADDLE_HEADER = "paddle/extension.h"
+# Stands for each of the headers for graph passes, and brings in the standard ones that they do.
+INSTEAD_OF_PASSES = "".join(
+    f"#include <{name}>\n"
+    for name in ("any", "atomic", "list", "optional", "set", "thread", "unordered_set", "variant")
+)
 END_OF_PROBE = "#include <the probe ends here>\n"
 
 _LINE_MARKER = re.compile(rb'# \d+ "(.*)"([ \d]*)')
 _INCLUDE_GUARD = re.compile(rb"#define \w+_(H|HPP|CUH)_* ?")
+_PASS_HEADER = re.compile(r'^#include "(paddle/(?:fluid/)?pir/[\w/]+\.h)"', re.MULTILINE)
+
+
+def pass_headers(paddle_include: Path) -> list[str]:
+    """No op needs them, and their templates would be a third of its compile, precompiled or not."""
+    return _PASS_HEADER.findall((paddle_include / PADDLE_HEADER).read_text(errors="replace"))
 
 
 def accepts_prefix(preprocessed: bytes, header: Path, paddle_include: Path) -> bool:

@@ -17,7 +17,7 @@ from opparity.answers import Answer, parser
 from opparity.build.cache import content_key
 from opparity.checks.early_answers import without_binaries
 from opparity.checks.evaluation import evaluate_reference
-from opparity.checks.plan import Planned
+from opparity.checks.plan import Planned, longest_first
 from opparity.checks.session import Session
 from opparity.checks.workload_pair import WorkloadPair
 from opparity.checks.workshop import Library, Workshop
@@ -60,7 +60,7 @@ class HeadStart:
         # On a GPU, an early task would compete with a check for memory.
         if self._guess is not None and context.device == "cpu" and usable_cores() > 1:
             guessed = dataclasses.replace(context, **vars(self._guess))
-            for check in self._planned:
+            for check in longest_first(self._planned):
                 if check.kind == "training" and "cpu" in check.spec(context.manifest).devices:
                     # Whatever goes wrong here, the check itself meets again and reports.
                     self._pool.submit(self._run_reference, check, guessed)

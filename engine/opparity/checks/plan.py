@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from typing import Any, TypeVar
 
 from opparity.errors import SetupError
+from opparity.modes import MODES
 from opparity.report import Check, Verdict
 from opparity.spec import Manifest, OpSpec, WorkloadSpec
 
@@ -74,6 +75,17 @@ def plan_checks(manifest: Manifest, device: str, only: Sequence[str]) -> list[Pl
             "opparity.toml asks for no check. Give an op `inputs` or `cases`, or add a workload."
         )
     return selected(planned, only)
+
+
+def longest_first(planned: list[Planned]) -> list[Planned]:
+    """So that a long one does not run alone at the end."""
+
+    def length(check: Planned) -> tuple[bool, bool]:
+        mode = MODES[check.mode or "dygraph"]
+        # A mode that hides its ops has to trace the model, and then to run it again in another.
+        return bool(mode.ranks), bool(mode.watched_in)
+
+    return sorted(planned, key=length, reverse=True)
 
 
 def selected(planned: list[P], only: Sequence[str]) -> list[P]:
