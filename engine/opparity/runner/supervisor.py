@@ -26,7 +26,8 @@ from opparity.protocol import (
 )
 from opparity.runner.heartbeat import Heartbeat
 
-_POLL_SECONDS = 0.01
+# Each look takes a core from a rank, and so holds up its peers too.
+_POLL_SECONDS = 0.05
 # How long the real culprit gets to die after a peer has lost its connection to it.
 _GRACE_SECONDS = 3.0
 _PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 4, 36
@@ -110,6 +111,8 @@ def supervise(request: Request, channel: socket.socket) -> None:
     try:
         ports = free_ports(request.ranks)
         ranks = [Rank(request, number, ports, channel) for number in range(request.ranks)]
+        # Only now, since a rank would inherit it.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
         ending = _watch(ranks, request.patience, channel)
     finally:
         _kill_descendants()
@@ -122,7 +125,8 @@ def supervise(request: Request, channel: socket.socket) -> None:
 def _watch(ranks: list[Rank], patience: float, channel: socket.socket) -> Ending | None:
     beats, last_beat, longest_silence = 0, time.monotonic(), 0.0
     first_death: float | None = None
-    while not select.select([channel], [], [], _POLL_SECONDS)[0]:
+    while not select.select([channel], [], [], 0)[0]:
+        _await_a_death()
         now = time.monotonic()
         longest_silence = max(longest_silence, now - last_beat)
         if (count := sum(rank.heartbeat.signs_of_life() for rank in ranks)) != beats:
@@ -164,7 +168,12 @@ def _kill_descendants() -> None:
             for stat in Path("/proc").glob("[0-9]*/stat"):
                 if _process_status(stat)[1:2] == [str(os.getpid())]:
                     os.kill(int(stat.parent.name), signal.SIGKILL)
-            time.sleep(_POLL_SECONDS)
+            _await_a_death()
+
+
+def _await_a_death() -> None:
+    """Of any child, or else for the time of the next look."""
+    signal.sigtimedwait([signal.SIGCHLD], _POLL_SECONDS)
 
 
 def _process_status(stat: Path) -> list[str]:

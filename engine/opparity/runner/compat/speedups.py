@@ -1,12 +1,16 @@
 """Waits and repeated work in Paddle that every task would otherwise pay for."""
 
 import contextlib
+import ctypes
 import functools
+import importlib
 import os
 import socket
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
+import paddle
 from paddle.base import core
 from paddle.jit.dy2static import convert_call_func
 
@@ -15,18 +19,34 @@ _RANKS = "PADDLE_TRAINERS_NUM"
 
 def apply_speedups() -> None:
     """Runs no op, so that the process can still fork."""
-    _list_library_functions_once()
+    _load_what_every_step_needs()
+    _index_library_functions()
     _send_at_once_in_groups()
 
 
-def _list_library_functions_once() -> None:
-    """`to_static` searches all of NumPy's functions for each call, in lists full of repeats."""
+def _load_what_every_step_needs() -> None:
+    """Paddle puts these off until their first use, which would be in each fork."""
+    with contextlib.suppress(OSError):
+        ctypes.CDLL(str(Path(paddle.__file__).parent / "libs/libmklml_intel.so"), os.RTLD_LAZY)
+    for name in ("optimizer.fusion_utils", "distributed.auto_parallel.fully_shard_fusion"):
+        with contextlib.suppress(ImportError):
+            importlib.import_module(f"paddle.{name}")
+
+
+def _index_library_functions() -> None:
+    """`to_static` goes through all of NumPy's functions for each call that it traces."""
     if (find := getattr(convert_call_func, "get_module_functions", None)) is None:
         return
-    convert_call_func.get_module_functions = functools.cache(
-        lambda module: list({id(function): function for function in find(module)}.values())
-    )
-    convert_call_func.is_unsupported(apply_speedups)
+    by_other_rules = convert_call_func.is_unsupported
+    index = functools.cache(lambda module: {id(function): function for function in find(module)})
+
+    def is_unsupported(function: Any) -> bool:
+        modules = convert_call_func.BUILTIN_LIKELY_MODULES
+        return any(id(function) in index(module) for module in modules) or by_other_rules(function)
+
+    convert_call_func.get_module_functions = lambda module: []
+    convert_call_func.is_unsupported = is_unsupported
+    is_unsupported(apply_speedups)
 
 
 def _send_at_once_in_groups() -> None:
