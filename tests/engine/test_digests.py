@@ -6,7 +6,7 @@ from opparity.runner.digests import digest
 LONG = np.random.default_rng(0).standard_normal(200_003).astype("float32")
 
 
-@pytest.mark.parametrize("index", [0, 65_535, 65_536, 200_002])
+@pytest.mark.parametrize("index", [0, 131_071, 131_072, 200_002])
 def test_one_bit_anywhere_changes_the_hash_but_the_sign_of_a_zero_does_not(index):
     def with_value(value):
         return digest([np.where(np.arange(LONG.size) == index, np.float32(value), LONG)])
@@ -19,3 +19,17 @@ def test_a_view_hashes_as_its_values_do_and_is_left_as_it_was():
     values = np.array([[-0.0, 1], [2, 3]], "float16")
     assert digest([values.T]) == digest([values.T.copy()]) != digest([values])
     assert np.signbit(values[0, 0])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "stored"),
+    [
+        ("float16", 0xE64F828BDCACA6D4),
+        ("float32", 0xE9B4E5F2CC407A03),
+        ("float64", 0x822DDEBE715B0614),
+    ],
+)
+def test_a_hash_is_what_earlier_releases_stored(dtype, stored):
+    """Stored hashes are compared across commits."""
+    values = np.arange(-200_000, 1).astype("float64").clip(-999) * np.resize([1, 1, -1], 200_001)
+    assert digest([values.astype(dtype)]) == stored

@@ -8,8 +8,7 @@ import xxhash
 from opparity.arrays import Array
 
 # Elements. A piece stays in the processor's cache, and no array is copied whole.
-_PIECE = 1 << 16
-_SCRATCH = np.empty(_PIECE * np.dtype(np.longdouble).itemsize, np.uint8)
+_PIECE = 1 << 17
 
 
 def digest(arrays: Iterable[Array]) -> int:
@@ -21,11 +20,16 @@ def digest(arrays: Iterable[Array]) -> int:
         for start in range(0, flat.size, _PIECE):
             piece = flat[start : start + _PIECE]
             # Adding 0 turns -0 into 0: `x > 0 ? g : 0` and `g * (x > 0)` are the same gradient.
-            if piece.dtype.kind == "f":
-                piece = np.add(piece, 0, out=_SCRATCH[: piece.nbytes].view(piece.dtype))
-            hasher.update(piece.data)
+            hasher.update((piece + 0 if _may_hold_minus_zero(piece) else piece).data)
     return hasher.intdigest()
 
 
 def digest_each(arrays: dict[str, Array]) -> dict[str, int]:
     return {name: digest([array]) for name, array in arrays.items()}
+
+
+def _may_hold_minus_zero(values: Array) -> bool:
+    """Read as an integer, it is the least of all."""
+    if values.dtype.kind != "f" or values.itemsize > 8:
+        return values.dtype.kind == "f"
+    return bool(values.view(f"i{values.itemsize}").min() == -(2 ** (8 * values.itemsize - 1)))
