@@ -16,18 +16,25 @@ SHORT, LONG = 1_000, 10_000
 
 
 def time_capture(project: Path, mode: str, steps: int, rounds: int) -> bool:
-    plains, checked = [], []
+    plain, checked, tuned = [], [], []
     for _ in range(rounds):
-        plains.append(runs.train_plainly(project, mode, steps))
+        plain.append(runs.train_plainly(project, mode, steps))
         checked.append(runs.check(project, mode, steps))
-    print(f"{mode}: a plain step takes {1000 * statistics.median(plains):.2f} ms")
-    is_met = True
+        tuned.append(runs.train_plainly(project, mode, steps, tuned=True))
+    ratios = _compare(f"{mode}: a plain step", plain, checked)
+    # Not the target, but it shows how much of the cost that tuning makes up for.
+    _compare(f"{mode}: a plain step, with gloo's threads tuned,", tuned, checked)
+    return max(ratios) <= MOST_TIME
+
+
+def _compare(name: str, steps: list[float], checked: list[runs.Checked]) -> list[float]:
+    print(f"{name} takes {1000 * statistics.median(steps):.2f} ms", flush=True)
+    medians = []
     for side in SIDES:
-        ratios = [getattr(run, side) / plain for run, plain in zip(checked, plains, strict=True)]
-        ratio = statistics.median(ratios)
-        print(f"  {side}: {ratio:.2f} times that ({min(ratios):.2f} to {max(ratios):.2f})")
-        is_met &= ratio <= MOST_TIME
-    return is_met
+        ratios = [getattr(run, side) / step for run, step in zip(checked, steps, strict=True)]
+        medians.append(statistics.median(ratios))
+        print(f"  {side}: {medians[-1]:.2f} times that ({min(ratios):.2f} to {max(ratios):.2f})")
+    return medians
 
 
 def grow(project: Path, mode: str) -> bool:

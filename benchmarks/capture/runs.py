@@ -36,7 +36,7 @@ def lay_out(project: Path) -> Path:
     return project
 
 
-def train_plainly(project: Path, mode: str, steps: int) -> float:
+def train_plainly(project: Path, mode: str, steps: int, *, tuned: bool = False) -> float:
     _prepare(project, steps)
     ranks = (MODES[mode].ranks or [1])[0]
     endpoints = [f"127.0.0.1:{port}" for port in free_ports(ranks)]
@@ -45,7 +45,7 @@ def train_plainly(project: Path, mode: str, steps: int) -> float:
     shared |= {"PADDLE_TRAINERS_NUM": str(ranks), "PADDLE_TRAINER_ENDPOINTS": ",".join(endpoints)}
     processes = [
         subprocess.Popen(
-            [sys.executable, "plain.py", mode, str(rank), str(ranks)],
+            [sys.executable, "plain.py", mode, str(rank), str(ranks), *["tuned"] * tuned],
             cwd=project,
             env=shared | {"PADDLE_TRAINER_ID": str(rank), "PADDLE_CURRENT_ENDPOINT": endpoint},
             stdout=subprocess.DEVNULL,

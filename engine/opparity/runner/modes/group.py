@@ -34,11 +34,12 @@ def process_group(seat: Seat, *, with_fleet: bool = True, strategy: Any = None) 
     heartbeat.advance("start")
     if seat.rank > 0:
         await_listener(seat.ports[0])
-    if with_fleet:
-        with compat.one_gloo_group():
-            fleet.init(is_collective=True, strategy=strategy)
-    else:
-        paddle.distributed.init_parallel_env()
+    with _starting_patient_threads():
+        if with_fleet:
+            with compat.one_gloo_group():
+                fleet.init(is_collective=True, strategy=strategy)
+        else:
+            paddle.distributed.init_parallel_env()
     yield
     if seat.ranks > 1:
         # Rank 0 hosts the group's store, so it must not leave first.
@@ -46,6 +47,27 @@ def process_group(seat: Seat, *, with_fleet: bool = True, strategy: Any = None) 
         with compat.eager_mode():
             paddle.distributed.barrier()
         heartbeat.advance("finish")
+
+
+@contextlib.contextmanager
+def _starting_patient_threads() -> Iterator[None]:
+    """Threads that start in here never push another off its core when they wake.
+
+    gloo's would push off its own rank, and then spin until that rank asks for the data.
+    """
+    if devices.name() != "cpu" or os.sched_getscheduler(0) != os.SCHED_OTHER:
+        yield
+        return
+    _schedule_as(os.SCHED_BATCH)
+    try:
+        yield
+    finally:
+        _schedule_as(os.SCHED_OTHER)
+
+
+def _schedule_as(policy: int) -> None:
+    with contextlib.suppress(OSError):
+        os.sched_setscheduler(0, policy, os.sched_param(0))
 
 
 def gather(value: _T) -> list[_T]:
