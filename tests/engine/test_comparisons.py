@@ -32,6 +32,7 @@ WORKLOADS += [
     "normalised",
     "narrowly_normalised",
     "remembering",
+    "convolving",
 ]
 WORKLOADS += ["mislabelled", "on_crashes_in_static", "on_a_plateau", "unexportable", "tabulated"]
 # Each commit is the working tree with one text replaced.
@@ -77,6 +78,10 @@ COMPARISONS = {
     ),
     "flag": sides(candidate=ONEDNN),
     "flag_fault": sides("on_wrong_with_a_flag", candidate=ONEDNN),
+    "flag_in_static": sides("convolving", candidate=ONEDNN, mode="static", steps=3),
+    "flag_of_a_factory": sides(
+        "convolving", {}, {"factory": "sides_models:convolving_by_onednn"}, mode="static", steps=3
+    ),
     "flag_misspelt": sides(candidate={"flags": {"FLAGS_use_onednnn": True}}),
     "flag_of_gpus": sides(candidate={"flags": {"FLAGS_use_fast_math": True}}),
     "device": sides(reference={"device": "cpu"}, candidate={"device": "gpu"}),
@@ -185,6 +190,8 @@ def check(outcome):
         "dtype",
         "ranks",
         "flag",
+        "flag_in_static",
+        "flag_of_a_factory",
         "optimizer",
         "commit_reordered",
         "runtime_named",

@@ -40,7 +40,7 @@ def judged(pair: WorkloadPair, answer: Answer) -> list[Findings]:
         raise pair.end(
             Verdict.INCONCLUSIVE,
             f"The sides differ in the {breach.tensor}, but the model draws random numbers, and "
-            f"with another {unlike[0]} those may differ too. Turn dropout off, or set a `metric`.",
+            f"a change of {unlike[0]} may change those. Turn dropout off, or set a `metric`.",
         )
     op, evidence = breach.op, breach.evidence
     if op is None and pair.differ_in_ops_alone:

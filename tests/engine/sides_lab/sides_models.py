@@ -51,6 +51,22 @@ def summed(ops):
     return plain(ops, loss=lambda out, y: F.cross_entropy(out, y, reduction="sum") / 16)
 
 
+def convolving(ops):
+    layers = [paddle.nn.Conv2D(1, 16, 3), paddle.nn.Tanh(), paddle.nn.Conv2D(16, 16, 3)]
+    images = np.random.standard_normal((64, 1, 6, 6))
+    return Workload(
+        model=paddle.nn.Sequential(*layers, paddle.nn.Flatten(), paddle.nn.Linear(64, 6)),
+        loss=F.cross_entropy,
+        optimizer=lambda parameters: paddle.optimizer.Momentum(0.05, parameters=parameters),
+        data=[(image, image[0, 0].argmax(keepdims=True)) for image in images],
+    )
+
+
+def convolving_by_onednn(ops):
+    paddle.set_flags({"FLAGS_use_onednn": True})
+    return convolving(ops)
+
+
 def with_dropout(ops):
     return workload(lambda x: F.dropout(F.gelu(x), 0.3))
 

@@ -64,6 +64,12 @@ def is_dense(value: Any) -> bool:
     return bool(value.is_dense_tensor_type())
 
 
+def uses_onednn() -> bool:
+    """By either of its names, whether the manifest or the user's code turned it on."""
+    flags = core.globals()
+    return any(flags[name] for name in ("FLAGS_use_onednn", "FLAGS_use_mkldnn") if name in flags)
+
+
 def keep_in_scope(values: list[Any]) -> dict[int, str]:
     """By each value's id, the name under which a run leaves it in its scope. A fetch copies."""
     if paddle.__version__.startswith("2.") or any(map(_is_old, values)):

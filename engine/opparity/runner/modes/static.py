@@ -57,7 +57,8 @@ class StaticTrainer(GraphTrainer):
             self._training = Graph(program, feeds, fetches, self._count_ops(program, fetches))
             fetches.keep_gradients_from_update(program)
             # A flag can turn on passes, such as oneDNN's, that replace a value and lose its name.
-            kept = [] if self.side.flags else list(fetches.gradients.values())
+            has_passes = self.side.flags or graphs.uses_onednn()
+            kept = [] if has_passes else list(fetches.gradients.values())
             self._kept = graphs.keep_in_scope(kept)
         with self._in_scope():
             self._executor.run(startup)
