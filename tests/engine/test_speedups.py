@@ -1,0 +1,66 @@
+"""What the runner changes in Paddle to save time must change nothing else."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from opparity.installation import own_installation
+from opparity.launch import Launch
+
+pytestmark = pytest.mark.slow
+
+TRACING = """
+import fractions, math, types
+import numpy as np, paddle
+from paddle.jit.dy2static import convert_call_func as paddles
+from opparity.runner.compat.speedups import apply_speedups
+
+own = types.ModuleType("own")
+own.function = lambda: None
+functions = [np.add, np.mean, math.lgamma, paddle.tanh, fractions.Fraction, own.function]
+expected = [bool(paddles.is_unsupported(each)) for each in functions]
+assert expected[0] and not expected[-1]
+apply_speedups()
+assert [bool(paddles.is_unsupported(each)) for each in functions] == expected
+paddle.jit.ignore_module([own])
+assert paddles.is_unsupported(own.function)
+"""
+
+A_GROUP = """
+import os, pathlib, time
+from opparity.runner.compat.speedups import apply_speedups
+from opparity.runner.modes.group import gather, process_group
+from opparity.runner.seat import Seat
+from opparity.runner.supervisor import free_ports
+
+apply_speedups()
+assert len(os.listdir("/proc/self/task")) == 1, "A fork would lose the other threads."
+ports = free_ports(2)
+rank = int(os.fork() == 0)
+# Rank 0 no longer counts its peers, and must wait for a late one all the same.
+time.sleep(rank)
+with process_group(Seat(rank, 2, ports, pathlib.Path())):
+    assert gather(rank) == [0, 1]
+    assert os.environ["PADDLE_TRAINERS_NUM"] == "2"
+    threads = {int(each) for each in os.listdir("/proc/self/task")} - {os.getpid()}
+    assert os.sched_getscheduler(0) == os.SCHED_OTHER
+    assert os.SCHED_BATCH in map(os.sched_getscheduler, threads)
+assert rank or os.wait()[1] == 0
+"""
+
+
+def run(program):
+    variables = Launch(own_installation()).variables()
+    command = [sys.executable, "-c", program]
+    return subprocess.run(command, env=variables, capture_output=True, text=True, timeout=120)
+
+
+def test_to_static_leaves_alone_the_functions_that_it_did_before():
+    assert (result := run(TRACING)).returncode == 0, result.stderr
+
+
+@pytest.mark.skipif(os.sched_getscheduler(0) != os.SCHED_OTHER, reason="That policy is kept.")
+def test_a_group_waits_for_a_late_rank_and_only_its_own_threads_give_way():
+    assert (result := run(A_GROUP)).returncode == 0, result.stderr
