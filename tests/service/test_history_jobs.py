@@ -126,6 +126,9 @@ def test_both_ends_are_verified(run, repository, good):
     assert "does not fail at the bad commit" in refusal(still_good, good)
     assert "fails at the good commit" in refusal("main", bad)
     assert "cannot be tested. It has no opparity.toml." in refusal(bad, f"{good}~1")
+    untimed = refusal(bad, f"{good}~1", "benchmark/twice/*")
+    assert untimed.startswith("The good commit")
+    assert "has no opparity.toml to compare with" in untimed
     git(repository, "checkout", "--quiet", "-b", "mended", bad)
     commit_files(repository, "Mend", op())
     assert "where the two commits' histories part" in refusal("main", "mended")

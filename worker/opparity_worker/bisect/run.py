@@ -112,9 +112,15 @@ class _Bisection:
                 f"{self._check} does not fail at the bad commit {self._name(self._bad)}. {found} "
                 "Name a commit at which it does, or another check."
             )
-        hint = " To find the commit that broke the build, bisect the check build/*."
+        if check and check.speed and (why := check.speed.no_base):
+            self._record(self._good, "untested", Trial(why=why))
+            raise SetupError(
+                f"The good commit {self._name(self._good)} cannot be timed. {why}\nName another."
+            )
+        # On a line of its own, since a compiler's message ends in no full stop.
+        hint = "\nTo find the commit that broke the build, bisect the check build/*."
         raise SetupError(
-            f"The bad commit {self._name(self._bad)} cannot be tested. {found}"
+            f"{self._check} cannot be tested at the bad commit {self._name(self._bad)}. {found}"
             + (hint if trial.unbuilt else "")
         )
 
