@@ -4,6 +4,7 @@ import contextlib
 import functools
 import inspect
 import logging
+import os
 import re
 import warnings
 from collections import Counter
@@ -200,6 +201,25 @@ def one_gloo_group() -> Iterator[None]:
         return create(backend, store, rank, size, *args, **kwargs)
 
     with mock.patch.object(collective, "_new_process_group_impl", share):
+        yield
+
+
+@contextlib.contextmanager
+def no_roll_call() -> Iterator[None]:
+    """Spares a new store the 80 ms in which it counts the ranks.
+
+    Only for ranks that start together: gloo waits for a late one too, but for no more than 150 s.
+    """
+    create = core.create_or_get_global_tcp_store
+
+    def created() -> Any:
+        ranks, os.environ["PADDLE_TRAINERS_NUM"] = os.environ["PADDLE_TRAINERS_NUM"], "0"
+        try:
+            return create()
+        finally:
+            os.environ["PADDLE_TRAINERS_NUM"] = ranks
+
+    with mock.patch.object(core, "create_or_get_global_tcp_store", created):
         yield
 
 

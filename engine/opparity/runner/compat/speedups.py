@@ -6,15 +6,12 @@ import functools
 import importlib
 import os
 import socket
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import paddle
 from paddle.base import core
 from paddle.jit.dy2static import convert_call_func
-
-_RANKS = "PADDLE_TRAINERS_NUM"
 
 
 def apply_speedups() -> None:
@@ -54,8 +51,7 @@ def _send_at_once_in_groups() -> None:
     create = core.create_or_get_global_tcp_store
 
     def created() -> Any:
-        with _no_ranks_to_count():
-            store = create()
+        store = create()
         for descriptor in map(int, os.listdir("/proc/self/fd")):
             with contextlib.suppress(OSError):
                 borrowed = socket.socket(fileno=descriptor)
@@ -66,15 +62,3 @@ def _send_at_once_in_groups() -> None:
         return store
 
     core.create_or_get_global_tcp_store = created
-
-
-@contextlib.contextmanager
-def _no_ranks_to_count() -> Iterator[None]:
-    """A new store would count them in slow messages. The group waits for them all anyway."""
-    if (ranks := os.environ.get(_RANKS)) is not None:
-        os.environ[_RANKS] = "0"
-    try:
-        yield
-    finally:
-        if ranks is not None:
-            os.environ[_RANKS] = ranks

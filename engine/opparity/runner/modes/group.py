@@ -34,7 +34,10 @@ def process_group(seat: Seat, *, with_fleet: bool = True, strategy: Any = None) 
     heartbeat.advance("start")
     if seat.rank > 0:
         await_listener(seat.ports[0])
-    with _starting_patient_threads():
+    with contextlib.ExitStack() as stack:
+        if devices.name() == "cpu":
+            stack.enter_context(compat.no_roll_call())
+            stack.enter_context(_starting_patient_threads())
         if with_fleet:
             with compat.one_gloo_group():
                 fleet.init(is_collective=True, strategy=strategy)
@@ -55,7 +58,7 @@ def _starting_patient_threads() -> Iterator[None]:
 
     gloo's would push off its own rank, and then spin until that rank asks for the data.
     """
-    if devices.name() != "cpu" or os.sched_getscheduler(0) != os.SCHED_OTHER:
+    if os.sched_getscheduler(0) != os.SCHED_OTHER:
         yield
         return
     _schedule_as(os.SCHED_BATCH)
