@@ -101,6 +101,23 @@ def test_unrelated_code_leaves_a_kernel_where_it_was_in_its_cache_line(objects, 
 
 
 @pytest.mark.slow
+def test_an_edit_above_a_loop_leaves_it_where_it_was_in_its_cache_line(objects, root, tmp_path):
+    kernel = """
+    extern "C" int answer() {
+      asm volatile(".skip %d, 0x90");
+      long place;
+      #pragma GCC unroll 1
+      for (int i = 0; i < 1000; ++i) asm volatile("lea 0(%%%%rip), %%0" : "=r"(place));
+      return place %% 64;
+    }"""
+    places = []
+    for padding in (1, 17):
+        (root / "a.cc").write_text(kernel % padding)
+        places.append(answer(objects(), tmp_path))
+    assert places[0] == places[1]
+
+
+@pytest.mark.slow
 def test_a_compile_error_is_the_compilers_first_message_and_is_not_cached(objects, root, tmp_path):
     (root / "a.cc").write_text("int f() {\n  return first_typo + second_typo;\n}\n")
     with pytest.raises(CompileError, match=r"^a\.cc:2:10: error: .first_typo. was not declared"):

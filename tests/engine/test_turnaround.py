@@ -111,14 +111,20 @@ def test_a_header_and_an_embedded_file_are_seen_behind_the_precompiled_one(tmp_p
         assert word.encode() in compiled().read_bytes()
 
 
-@pytest.mark.parametrize("include", ["", '#include "paddle/pir/include/core/value.h"\n'])
-def test_a_source_may_use_what_the_precompiled_header_leaves_out(tmp_path, cache_dir, include):
+@pytest.mark.parametrize(
+    ("include", "headers"),
+    [("", b"all_headers"), ('#include "paddle/pir/include/core/value.h"\n', b"fewer_headers")],
+)
+def test_a_source_may_use_what_the_precompiled_header_leaves_out(
+    tmp_path, cache_dir, include, headers
+):
     (tmp_path / "a.cc").write_text(
         f'#include "paddle/extension.h"\n{include}'
-        'extern "C" int size_of_both() { return sizeof(pir::Value) + sizeof(std::set<int>); }\n'
+        "#ifdef REGISTER_IR_PASS\nint all_headers\n#else\nint fewer_headers\n#endif\n"
+        "= sizeof(pir::Value) + sizeof(std::set<int>);\n"
     )
     compiler = Compiler(tmp_path, BuildSpec(sources=["a.cc"]), cache_dir, threading.Event(), False)
-    assert b"size_of_both" in compiler.compile("a.cc").read_bytes()
+    assert headers in compiler.compile("a.cc").read_bytes()
 
 
 def test_a_watch_runs_again_for_each_edit_and_ends_with_the_last_verdict(root, cache_dir):
