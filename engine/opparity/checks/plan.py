@@ -80,10 +80,10 @@ def plan_checks(manifest: Manifest, device: str, only: Sequence[str]) -> list[Pl
 def longest_first(planned: list[Planned]) -> list[Planned]:
     """So that a long one does not run alone at the end."""
 
-    def length(check: Planned) -> tuple[bool, bool]:
-        mode = MODES[check.mode or "dygraph"]
+    def length(check: Planned) -> tuple[bool, bool, bool]:
+        name = check.mode or "dygraph"
         # A mode that hides its ops has to trace the model, and then to run it again in another.
-        return bool(mode.ranks), bool(mode.watched_in)
+        return bool(MODES[name].ranks), bool(MODES[name].watched_in), name != "dygraph"
 
     return sorted(planned, key=length, reverse=True)
 
