@@ -13,6 +13,7 @@ from typing import Any
 
 import httpx
 
+from opparity_cli.client.waiting import pause_after
 from opparity_cli.demo_history import commit_all
 from tests.service.servers import Redis, free_port, running_postgres, wait_for
 
@@ -55,7 +56,10 @@ def watching(project: Path, home: Path) -> Iterator[Judge]:
 
 @contextlib.contextmanager
 def worker(project: Path, home: Path) -> Iterator[Judge]:
-    """The server, a Celery worker, Postgres and Redis. The edit's commit is timed too."""
+    """The server, a Celery worker, Postgres and Redis, asked as often as `submit --wait` asks.
+
+    The edit's commit is timed too.
+    """
     port, token = free_port(), secrets.token_hex()
     with contextlib.ExitStack() as stack:
         database, redis = stack.enter_context(running_postgres()).new_database(), Redis(home)
@@ -73,8 +77,9 @@ def worker(project: Path, home: Path) -> Iterator[Judge]:
         def judge() -> object:
             request = {"kind": "equivalence", "ref": commit_all(project, "Edit the kernel")}
             job = client.post("/projects/ops/jobs", json=request).raise_for_status().json()
+            began = time.monotonic()
             while job["state"] != "done":
-                time.sleep(0.05)
+                time.sleep(pause_after(time.monotonic() - began))
                 job = client.get(f"/jobs/{job['id']}").raise_for_status().json()
             return _timings(job["report"])
 

@@ -27,7 +27,7 @@ RetryFor = Annotated[
     typer.Option(min=0, metavar="SECONDS", help="How long to outlast a server that is away."),
 ]
 RETRY_SECONDS = 120
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 1.0
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.2, 1.0
 
 
 class _Progress(BaseModel):
@@ -95,8 +95,13 @@ def _wait_for_report(server: Server, job_id: int) -> Report:
     return job.report
 
 
+def pause_after(waited: float) -> float:
+    """Short beside the wait so far. Each look takes time from a worker on the server's machine."""
+    return min(max(waited / 20, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+
+
 def _follow(server: Server, job_id: int) -> _Job:
-    pause = _FIRST_PAUSE
+    began = time.monotonic()
     with _showing_progress(job_id) as show:
         while True:
             job = _parse(server, server.call("GET", f"/jobs/{job_id}"))
@@ -104,8 +109,7 @@ def _follow(server: Server, job_id: int) -> _Job:
             if job.state in ("done", "cancelled") or job.held or left <= 0:
                 return job
             show(job.progress or _Progress(message=job.state.capitalize()))
-            time.sleep(min(pause, left))
-            pause = min(pause * 1.3, _LONGEST_PAUSE)
+            time.sleep(min(pause_after(time.monotonic() - began), left))
 
 
 def _parse(server: Server, reply: Any) -> _Job:
