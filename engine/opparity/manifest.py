@@ -2,6 +2,7 @@
 
 import codecs
 import dataclasses
+import functools
 import itertools
 import json
 import re
@@ -87,7 +88,7 @@ def _validated(table: dict[str, Any], rules: Callable[[Manifest], Faults]) -> Ma
         table |= table.pop("build")
     try:
         # Through JSON, since that is how strict validation fills a dataclass from a table.
-        manifest = TypeAdapter(Manifest).validate_json(json.dumps(table, default=str), strict=True)
+        manifest = _parser().validate_json(json.dumps(table, default=str), strict=True)
     except ValidationError as error:
         faults: dict[str, str] = {}
         for detail in error.errors()[: 10 * _MOST_FAULTS]:
@@ -98,6 +99,11 @@ def _validated(table: dict[str, Any], rules: Callable[[Manifest], Faults]) -> Ma
         if not faults:
             return manifest
     raise SetupError(_listed(faults))
+
+
+@functools.cache
+def _parser() -> TypeAdapter[Manifest]:
+    return TypeAdapter(Manifest)
 
 
 def _listed(faults: dict[str, str]) -> str:

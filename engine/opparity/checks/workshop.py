@@ -136,7 +136,7 @@ class Workshop:
             self._provisions.python if runtime is None else self._supplies.runtimes.get(runtime)
         )
         if python is None and runtime is None:
-            return own_installation()
+            return self._once(("runtime", None), own_installation)
         if python is None:
             raise Unavailable(
                 f'No runtime is named "{runtime}" here. Name one in OPPARITY_RUNTIMES, or with '
