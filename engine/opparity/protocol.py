@@ -56,11 +56,13 @@ class BuiltLibrary:
     """`names` are those under which the user's code imports it.
 
     It `lacks_cuda` if its CUDA sources were left out, and has no `path` if it has no others.
+    Once it has been described, `protos` has Paddle's definitions of its ops, in hexadecimal.
     """
 
     path: Path | None
     names: list[str]
     lacks_cuda: bool = False
+    protos: list[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -280,7 +282,9 @@ class Description:
     paddle: str
     numpy: str
     signatures: dict[str, Signature]
-    functions: list[str] = field(default_factory=list)
+    functions: list[str]
+    # For each of the context's libraries.
+    protos: list[list[str]]
 
 
 @dataclass

@@ -50,7 +50,7 @@ class EarlyAnswers:
 def without_binaries(context: Context) -> Context:
     """All that matters to a side that calls the references, since it loads no library."""
     libraries = [
-        dataclasses.replace(each, path=each.path and Path(each.path.name))
+        dataclasses.replace(each, path=each.path and Path(each.path.name), protos=None)
         for each in context.libraries
     ]
     return dataclasses.replace(context, desk=None, libraries=libraries)

@@ -240,9 +240,7 @@ class Workshop:
             found = answer.result(Description)
             library.environment |= {"paddle": found.paddle, "numpy": found.numpy}
             library.environment |= self._provisions.describe(self.installation(runtime))
-            library.context = dataclasses.replace(
-                context, signatures=found.signatures, functions=found.functions
-            )
+            library.context = _described(context, found)
         else:
             library.add(failure(planned, answer, context.root))
         if "compiler" in library.environment:
@@ -253,6 +251,14 @@ class Workshop:
                 "`call` module loads a library at import."
             )
         return library
+
+
+def _described(context: Context, found: Description) -> Context:
+    protos = iter(found.protos)
+    libraries = [dataclasses.replace(each, protos=next(protos, None)) for each in context.libraries]
+    return dataclasses.replace(
+        context, libraries=libraries, signatures=found.signatures, functions=found.functions
+    )
 
 
 def _unbuilt(planned: Planned, side: SideSettings, build: Check) -> Check:

@@ -26,4 +26,5 @@ def describe_libraries(context: Context, folder: Path) -> Description:
         numpy=np.__version__,
         signatures=compat.signatures(sorted(libraries.ops)),
         functions=sorted(libraries.functions),
+        protos=[compat.op_protos(libraries.ops_of[each.path]) for each in context.libraries],
     )

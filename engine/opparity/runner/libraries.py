@@ -30,12 +30,14 @@ class Libraries:
 
     Attributes:
         ops: Those that are loaded, by name.
-        functions: Likewise, what pybind11 exports.
+        ops_of: Their names, by the path of their library.
+        functions: By name, what pybind11 exports.
         refusal: Why a library was kept out. The user's code may have caught it.
     """
 
     def __init__(self, context: Context, side: Side, folder: Path, verify: bool = False) -> None:
         self.ops: dict[str, Function] = {}
+        self.ops_of: dict[Path | None, list[str]] = {None: []}
         self.functions: dict[str, Function] = {}
         self.refusal: Exception | None = None
         self._context, self._side, self._folder = context, side, folder
@@ -64,10 +66,12 @@ class Libraries:
         # A pybind11 module loads only under the name that its source gives it.
         stem = next(iter(symbols.python_modules()), library.path.name.partition(".")[0])
         before = set(compat.custom_op_names())
-        module = compat.load_library(library.path, stem, Path(tempfile.mkdtemp(dir=self._folder)))
+        folder = Path(tempfile.mkdtemp(dir=self._folder))
+        module = compat.load_library(library.path, stem, folder, library.protos)
         if verify:
             require_resolved(library.path, symbols, context.root, library.lacks_cuda)
-        self.ops |= {op: vars(module)[op] for op in set(compat.custom_op_names()) - before}
+        self.ops_of[library.path] = sorted(set(compat.custom_op_names()) - before)
+        self.ops |= {op: vars(module)[op] for op in self.ops_of[library.path]}
         for key, value in list(vars(module).items()):
             if isinstance(value, BuiltinFunctionType):
                 self.functions[key] = vars(module)[key] = _counted(key, value)

@@ -8,7 +8,7 @@ import os
 import re
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -73,11 +73,14 @@ _count_compiled_op_runs()
 _let_kernels_use_tensor_operators()
 
 
-def load_library(path: Path, name: str, folder: Path) -> ModuleType:
+def load_library(path: Path, name: str, folder: Path, protos: list[str] | None) -> ModuleType:
     """Paddle writes its Python wrappers beside the library, so each rank links to its own copy."""
     (folder / f"{name}.so").symlink_to(path)
     extension_utils.logger.setLevel(logging.WARNING)
-    module: ModuleType = extension_utils._import_module_from_library(name, str(folder))
+    # Otherwise Paddle serializes all of its own ops to find the new ones, which takes 30 ms.
+    listed = core.get_all_op_protos if protos is None else lambda: list(map(bytes.fromhex, protos))
+    with mock.patch.object(core, "get_all_op_protos", listed):
+        module: ModuleType = extension_utils._import_module_from_library(name, str(folder))
     devices.watch_library(path)
     return module
 
@@ -106,6 +109,11 @@ def before_other_libraries(examine: Callable[[Path], None]) -> None:
 def custom_op_names() -> list[str]:
     """The custom ops that this process has loaded, by whatever means."""
     return sorted(set(OpProtoHolder.instance().op_proto_map) - BUILT_IN_OPS)
+
+
+def op_protos(ops: Iterable[str]) -> list[str]:
+    """As `load_library` takes them."""
+    return [OpProtoHolder.instance().get_op_proto(op).SerializeToString().hex() for op in ops]
 
 
 def signatures(ops: Sequence[str]) -> dict[str, Signature]:
