@@ -1,22 +1,28 @@
 """Keeps every step's loss and activations, in a .npz file that is written as the run goes."""
 
+import functools
+import io
 import zipfile
 from collections import Counter
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from opparity.arrays import Array
-from opparity.runner.modes.trainer import Step
+
+if TYPE_CHECKING:
+    from opparity.runner.modes.trainer import Step
 
 
 class ActivationFile:
     """Holds `loss` with a value for each step, and `<step>/<name>` for each activation."""
 
     def __init__(self, path: Path) -> None:
-        self._archive = zipfile.ZipFile(path, "w")
+        self._file = _Stream(io.FileIO(path, "w"), 1 << 19)
+        self._archive = zipfile.ZipFile(self._file, "w")
 
-    def add(self, index: int, step: Step) -> None:
+    def add(self, index: int, step: "Step") -> None:
         seen: Counter[str] = Counter()
         for record in step.calls:
             if record.call.phase != "forward":
@@ -33,7 +39,25 @@ class ActivationFile:
     def close(self, losses: Array) -> None:
         self._write("loss", losses)
         self._archive.close()
+        self._file.close()
 
     def _write(self, name: str, values: Array) -> None:
         with self._archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
-            np.lib.format.write_array(entry, np.asarray(values), allow_pickle=False)
+            # NumPy's own writer would copy the values.
+            entry.write(_header(values.dtype, values.shape))
+            entry.write(np.ravel(values).view(np.uint8).data)
+
+
+class _Stream(io.BufferedWriter):
+    """Where zipfile cannot seek, it does not go back to rewrite each entry's header."""
+
+    def seek(self, *_: int) -> int:
+        raise io.UnsupportedOperation
+
+
+@functools.lru_cache(maxsize=1024)
+def _header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
+    header = io.BytesIO()
+    fields = {"descr": dtype.str, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(header, fields)
+    return header.getvalue()
