@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import paddle
 from paddle.autograd import ir_backward
-from paddle.base import core
+from paddle.base import core, executor
 
 from opparity.arrays import Array
 from opparity.errors import SetupError, Unavailable
@@ -21,6 +21,29 @@ def require_old_ir(mode: str) -> None:
             f"The mode {mode} needs the old IR. Take FLAGS_enable_pir_api out of its flags in "
             "opparity.toml."
         )
+
+
+class RepeatedRun:
+    """Surrounds each run of one program, with the same scope, feed names and fetches.
+
+    Paddle would print the whole program every time, to look up its executor.
+    """
+
+    def __init__(self, program: Any) -> None:
+        self._program, self._key = program, None
+
+    def __enter__(self) -> None:
+        self._find_key = executor._get_strong_program_cache_key_for_new_exe
+        executor._get_strong_program_cache_key_for_new_exe = self._recall_key
+
+    def __exit__(self, *_: object) -> None:
+        executor._get_strong_program_cache_key_for_new_exe = self._find_key
+
+    def _recall_key(self, program: Any, *rest: Any) -> Any:
+        if program is not self._program:
+            return self._find_key(program, *rest)
+        self._key = self._key or self._find_key(program, *rest)
+        return self._key
 
 
 def is_grad_enabled() -> bool:

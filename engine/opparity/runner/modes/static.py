@@ -60,6 +60,7 @@ class StaticTrainer(GraphTrainer):
             has_passes = self.side.flags or graphs.uses_onednn()
             kept = [] if has_passes else list(fetches.gradients.values())
             self._kept = graphs.keep_in_scope(kept)
+        self._repeated = graphs.RepeatedRun(program)
         with self._in_scope():
             self._executor.run(startup)
 
@@ -84,7 +85,8 @@ class StaticTrainer(GraphTrainer):
         batch.require_like(self._example)
         heartbeat.advance("run")
         run = functools.partial(self._run_keeping, self._run(self._training, batch))
-        step = self._training.fetches.step(run, self.only_hashes)
+        with self._repeated if self.only_hashes else contextlib.nullcontext():
+            step = self._training.fetches.step(run, self.only_hashes)
         step_schedule(self._optimizer, step.loss)
         return step
 
