@@ -15,6 +15,11 @@ def test_one_bit_anywhere_changes_the_hash_but_the_sign_of_a_zero_does_not(index
     assert with_value(-0.0) == with_value(0.0) != with_value(1e-45)
 
 
+def test_the_sign_of_a_zero_is_ignored_in_read_only_memory_too():
+    values = np.frombuffer(np.array([1, -0.0], "float32").tobytes(), "float32")
+    assert digest([values]) == digest([np.array([1, 0], "float32")])
+
+
 def test_a_view_hashes_as_its_values_do_and_is_left_as_it_was():
     values = np.array([[-0.0, 1], [2, 3]], "float16")
     assert digest([values.T]) == digest([values.T.copy()]) != digest([values])

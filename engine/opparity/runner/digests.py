@@ -16,7 +16,7 @@ def digest(arrays: Iterable[Array]) -> int:
     for array in arrays:
         hasher.update(f"{array.dtype.str}{array.shape}".encode())
         # Flat, since NumPy 1 would widen a scalar, and hash it unlike NumPy 2.
-        flat = np.ascontiguousarray(array).reshape(-1)
+        flat = np.ravel(array)
         for start in range(0, flat.size, _PIECE):
             piece = flat[start : start + _PIECE]
             # Adding 0 turns -0 into 0: `x > 0 ? g : 0` and `g * (x > 0)` are the same gradient.
@@ -32,4 +32,7 @@ def _may_hold_minus_zero(values: Array) -> bool:
     """Read as an integer, it is the least of all."""
     if values.dtype.kind != "f" or values.itemsize > 8:
         return values.dtype.kind == "f"
-    return bool(values.view(f"i{values.itemsize}").min() == -(2 ** (8 * values.itemsize - 1)))
+    bits = values.view(f"i{values.itemsize}")
+    # `argmin` is the quicker, but copies what is read-only.
+    least = bits.item(bits.argmin()) if bits.flags.writeable else bits.min()
+    return bool(least == -(2 ** (8 * values.itemsize - 1)))

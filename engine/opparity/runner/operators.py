@@ -25,6 +25,8 @@ from opparity.words import nearest
 
 Function = Callable[..., Any]
 
+_PLAIN_OUTPUT = OutputSpec()
+
 
 def import_named(key: str, path: str) -> Function:
     """Imports the manifest's `module:name`."""
@@ -180,7 +182,7 @@ class Operator:
 
     def output_spec(self, name: str) -> OutputSpec:
         named = {key.lower(): spec for key, spec in self.spec.outputs.items()}
-        return named.get(name) or (name in ("0", "out") and named.get("0")) or OutputSpec()
+        return named.get(name) or (name in ("0", "out") and named.get("0")) or _PLAIN_OUTPUT
 
     def limit(self, key: Key) -> Limit:
         own = self.output_spec(key.name)

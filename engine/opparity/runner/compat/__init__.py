@@ -168,6 +168,14 @@ def learning_rate_schedule(optimizer: Any) -> Any:
     return rate if isinstance(rate, paddle.optimizer.lr.LRScheduler) else None
 
 
+def cleared_by(optimizer: Any) -> list[Any]:
+    """Parameters whose gradients its `clear_grad` is known to clear."""
+    if getattr(type(optimizer), "clear_grad", None) is not paddle.optimizer.Optimizer.clear_grad:
+        return []
+    given = optimizer._parameter_list or []
+    return [p for each in given for p in (each["params"] if isinstance(each, dict) else [each])]
+
+
 @contextlib.contextmanager
 def eager_mode() -> Iterator[None]:
     is_eager = paddle.in_dynamic_mode()

@@ -39,6 +39,8 @@ class DygraphTrainer(Trainer):
         # A rank that waits for its peers from here on is then ahead of one whose factory hangs.
         heartbeat.advance("setup")
         self._distribute()
+        cleared = set(map(id, compat.cleared_by(self._plain_optimizer)))
+        self._uncleared = [k for k in self.trained if id(self.parameters[k]) not in cleared]
 
     def _distribute(self) -> None:
         """Replaces `_model`, `_optimizer` and `_scaler` with this mode's wrappers."""
@@ -61,7 +63,7 @@ class DygraphTrainer(Trainer):
             self._scaler.update()
             self._optimizer.clear_grad()
             # Those that the optimizer was not given would add up from step to step.
-            for name in self.trained:
+            for name in self._uncleared:
                 self.parameters[name].clear_gradient()
         loss = np.asarray(np.mean(losses))
         step_schedule(self._plain_optimizer, loss)
