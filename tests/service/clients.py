@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import threading
+import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -74,21 +75,24 @@ def meanwhile(action):
 
 
 LOSE_THE_REPLY = "lose the reply"
+DAWDLE = "dawdle"
 
 
 @contextmanager
 def faulty_proxy(url, *faults):
-    """Each fault takes one request: LOSE_THE_REPLY, None, or a status, headers and a body."""
+    """Each fault takes one request: LOSE_THE_REPLY, DAWDLE, None, or a status, headers, body."""
     script = list(faults)
 
     class Handler(BaseHTTPRequestHandler):
         def relay(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             fault = script.pop(0) if script else None
-            if fault in (None, LOSE_THE_REPLY):
+            if fault == DAWDLE:
+                time.sleep(1.5)
+            if fault in (None, LOSE_THE_REPLY, DAWDLE):
                 sent = {"content": body, "headers": dict(self.headers), "trust_env": False}
                 reply = httpx.request(self.command, url + self.path, **sent)
-                if fault:
+                if fault == LOSE_THE_REPLY:
                     return
                 fault = reply.status_code, {}, reply.content
             status, headers, content = fault

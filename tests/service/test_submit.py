@@ -23,6 +23,7 @@ from opparity_cli.serve import http_server
 from opparity_db import jobs
 from opparity_db.models import Job
 from tests.service.clients import (
+    DAWDLE,
     LOSE_THE_REPLY,
     client_environment,
     end_job,
@@ -98,6 +99,12 @@ def test_a_timeout_does_not_pass_and_leaves_the_job_to_wait_for(gate, service):
     assert "still queued at --timeout. `opparity jobs wait 1`" in result.stdout
     with passing(service):
         assert gate("jobs", "wait", 1).exit_code == 0
+
+
+def test_a_slow_reply_at_the_timeout_still_names_the_job(gate, url):
+    with faulty_proxy(url, DAWDLE) as proxy:
+        result = gate("submit", "ops", "main", "--wait", "--timeout", 0.3, at=proxy)
+    assert "still queued at --timeout. `opparity jobs wait 1`" in result.stdout
 
 
 def test_what_awaits_a_maintainer_passes_only_once_approved(gate, api, service, url):

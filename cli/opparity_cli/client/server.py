@@ -19,6 +19,8 @@ _TOO_MANY = 429
 # A server without its database, or a proxy without its server.
 _AWAY = (502, 503, 504)
 _LONGEST_PAUSE = 5.0
+# Seconds for a reply. Even at the deadline, a busy server must not be taken for an absent one.
+_LEAST_WAIT, _MOST_WAIT = 10, 30
 _PAGE = 200
 
 
@@ -74,7 +76,7 @@ class Server:
     def _send(self, method: str, path: str, is_streamed: bool, **options: Any) -> httpx.Response:
         give_up = min(self.deadline, time.monotonic() + self._patience)
         for tries in itertools.count():
-            seconds = max(1, min(30, self.deadline - time.monotonic()))
+            seconds = max(_LEAST_WAIT, min(_MOST_WAIT, self.deadline - time.monotonic()))
             request = self._client.build_request(method, path, timeout=seconds, **options)
             try:
                 return self._try(request, is_streamed)
