@@ -5,9 +5,11 @@ import os
 import statistics
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.capture import runs
+from benchmarks.capture.turns import taking_turns
 from opparity.sides import SIDES
 
 MOST_TIME = 1.25
@@ -37,15 +39,27 @@ def _compare(name: str, steps: list[float], checked: list[runs.Checked]) -> list
     return medians
 
 
-def grow(project: Path, mode: str) -> bool:
-    short, long = (runs.check(project, mode, n, watch_memory=True) for n in (SHORT, LONG))
-    print(f"{mode}: {LONG:,} steps against {SHORT:,}")
-    print(f"  the check took {long.seconds:.1f} s against {short.seconds:.1f}")
-    print(f"  a step took {long.candidate / short.candidate:.2f} times as long")
-    growths = {kind: peak / short.peaks[kind] for kind, peak in long.peaks.items()}
-    for kind, growth in growths.items():
-        print(f"  peak of the {kind}: {long.peaks[kind] >> 20} MB, {growth:.3f} times as much")
-    return max(*growths.values(), long.seconds / short.seconds * SHORT / LONG) <= MOST_GROWTH
+def grow(project: Path, twin: Path, mode: str) -> bool:
+    """Short runs follow each other for as long as the long one lasts."""
+    shorts = []
+    with taking_turns(project, twin), ThreadPoolExecutor(1) as pool:
+        running = pool.submit(runs.check, project, mode, LONG, watch_memory=True)
+        while not (shorts and running.done()):
+            shorts.append(runs.check(twin, mode, SHORT, watch_memory=True))
+    long = running.result()
+    growths = {
+        "the whole check, for each step": long.seconds
+        / (statistics.mean(short.seconds for short in shorts) * LONG / SHORT),
+        "a step": (long.reference + long.candidate)
+        / statistics.mean(short.reference + short.candidate for short in shorts),
+    }
+    for kind, peak in long.peaks.items():
+        usual = statistics.median(short.peaks[kind] for short in shorts)
+        growths[f"the peak of the {kind}, {peak >> 20} MB"] = peak / usual
+    print(f"{mode}: {LONG:,} steps against {len(shorts)} runs of {SHORT:,}")
+    for name, growth in growths.items():
+        print(f"  {name}: {growth:.3f} times as much", flush=True)
+    return max(growths.values()) <= MOST_GROWTH
 
 
 def main() -> int:
@@ -58,12 +72,12 @@ def main() -> int:
     os.environ.setdefault("OPPARITY_DATA", "/usr/share/datasets/fashion-mnist")
     met = []
     with tempfile.TemporaryDirectory() as folder:
-        project = runs.lay_out(Path(folder).resolve() / "project")
+        project, twin = (runs.lay_out(Path(folder).resolve() / name) for name in ("one", "two"))
         for mode in arguments.modes:
             if arguments.rounds:
                 met.append(time_capture(project, mode, arguments.steps, arguments.rounds))
             if not arguments.no_growth:
-                met.append(grow(project, mode))
+                met.append(grow(project, twin, mode))
     return 0 if met and all(met) else 1
 
 

@@ -71,7 +71,11 @@ def check(project: Path, mode: str, steps: int, *, watch_memory: bool = False) -
     command = [sys.executable, "-m", "opparity_cli", "check", str(project), "--json", str(report)]
     peaks = {"command": 0, "rank": 0}
     with psutil.Popen(
-        [*command, "--artifacts", str(kept)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        [*command, "--artifacts", str(kept)],
+        # A paused check must not hold a lock that the other project's waits for.
+        env=os.environ | {"OPPARITY_LOCK_DIR": f"{project}-locks"},
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
     ) as process:
         while watch_memory and process.poll() is None:
             _note_peaks(process, project, peaks)
