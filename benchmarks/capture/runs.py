@@ -69,21 +69,26 @@ def check(project: Path, mode: str, steps: int, *, watch_memory: bool = False) -
     )
     report, kept = project / "report.json", project / "captures"
     command = [sys.executable, "-m", "opparity_cli", "check", str(project), "--json", str(report)]
+    log, locks = project.with_suffix(".log"), project.with_suffix(".locks")
+    locks.mkdir(exist_ok=True)
     peaks = {"command": 0, "rank": 0}
-    with psutil.Popen(
-        [*command, "--artifacts", str(kept)],
-        # A paused check must not hold a lock that the other project's waits for.
-        env=os.environ | {"OPPARITY_LOCK_DIR": f"{project}-locks"},
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-    ) as process:
+    # A paused check must not hold a lock that the other project's waits for.
+    environment = os.environ | {"OPPARITY_LOCK_DIR": str(locks)}
+    with (
+        log.open("w") as output,
+        psutil.Popen(
+            [*command, "--artifacts", str(kept)], env=environment, stdout=output, stderr=output
+        ) as process,
+    ):
         while watch_memory and process.poll() is None:
             _note_peaks(process, project, peaks)
             time.sleep(0.25)
     shutil.rmtree(kept, ignore_errors=True)
     found = json.loads(report.read_text())
     if found["verdict"] != "identical":
-        raise SystemExit(f"The sides are not identical in {mode}: {found}")
+        raise SystemExit(
+            f"{steps} steps in {mode} ended with {process.returncode}:\n{log.read_text()}"
+        )
     return Checked(*_clock(project), found["checks"][0]["seconds"], peaks)
 
 
