@@ -75,6 +75,15 @@ def test_a_killed_run_holds_nothing_and_its_half_made_entry_goes(cache):
     assert (use(cache, "a") / "data").stat().st_size == 1_000_000
 
 
+def test_a_run_ends_well_if_another_sweeps_its_marker_first(cache):
+    with using_cache(cache):
+        (marker,) = (cache / "runs").iterdir()
+        marker.unlink()
+    run(cache, "a")
+    assert kept(cache) == "a"
+    assert list((cache / "runs").iterdir()) == []
+
+
 def test_runs_that_overlap_make_an_entry_once_and_never_see_part_of_one(cache, monkeypatch):
     monkeypatch.setenv("OPPARITY_CACHE_MB", "0")
     together, made = threading.Barrier(6), []

@@ -71,7 +71,10 @@ def using_cache(cache_dir: Path) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         with _locked(cache_dir / _GUARD, fcntl.LOCK_SH):
             # Its time says when this run began, and its lock that the run is alive.
-            marker = stack.enter_context(tempfile.NamedTemporaryFile(dir=cache_dir / _RUNS))
+            marker, name = tempfile.mkstemp(dir=cache_dir / _RUNS)
+            stack.callback(os.close, marker)
+            # Removed while it is locked, or another run's trim could get there first.
+            stack.callback(Path(name).unlink, missing_ok=True)
             fcntl.flock(marker, fcntl.LOCK_SH)
         try:
             yield
