@@ -69,16 +69,11 @@ def check(project: Path, mode: str, steps: int, *, watch_memory: bool = False) -
     )
     report, kept = project / "report.json", project / "captures"
     command = [sys.executable, "-m", "opparity_cli", "check", str(project), "--json", str(report)]
-    log, locks = project.with_suffix(".log"), project.with_suffix(".locks")
-    locks.mkdir(exist_ok=True)
+    log = project.with_suffix(".log")
     peaks = {"command": 0, "rank": 0}
-    # A paused check must not hold a lock that the other project's waits for.
-    environment = os.environ | {"OPPARITY_LOCK_DIR": str(locks)}
     with (
         log.open("w") as output,
-        psutil.Popen(
-            [*command, "--artifacts", str(kept)], env=environment, stdout=output, stderr=output
-        ) as process,
+        psutil.Popen([*command, "--artifacts", str(kept)], stdout=output, stderr=output) as process,
     ):
         while watch_memory and process.poll() is None:
             _note_peaks(process, project, peaks)
