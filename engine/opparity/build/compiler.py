@@ -1,16 +1,20 @@
 """Calls the compiler directly, with the flags that Paddle's `cpp_extension.load` uses.
 
 `load` itself is slower, misses edited headers and hides the compiler's messages.
+
+A source may change at any moment, so what is stored in the cache is never compiled from the
+user's files. It is compiled from the preprocessed text that was hashed for its key.
 """
 
 import contextlib
+import functools
 import itertools
 import os
 import re
 import shutil
 import subprocess
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -25,12 +29,19 @@ from opparity.spec import BuildSpec
 
 COMPILE_SECONDS = 900
 
+# Part of every key. Raise it when what earlier releases stored can no longer be trusted.
+_KEYS = "2"
+
 _PREPROCESS = ("-E", "-dD", "-fno-working-directory", "-x", "c++")
 # Neither changes the object. Each collection of garbage would walk the whole precompiled header.
 _IN_LESS_TIME = ("-pipe", "--param=ggc-min-heapsize=524288")
 # These make an object depend on files that the preprocessor never reads, so no key can cover it.
-_OPAQUE_FLAG = re.compile(rb"-f(profile-use|auto-profile|branch-probabilities|plugin=)")
-_OPAQUE_WORDS = (b".incbin", b".include ")
+_OPAQUE_FLAG = re.compile(
+    r"(^|[,=])(@|-B|--?specs|--prefix|-wrapper|-optf|--options-file"
+    r"|-f(profile-use|auto-profile|branch-probabilities|plugin=|module))"
+)
+_OPAQUE_WORDS = (b"incbin", b"INCBIN", b".include ")
+_PRECOMPILED = re.compile(rb"pch_preprocess(.*)")
 _MESSAGE = re.compile(r"(error|fatal)( #\S+)? *:|multiple definition|: cannot")
 _MACHINE_FAULTS = {
     "No space left on device|Killed signal terminated": "The machine ran out of disk or memory",
@@ -71,17 +82,9 @@ def run_tool(
     raise CompileError(log)
 
 
-def cached_object(
-    cache_dir: Path, source: str, find_key: Callable[[], str], write: Callable[[str], object]
-) -> Path:
-    key = find_key()
-
-    def make(draft: Path) -> None:
-        write(str(draft / "object.o"))
-        if find_key() != key:
-            raise SetupError(f"{source} changed while it was compiled. Run the check again.")
-
-    return cached(cache_dir, key, make) / "object.o"
+def names_unhashed_files(flags: Sequence[str]) -> bool:
+    """Whether the flags make the compiler read a file that is no part of the preprocessed text."""
+    return any(map(_OPAQUE_FLAG.search, flags))
 
 
 class Compiler:
@@ -101,7 +104,7 @@ class Compiler:
         self._paddles = self._installation.paddle / "include"
         self._optimisation = paddle_flags.SANITIZE if sanitize else paddle_flags.RELEASE
         self._never_again = os.urandom(16)
-        self._prefixes: dict[tuple[str, ...], Path] = {}
+        self._prefixes: dict[tuple[str, ...], Path | None] = {}
         self._prefix_lock = threading.Lock()
         self.program = find_compiler()
         self.version = self._run("--version").decode(errors="replace").partition("\n")[0]
@@ -113,19 +116,13 @@ class Compiler:
     def compile(self, source: str, cuda_flags: Sequence[str] = ()) -> Path:
         """Tries with fewer headers, which is several times faster, then as Paddle does."""
         source = paddle_flags.as_operand(source)
-        flags = [
-            *paddle_flags.CXX,
-            *self._optimisation,
-            *paddle_flags.includes(self._build, self._installation),
-            *cuda_flags,
-            *self._build.cxx_flags,
-        ]
+        flags = self._flags(self._build, cuda_flags)
         quick = [*flags, paddle_flags.NO_PYTHON]
         without_python = [*quick, "-include", "math.h", "-include", "stdlib.h"]
         has_python = self._installation.has_python_headers
         with contextlib.suppress(CompileError):
-            if self._accepts_prefix(source, quick):
-                return self._compile_after_prefix(source, quick)
+            if self._accepts_prefix(source, quick) and (header := self._prefix(cuda_flags)):
+                return self._compile(source, quick, header)
             if has_python:
                 return self._compile(source, without_python)
         return self._compile(source, flags if has_python else without_python)
@@ -179,27 +176,50 @@ class Compiler:
             raise SetupError("The compiler has no AddressSanitizer. Install libasan for it.")
         return paths
 
-    def key(self, source: str, flags: Sequence[str]) -> str:
-        """The preprocessed text stands for the source and every header that it includes."""
-        return self._key_of(self._preprocess(source, flags), flags)
-
-    def _key_of(self, text: bytes, flags: Sequence[str]) -> str:
-        # The driver's plan spells out -march=native and response files.
+    def key(self, text: bytes, flags: Sequence[str]) -> str:
+        """The preprocessed `text` stands for a source and every header that it includes."""
+        # The driver's plan spells out -march=native.
         command = [self.program, *flags, "-###", "-E", "-x", "c++", os.devnull]
-        plan = re.sub(rb"@/\S+", b"@", run_tool(command, self._root, self._stop).stderr)
-        is_opaque = _OPAQUE_FLAG.search(plan) or any(word in text for word in _OPAQUE_WORDS)
-        salt = self._never_again if is_opaque else b""
-        return content_key([plan, *flags, self._installation.paddle_build, text, salt])
+        plan = run_tool(command, self._root, self._stop).stderr
+        ours = os.fsencode(f' "{self._cache_dir}/')
+        reads_more = (
+            names_unhashed_files(flags)
+            or any(word in text for word in _OPAQUE_WORDS)
+            or not all(name.startswith(ours) for name in _PRECOMPILED.findall(text))
+        )
+        salt = self._never_again if reads_more else b""
+        return content_key([_KEYS, plan, *flags, self._installation.paddle_build, text, salt])
 
-    def _compile(self, source: str, flags: list[str]) -> Path:
+    def preprocess(self, arguments: Sequence[str]) -> bytes:
+        """The output of a command line that has `-E`."""
+        return self._run(*arguments)
+
+    @functools.cached_property
+    def system_folders(self) -> list[Path]:
+        """Where it looks for headers by itself."""
+        command = [self.program, "-v", "-E", "-x", "c++", os.devnull]
+        said = os.fsdecode(run_tool(command, self._root, self._stop).stderr)
+        listed = said.partition("search starts here:")[2].partition("End of search list")[0]
+        return [Path(line[1:]) for line in listed.splitlines() if line.startswith(" /")]
+
+    def _flags(self, build: BuildSpec, cuda_flags: Sequence[str]) -> list[str]:
+        includes = paddle_flags.includes(build, self._installation)
+        return [*paddle_flags.CXX, *self._optimisation, *includes, *cuda_flags, *build.cxx_flags]
+
+    def _compile(self, source: str, flags: list[str], header: Path | None = None) -> Path:
+        """With a precompiled `header`, one line of the text names that header's own key."""
         # Added late, so that libraries share a precompiled header.
         flags = [*flags, paddle_flags.extension_name(self._build)]
-        return cached_object(
-            self._cache_dir,
-            source,
-            lambda: self.key(source, flags),
-            lambda path: self._run(*flags, "-c", source, "-o", path),
-        )
+        first = ["-include", str(header), "-fpch-preprocess"] if header else []
+        text = self._preprocess(source, [*flags, *first])
+
+        def make(draft: Path) -> None:
+            (preprocessed := draft / "source.ii").write_bytes(text)
+            quicker = _IN_LESS_TIME if header else ()
+            self._run(*flags, *quicker, "-c", str(preprocessed), "-o", f"{draft}/object.o")
+            preprocessed.unlink()
+
+        return cached(self._cache_dir, self.key(text, flags), make) / "object.o"
 
     def _accepts_prefix(self, source: str, flags: list[str]) -> bool:
         """Preprocesses only as far as Paddle's header, where a stand-in for it ends the run."""
@@ -217,38 +237,40 @@ class Compiler:
         at = flags.index(f"-I{self._paddles}")
         return [*flags[:at], f"-I{headers}", *flags[at:]]
 
-    def _compile_after_prefix(self, source: str, flags: list[str]) -> Path:
-        """Compiles the very text that it hashed, in which one line names the prefix's own key."""
-        header = self._precompiled_header(flags)
-        flags = [*flags, paddle_flags.extension_name(self._build)]
-        text = self._preprocess(source, [*flags, "-include", str(header), "-fpch-preprocess"])
-
-        def make(draft: Path) -> None:
-            (preprocessed := draft / "source.ii").write_bytes(text)
-            self._run(*flags, *_IN_LESS_TIME, "-c", str(preprocessed), "-o", f"{draft}/object.o")
-            preprocessed.unlink()
-
-        return cached(self._cache_dir, self._key_of(text, flags), make) / "object.o"
-
-    def _precompiled_header(self, flags: list[str]) -> Path:
+    def _prefix(self, cuda_flags: Sequence[str]) -> Path | None:
         with self._prefix_lock:
-            if (known := tuple(flags)) not in self._prefixes:
-                self._prefixes[known] = self._precompile(flags)
+            if (known := tuple(cuda_flags)) not in self._prefixes:
+                self._prefixes[known] = self._precompile(cuda_flags)
             return self._prefixes[known]
 
-    def _precompile(self, flags: list[str]) -> Path:
+    def _precompile(self, cuda_flags: Sequence[str]) -> Path | None:
+        """The precompiled header, or None if the manifest's folders or flags would change it.
+
+        It cannot be made from preprocessed text, so it is made without sight of the user's files.
+        """
         header = self._stored({"prefix.h": prefix.PREFIX_HEADER}) / "prefix.h"
         # For this compile alone, so that a source which names one of them gets the real one.
         left_out = dict.fromkeys(prefix.pass_headers(self._paddles), prefix.INSTEAD_OF_PASSES)
-        flags = self._ahead_of_paddle(self._stored(left_out), flags)
+        without_files = BuildSpec(cxx_flags=prefix.flags_without_files(self._build.cxx_flags))
+        flags, users = (
+            self._ahead_of_paddle(
+                self._stored(left_out), [*self._flags(build, cuda_flags), paddle_flags.NO_PYTHON]
+            )
+            for build in (without_files, self._build)
+        )
+
+        def read(flags: list[str]) -> bytes:
+            # With its macros left as they are, the same headers are read in half the time.
+            return self._preprocess(str(header), [*flags, "-fdirectives-only"])
 
         def make(draft: Path) -> None:
             shutil.copy(header, draft)
             self._run(*flags, "-x", "c++-header", str(header), "-o", str(draft / "prefix.h.gch"))
 
-        # With its macros left as they are, the same headers are read in half the time.
-        text = self._preprocess(str(header), [*flags, "-fdirectives-only"])
-        return cached(self._cache_dir, self._key_of(text, flags), make) / "prefix.h"
+        text = read(flags)
+        if users != flags and read(users) != text:
+            return None
+        return cached(self._cache_dir, self.key(text, flags), make) / "prefix.h"
 
     def _empty_paddle(self) -> Path:
         """A folder whose libpaddle.so has the real one's name, and no symbols."""
@@ -270,7 +292,7 @@ class Compiler:
         return cached(self._cache_dir, content_key(itertools.chain(*files.items())), write)
 
     def _preprocess(self, source: str, flags: Sequence[str]) -> bytes:
-        return self._run(*flags, *_PREPROCESS, source)
+        return self.preprocess([*flags, *_PREPROCESS, source])
 
     def _run(self, *arguments: str) -> bytes:
         return run_tool([self.program, *arguments], self._root, self._stop).stdout

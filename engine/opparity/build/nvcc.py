@@ -1,8 +1,10 @@
 """Calls nvcc, and tells the C++ compiler where the same toolkit's headers and runtime are."""
 
+import contextlib
 import os
 import re
 import shlex
+import shutil
 import threading
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,8 +15,8 @@ from opparity.build.architectures import (
     architecture_flags,
     planned_architectures,
 )
-from opparity.build.cache import content_key
-from opparity.build.compiler import CompileError, Compiler, cached_object, run_tool
+from opparity.build.cache import cached, content_key
+from opparity.build.compiler import CompileError, Compiler, names_unhashed_files, run_tool
 from opparity.errors import SetupError
 from opparity.gpus import find_gpus
 from opparity.installation import Installation
@@ -40,6 +42,10 @@ extern "C" __attribute__((visibility("default"))) const char* opparity_cuda_erro
 
 _SETTING = re.compile(r"^#\$ (\w+)=(.*)\n", re.MULTILINE)
 _TEMPORARY_NAME = re.compile(r"[^\s\"=]*tmpxft_[0-9a-f_]+(-\d+)?")
+
+
+class _NotWhatWasHashed(Exception):
+    """The object may serve this run, but must not be stored under the key."""
 
 
 class Nvcc:
@@ -117,22 +123,53 @@ class Nvcc:
         return {"nvcc": self._version, "architectures": architectures}
 
     def _compile(self, source: str, flags: list[str]) -> Path:
-        return cached_object(
-            self._cache_dir,
-            source,
-            lambda: self._key(source, flags),
-            lambda path: self._run("-ccbin", self._host.program, *flags, "-c", source, "-o", path),
-        )
-
-    def _key(self, source: str, flags: list[str]) -> str:
-        """A source is preprocessed for the host and for each architecture; `nvcc -E` shows one."""
+        """nvcc takes no preprocessed text, so what it did compile is compared with the key's."""
         plan = _SETTING.sub("", self._plan(source, flags))
+        # A source is preprocessed for the host and for each architecture; `nvcc -E` shows one.
         steps = [shlex.split(line[2:]) for line in plan.splitlines() if " -E " in line]
         if not steps:
             raise SetupError(f"{self._program} plans no compilation. Check build.nvcc_flags.")
-        passes = [self._host.key(source, _flags_of(step, source)) for step in steps]
-        plan = _TEMPORARY_NAME.sub("", plan).replace(str(self._root.resolve()), "")
-        return content_key([self._version, plan, *passes])
+        commands = [step[1 : step.index("-o")] for step in steps]
+        texts = [self._host.preprocess(command) for command in commands]
+        root = str(self._root.resolve())
+        # Under -g, one line names the working folder, which is another in every job.
+        folder = os.fsencode(f'\n# 1 "{root}//"\n')
+        passes = [
+            self._host.key(text.replace(folder, b"\n", 1), [w for w in words if w != source])
+            for text, words in zip(texts, commands, strict=True)
+        ]
+        key = content_key([self._version, _TEMPORARY_NAME.sub("", plan).replace(root, ""), *passes])
+        command = ["-ccbin", self._host.program, *flags, "-c", source]
+
+        def make(draft: Path) -> None:
+            self._run(*command, "-o", str(draft / "object.o"))
+
+        def make_verified(draft: Path) -> None:
+            (kept := draft / "steps").mkdir()
+            keeping = ["--keep", "--keep-dir", str(kept), "-Xcompiler=-MD"]
+            self._run(*keeping, *command, "-o", str(draft / "object.o"))
+            compiled = {path.read_bytes() for path in kept.glob("*.ii")}
+            if compiled != set(texts) or not self._read_only_installed_headers(draft):
+                raise _NotWhatWasHashed
+            shutil.rmtree(kept)
+
+        if not names_unhashed_files(flags):
+            with contextlib.suppress(_NotWhatWasHashed):
+                return cached(self._cache_dir, key, make_verified) / "object.o"
+        return cached(self._cache_dir, content_key([os.urandom(16)]), make) / "object.o"
+
+    def _read_only_installed_headers(self, draft: Path) -> bool:
+        """nvcc's last step includes headers again, and looks in the user's folders too."""
+        if not (rule := draft / "object.d").exists():
+            return False
+        listed = os.fsdecode(rule.read_bytes()).replace("\\\n", " ").partition(": ")[2]
+        toolkit = [Path(flag.removeprefix("-I")) for flag in self.include_flags]
+        installed = [draft, *toolkit, *self._host.system_folders]
+        # The compiler writes a system header's path with its links resolved, if that is shorter.
+        spellings = (os.path.normpath, os.path.realpath)
+        folders = tuple(f"{spell(f)}/" for f in installed if f.is_absolute() for spell in spellings)
+        paths = [word.replace("\\ ", " ") for word in re.findall(r"(?:\\ |\S)+", listed)]
+        return all(os.path.normpath(path).startswith(folders) for path in paths)
 
     def _plan(self, source: str, flags: Sequence[str]) -> str:
         command = [self._program, "--dryrun", "-ccbin", self._host.program, *flags]
@@ -141,8 +178,3 @@ class Nvcc:
 
     def _run(self, *arguments: str) -> str:
         return os.fsdecode(run_tool([self._program, *arguments], self._root, self._stop).stdout)
-
-
-def _flags_of(step: list[str], source: str) -> list[str]:
-    """`step` is a command: the compiler, then flags and the source, then -o and its output."""
-    return [word for word in step[1 : step.index("-o")] if word != source]

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 # Python.h brings in these C headers when Paddle builds an op. Without math.h and stdlib.h,
@@ -26,6 +27,15 @@ END_OF_PROBE = "#include <the probe ends here>\n"
 _LINE_MARKER = re.compile(rb'# \d+ "(.*)"([ \d]*)')
 _INCLUDE_GUARD = re.compile(rb"#define \w+_(H|HPP|CUH)_* ?")
 _PASS_HEADER = re.compile(r'^#include "(paddle/(?:fluid/)?pir/[\w/]+\.h)"', re.MULTILINE)
+_NAMES_NO_FILE = re.compile(r"-([DUOfmgw]|W(?![pal],)|std=|pthread$|pedantic|-param=)")
+_TAKES_NEXT_WORD = {"-D": "-D", "-U": "-U", "--param": "--param="}
+
+
+def flags_without_files(flags: Sequence[str]) -> list[str]:
+    """Those of the user's flags that cannot lead the preprocessor to a file."""
+    words = iter(flags)
+    joined = [_TAKES_NEXT_WORD[w] + next(words, "") if w in _TAKES_NEXT_WORD else w for w in words]
+    return list(filter(_NAMES_NO_FILE.match, joined))
 
 
 def pass_headers(paddle_include: Path) -> list[str]:
