@@ -36,6 +36,16 @@ def as_junit(report: Report) -> str:
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(suites, "unicode")}\n'
 
 
+def is_junit_report(text: str) -> bool:
+    """Whether `as_junit` wrote it, and no other tool's suites were merged in."""
+    try:
+        suites = ElementTree.fromstring(text.encode())
+    except ElementTree.ParseError:
+        return False
+    names = [each.get("name") for each in (suites, *suites)]
+    return suites.tag == "testsuites" and names == ["opparity", "opparity"]
+
+
 def _case(check: Check) -> Element:
     case = Element(
         "testcase",

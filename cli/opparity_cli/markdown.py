@@ -13,6 +13,12 @@ _MOST_IN_A_BLOCK = 4_000
 # An underscore inside a word starts no emphasis, and most names here have one.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
 _TABLE_HEAD = "| Verdict | Check | Summary |\n|---|---|---|\n"
+_BLOCK = re.compile(r"^(`{3,})text\n.*?\n\1$", re.MULTILINE | re.DOTALL)
+# A report, once its blocks are cut down to a fence.
+_OUTLINE = re.compile(
+    r"## opparity: \w+ \((not )?passed\)\n\n.*\n"
+    r"(\n|### .*\n\n```\n|\| (Verdict|[a-z_]+) \|.*\|\n|(\|---){3}\|\n|Left out for length: .*\n)*"
+)
 
 
 def as_markdown(report: Report) -> str:
@@ -29,6 +35,11 @@ def as_markdown(report: Report) -> str:
             return f"{text}\nLeft out for length: {rest}. `--json` has them all.\n"
         text += piece
     return text.rstrip() + "\n"
+
+
+def is_markdown_report(text: str) -> bool:
+    """Whether `as_markdown` wrote it, and nobody has added notes to it."""
+    return _OUTLINE.fullmatch(_BLOCK.sub("```", text)) is not None
 
 
 def _needs_attention(check: Check) -> bool:

@@ -1,17 +1,21 @@
 """The files that a command writes its report to, and how the command then ends."""
 
 import json
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
 from rich.console import Console
 
+from opparity.errors import SetupError
 from opparity.report import Report, Verdict
-from opparity_cli.junit import as_junit
-from opparity_cli.markdown import as_markdown
+from opparity_cli.junit import as_junit, is_junit_report
+from opparity_cli.markdown import as_markdown, is_markdown_report
+from opparity_cli.output_file import OutputFile
 from opparity_cli.render import print_report
 
 JsonOption = Annotated[
@@ -44,10 +48,10 @@ class Outputs:
 
     def begin(self) -> None:
         """Call it first: a bad path then costs no run, and a killed run leaves no old verdict."""
-        # A pipe or a terminal cannot be written again from its start.
-        files = {k: path for k, path in self._asked().items() if not _is_stream(path)}
+        # A stream cannot be written again from its start.
+        files = {name: file for name, file in self._asked.items() if not file.is_stream}
         is_written = _write(files, Report.of_error("The run did not finish."))
-        if len({path.resolve() for path in files.values()}) < len(files):
+        if len({os.path.realpath(file.path) for file in files.values()}) < len(files):
             options = " and ".join(f"--{name}" for name in files)
             typer.echo(f"{options}: give each a file of its own.", err=True)
             is_written = False
@@ -57,30 +61,44 @@ class Outputs:
     def publish(self, report: Report) -> int:
         """Prints the report and writes its files. Returns the exit code."""
         print_report(Console(), report)
-        return (report.verdict if _write(self._asked(), report) else Verdict.ERROR).exit_code
+        return (report.verdict if _write(self._asked, report) else Verdict.ERROR).exit_code
 
     def finish(self, report: Report) -> NoReturn:
         raise typer.Exit(self.publish(report))
 
-    def _asked(self) -> dict[str, Path]:
-        return {name: path for name in _FORMATS if (path := getattr(self, name)) is not None}
+    @cached_property
+    def _asked(self) -> dict[str, OutputFile]:
+        paths = {name: getattr(self, name) for name in _FORMATS}
+        return {name: OutputFile(path, _is_report) for name, path in paths.items() if path}
 
 
-def _is_stream(path: Path) -> bool:
-    try:
-        return path.is_char_device() or path.is_fifo()
-    except OSError:
-        return False
+def _is_report(path: Path) -> bool:
+    """Whether the file is a whole report in one of the formats, with nothing added."""
+    with path.open(encoding="utf-8") as file:
+        try:
+            # A checkpoint or a data set is not read to its end.
+            if not (text := file.read(1024)).startswith(("{", "<?xml", "## opparity")):
+                return False
+            text += file.read()
+            if text.startswith("{"):
+                return bool(Report.model_validate_json(text))
+        except ValueError:
+            return False
+    return is_junit_report(text) or is_markdown_report(text)
 
 
-def _write(files: dict[str, Path], report: Report) -> bool:
+def _write(files: dict[str, OutputFile], report: Report) -> bool:
     """Writes all that it can, so that one bad path leaves no old verdict in another."""
     is_written = True
-    for name, path in files.items():
+    for name, file in files.items():
+        content = _FORMATS[name](report).encode()
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(_FORMATS[name](report), encoding="utf-8")
+            with file.open() as opened:
+                opened.write(content)
+        except SetupError as error:
+            typer.echo(f"--{name}: {error}", err=True)
+            is_written = False
         except OSError as error:
-            typer.echo(f"--{name}: {path} cannot be written: {error.strerror}.", err=True)
+            typer.echo(f"--{name}: {file.path} cannot be written: {error.strerror}.", err=True)
             is_written = False
     return is_written

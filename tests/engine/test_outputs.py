@@ -1,5 +1,7 @@
 import io
 import json
+import os
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -122,7 +124,7 @@ def test_each_file_holds_an_error_until_the_run_ends(tmp_path):
 
 
 def test_a_bad_path_ends_the_command_and_leaves_no_old_verdict(tmp_path, capsys):
-    (old := tmp_path / "r.md").write_text("passed")
+    (old := tmp_path / "r.md").write_text(as_markdown(MIXED))
     with pytest.raises(typer.Exit) as ended:
         Outputs(junit=tmp_path, markdown=old).begin()
     assert ended.value.exit_code == 2
@@ -134,3 +136,63 @@ def test_two_formats_cannot_share_a_file(tmp_path, capsys):
     with pytest.raises(typer.Exit):
         Outputs(json=tmp_path / "r", junit=tmp_path / "r").begin()
     assert "--json and --junit: give each a file of its own." in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("option", ["json", "junit", "markdown"])
+@pytest.mark.parametrize(
+    "content",
+    [
+        b'[ops.relu]\nreference = "refs:relu"\n',
+        b'{"schema": 1, "verdict": "good", "labels": []}',
+        b'<?xml version="1.0"?><testsuites><testsuite name="pytest"/></testsuites>',
+        f"{as_markdown(MIXED)}\nMy notes on this run.\n".encode(),
+        b"\x80\x04 a checkpoint",
+    ],
+    ids=["manifest", "json", "pytest", "notes", "binary"],
+)
+def test_a_file_that_is_no_report_is_left_as_it_is(tmp_path, capsys, option, content):
+    (mine := tmp_path / "report").write_bytes(content)
+    (link := tmp_path / "link").symlink_to(mine)
+    for path in (mine, link):
+        with pytest.raises(typer.Exit) as ended:
+            Outputs(**{option: path}).begin()
+        assert ended.value.exit_code == 2
+        assert f"--{option}: {path} exists and is not an earlier" in capsys.readouterr().err
+    assert mine.read_bytes() == content
+
+
+def test_a_file_that_appears_during_the_run_is_left_too(tmp_path):
+    (outputs := Outputs(json=(path := tmp_path / "r.json"))).begin()
+    path.write_text("mine")
+    assert (outputs.publish(MIXED), path.read_text()) == (2, "mine")
+
+
+@pytest.mark.parametrize("option", ["json", "junit", "markdown"])
+def test_any_earlier_report_and_an_empty_file_are_replaced(tmp_path, option):
+    (path := tmp_path / "report").touch()
+    text = AWKWARD.replace("\udc80", "\r\u2028")
+    awkward = [check(text, verdict, text, log=text) for verdict in ("error", "identical")]
+    long = [check(f"f{n}", verdict) for n in range(1500) for verdict in ("failed", "identical")]
+    reports = [Report.of(checks, {}) for checks in (awkward, long, long[1::2] * 2)]
+    for report in (*reports, Report.of_error(text), MIXED, MIXED):
+        (outputs := Outputs(**{option: path})).begin()
+        assert "did not finish" in path.read_text()
+        assert outputs.publish(report) == report.verdict.exit_code
+
+
+def test_a_steps_summary_keeps_what_it_had(tmp_path, monkeypatch):
+    (summary := tmp_path / "summary").write_text("# Build\n")
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(summary))
+    for _ in range(2):
+        (outputs := Outputs(markdown=summary)).begin()
+        assert outputs.publish(MIXED) == 1
+    assert summary.read_text() == "# Build\n" + 2 * as_markdown(MIXED)
+
+
+def test_a_log_that_the_shell_has_opened_is_added_to(tmp_path):
+    (log := tmp_path / "log").write_text("Earlier lines\n")
+    descriptor = os.open(log, os.O_WRONLY | os.O_APPEND)
+    (outputs := Outputs(markdown=Path(f"/dev/fd/{descriptor}"))).begin()
+    outputs.publish(MIXED)
+    os.close(descriptor)
+    assert log.read_text() == "Earlier lines\n" + as_markdown(MIXED)

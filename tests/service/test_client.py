@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 from sqlalchemy import select
 
@@ -138,6 +139,12 @@ def test_a_download_lands_here_and_whole_or_not_at_all(
     assert list(here.iterdir()) == []
     run("jobs", "download", 1, name)
     assert {file.name: file.read_bytes() for file in here.iterdir()} == {"a b?.npz": b"arrays"}
+    run("jobs", "download", 1, name)
+    np.savez(mine := here / "a b?.npz", loss=[1.0])
+    before = mine.read_bytes()
+    for options in ([], ["--output", mine]):
+        assert "not an earlier output" in run("jobs", "download", 1, name, *options, code=2).stderr
+    assert mine.read_bytes() == before
 
 
 def test_workers_are_listed(run, service):

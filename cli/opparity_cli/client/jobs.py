@@ -1,5 +1,6 @@
 """`opparity jobs`."""
 
+import filecmp
 import itertools
 import os
 import tempfile
@@ -9,9 +10,11 @@ from typing import Annotated
 import typer
 
 from opparity.errors import SetupError
+from opparity.saved_files import is_replay_or_capture
 from opparity_cli.client.display import AsJson, print_record, print_table, tell
 from opparity_cli.client.server import connected, segment
 from opparity_cli.client.waiting import RETRY_SECONDS, RetryFor, Timeout, gate
+from opparity_cli.output_file import OutputFile
 from opparity_cli.outputs import JsonOption, JunitOption, MarkdownOption, Outputs
 
 app = typer.Typer(
@@ -87,13 +90,23 @@ def download(
     ] = None,
 ) -> None:
     """Fetch a file that a job's report names."""
-    path, output = segment(file), output or Path(PurePosixPath(file).name)
+    route = f"/jobs/{job_id}/artifacts/{segment(file)}"
+    target = OutputFile(output or Path(PurePosixPath(file).name), is_replay_or_capture)
     try:
-        # Beside its target, so that a download which breaks off leaves nothing under that name.
-        with connected() as server, tempfile.TemporaryDirectory(dir=output.parent) as folder:
-            with open(draft := Path(folder, "draft"), "wb") as opened:
-                server.download(f"/jobs/{job_id}/artifacts/{path}", opened)
-            os.replace(draft, output)
+        with connected() as server:
+            if target.is_stream:
+                with target.open() as opened:
+                    server.download(route, opened)
+                return
+            real = Path(os.path.realpath(target.path))
+            # Beside its target, so that a download which breaks off leaves nothing under that name.
+            with tempfile.TemporaryDirectory(dir=real.parent) as folder:
+                with open(draft := Path(folder, "draft"), "wb") as opened:
+                    server.download(route, opened)
+                if not (real.is_file() and filecmp.cmp(draft, real, shallow=False)):
+                    target.require_replaceable()
+                os.replace(draft, real)
     except OSError as error:
-        raise SetupError(f"{output} cannot be written: {error.strerror}. Use --output.") from None
-    tell(f"Saved {output}.")
+        cause = f"{target.path} cannot be written: {error.strerror}. Use --output."
+        raise SetupError(cause) from None
+    tell(f"Saved {target.path}.")

@@ -1,6 +1,7 @@
 """Moves the files that a check leaves to the caller's folder, and clears away the rest."""
 
 import itertools
+import os
 import re
 import shutil
 import threading
@@ -8,6 +9,7 @@ from pathlib import Path
 
 from opparity.checks.session import Result
 from opparity.report import Check
+from opparity.saved_files import is_replay_or_capture
 
 
 class Shelf:
@@ -40,7 +42,14 @@ class Shelf:
         # Two ids can differ only in characters that a file's name leaves out.
         names = itertools.chain([f"{stem}.npz"], (f"{stem}-{n}.npz" for n in itertools.count(2)))
         with self._lock:
-            name = next(each for each in names if each not in self.files)
+            name = next(n for n in names if n not in self.files and _is_free(self._folder / n))
             self._folder.mkdir(parents=True, exist_ok=True)
+            # From another disk, the move would write into the old file, and so into its hard links.
+            (self._folder / name).unlink(missing_ok=True)
             self.files[name] = Path(shutil.move(path, self._folder / name))
         return name
+
+
+def _is_free(path: Path) -> bool:
+    """Only an earlier run's file is replaced."""
+    return not os.path.lexists(path) or (not path.is_symlink() and is_replay_or_capture(path))
