@@ -10,9 +10,11 @@ from datetime import datetime, timezone
 from pathlib import Path
 
 from opparity.errors import SetupError
-from opparity.home import default_home
+from opparity.home import default_home, make_private_folder, private_home
+from opparity.inventory import file_sizes, is_all_ours, make_folder, take_inventory
 from opparity.outcome import Outcome
 from opparity.report import Report
+from opparity.saved_files import is_replay_or_capture
 
 KEPT_RUNS = 20
 KEPT_BYTES = 5 * 2**30
@@ -55,32 +57,32 @@ def _writable(folder: Path) -> Path:
 
 @contextmanager
 def _new_run() -> Iterator[Path]:
-    runs = _writable(default_home() / "runs")
+    make_private_folder(runs := private_home() / "runs")
     with ExitStack() as stack:
         with _locked(runs):
             _make_room(runs)
             folder = runs / f"{datetime.now(timezone.utc):%Y%m%d-%H%M%S.%f}"
-            folder.mkdir()
+            make_folder(folder)
             stack.enter_context(_locked(folder))
         try:
             yield folder
         finally:
-            if not _files(folder):
-                shutil.rmtree(folder, ignore_errors=True)
+            with suppress(OSError):
+                if file_sizes(folder):
+                    take_inventory(folder)
+                else:
+                    shutil.rmtree(folder)
 
 
 def _make_room(runs: Path) -> None:
     """The latest run stays whatever its size, and so does any that is still going."""
     total = 0
-    for newer, folder in enumerate(sorted(runs.iterdir(), reverse=True)):
+    ours = [folder for folder in runs.iterdir() if is_all_ours(folder, is_replay_or_capture)]
+    for newer, folder in enumerate(sorted(ours, reverse=True)):
         with suppress(OSError), _locked(folder, fcntl.LOCK_NB):
-            total += sum(file.stat().st_size for file in _files(folder))
+            total += sum(file_sizes(folder).values())
             if newer >= KEPT_RUNS or (newer and total > KEPT_BYTES):
                 shutil.rmtree(folder)
-
-
-def _files(folder: Path) -> list[Path]:
-    return [path for path in folder.rglob("*") if path.is_file()]
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from opparity.errors import SetupError
-from opparity.home import default_home
+from opparity.home import private_home
 from opparity.report import Report
 from opparity.runner_pool import RUNNERS
 from opparity_cli.check import (
@@ -68,7 +68,7 @@ def bisect(
             layout = repository.layout
             ends = repository.named(good, "--good"), repository.named(bad, "--bad")
             engine = Engine(local_cache(), device, stop, named_runtimes([]), seed)
-            results = LocalResults(default_home() / "bisect", conditions_of(engine, layout))
+            results = LocalResults(private_home() / "bisect", conditions_of(engine, layout))
             site = Site(engine, repository.new_git, layout, repository.check_out, results, fresh)
             report = find_first_bad(site, check, *ends, lambda progress, _: show(progress)).report
     except SetupError as error:

@@ -14,7 +14,7 @@ from rich.console import Console
 
 from opparity.engine import Progress, run_checks
 from opparity.errors import SetupError, Stopped
-from opparity.home import default_home
+from opparity.home import private_home
 from opparity.manifest import MANIFEST_NAME
 from opparity.report import Report
 from opparity_cli.artifacts import artifact_folder, with_paths
@@ -107,7 +107,7 @@ def manifest_folder(path: Path) -> Path:
 
 
 def local_cache() -> Path:
-    return default_home() / "local-cache"
+    return private_home() / "local-cache"
 
 
 @contextlib.contextmanager

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from opparity.home import make_private, make_private_folder
 from opparity.report import Check
 
 KEPT_RESULTS = 2000
@@ -30,16 +31,17 @@ class LocalResults:
     def keep(self, sha: str, check: Check) -> None:
         if self.conditions is None:
             return
-        base = check.speed and check.speed.base
-        key = hashlib.sha256(repr((check.id, base, check.sides)).encode()).hexdigest()[:16]
         with suppress(OSError):
-            self.folder.mkdir(parents=True, exist_ok=True)
+            make_private_folder(self.folder)
             with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
                 draft = Path(scratch, "result")
                 draft.write_text(check.model_dump_json(exclude_none=True), encoding="utf-8")
+                make_private(draft)
+                key = _key(draft)
                 draft.replace(self.folder / f"{self.conditions}-{sha}-{key}.json")
-            for path in self._oldest_first("*.json")[:-KEPT_RESULTS]:
-                path.unlink()
+            if len(found := self._oldest_first("*.json")) > KEPT_RESULTS:
+                for path in [*filter(_is_a_result, found)][:-KEPT_RESULTS]:
+                    path.unlink()
 
     def _oldest_first(self, pattern: str) -> list[Path]:
         dated = []
@@ -47,3 +49,16 @@ class LocalResults:
             with suppress(OSError):
                 dated.append((path.stat().st_mtime_ns, path))
         return [path for _, path in sorted(dated)]
+
+
+def _key(result: Path) -> str:
+    check = Check.model_validate_json(result.read_bytes())
+    base = check.speed and check.speed.base
+    return hashlib.sha256(repr((check.id, base, check.sides)).encode()).hexdigest()[:16]
+
+
+def _is_a_result(path: Path) -> bool:
+    """A result's name ends in a hash of what it holds, and no file of the user's does."""
+    with suppress(OSError, ValueError):
+        return path.is_file() and path.stem.endswith(f"-{_key(path)}")
+    return False

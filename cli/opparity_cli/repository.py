@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from opparity.errors import SetupError, Unavailable
-from opparity.home import default_home
+from opparity.home import private_home
 from opparity.sides import BASE_COMMIT
 from opparity_cli.text import plain
 from opparity_db.git_names import checked_source
@@ -62,7 +62,7 @@ class Repository:
         if ":" not in url:
             url = os.path.normpath(self._root / self._locate("--show-cdup") / url)
         remedy = f"Run `git submodule update --init --recursive`, or add to {_SOURCES}."
-        submodules = Submodules(url, _sources(), default_home() / "submodules", remedy, clones)
+        submodules = Submodules(url, _sources(), private_home() / "submodules", remedy, clones)
         return Layout(subfolder, self._stored, submodules)
 
     def _locate(self, option: str) -> str:

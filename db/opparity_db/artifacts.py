@@ -1,12 +1,18 @@
 """The store for bulky results, at any URL that fsspec understands."""
 
+import hashlib
+import os
 import posixpath
+import stat
 from collections.abc import Generator
 from pathlib import Path
 
 import fsspec
+from fsspec.implementations.local import LocalFileSystem
 
 from opparity.errors import SetupError
+from opparity.home import make_private, make_private_folder
+from opparity_db.database import database_address
 from opparity_db.settings import Settings
 
 _CHUNK_BYTES = 2**20
@@ -24,11 +30,25 @@ class ArtifactStore:
                 f"OPPARITY_ARTIFACTS_URL cannot be used: {error}. Give a folder, or a URL "
                 "whose fsspec package is installed, such as s3fs for s3://."
             ) from error
+        self._settings = settings
+
+    def new_name(self, key: str, number: int) -> str:
+        """A name for an upload, with a digest that shows which service's it is."""
+        signed = f"{database_address(self._settings)} {key} {number}"
+        return f"{key}-{hashlib.sha256(os.fsencode(signed)).hexdigest()[:16]}-{number}"
+
+    def is_own_name(self, name: str) -> bool:
+        """Whether it is from `new_name`, of this service and not of another on the same store."""
+        key, number = name.partition("-")[0], name.rpartition("-")[2]
+        return number.isdecimal() and name == self.new_name(key, int(number))
+
+    def protect(self, folder: str) -> None:
+        """Closes a project's folder on a local disk to other users."""
+        if isinstance(self._files, LocalFileSystem):
+            make_private(Path(self._locate(folder)), ~self._folder_mode() & 0o077)
 
     def put(self, path: str, file: Path) -> None:
-        target = self._locate(path)
-        self._files.makedirs(posixpath.dirname(target), exist_ok=True)
-        self._files.put_file(str(file), target)
+        self._files.put_file(str(file), self._prepared(path))
 
     def get(self, path: str, file: Path) -> bool:
         """False if the store has no such file."""
@@ -55,6 +75,22 @@ class ArtifactStore:
     def names_in(self, folder: str) -> list[str]:
         self._files.invalidate_cache()
         return [posixpath.basename(path) for path in self._files.find(self._locate(folder))]
+
+    def _prepared(self, path: str) -> str:
+        """Where the file goes, once its folder is there."""
+        folder = posixpath.dirname(target := self._locate(path))
+        if isinstance(self._files, LocalFileSystem):
+            make_private_folder(Path(folder), self._folder_mode())
+        else:
+            self._files.makedirs(folder, exist_ok=True)
+        return target
+
+    def _folder_mode(self) -> int:
+        """A store with the mode 2770 is set up for several users of one group."""
+        for_a_group = stat.S_ISGID | stat.S_IWGRP
+        is_named = self._settings.artifacts_url is not None and os.path.isdir(self._root)
+        is_shared = is_named and os.stat(self._root).st_mode & for_a_group == for_a_group
+        return 0o770 if is_shared else 0o700
 
     def _locate(self, path: str) -> str:
         return posixpath.join(str(self._root), path)

@@ -18,6 +18,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 from sqlalchemy.orm import Session, sessionmaker
 
 from opparity.errors import SetupError
+from opparity.home import make_private, protect_home
 from opparity_db.models import utc_now
 from opparity_db.settings import Settings
 
@@ -71,6 +72,7 @@ class Database:
 
 def unopened_database(settings: Settings) -> Database:
     """It connects when it is first used, and takes the schema as it is."""
+    protect_home(settings.home)
     url = _url(settings)
     return Database(_sqlite(url) if url.drivername == "sqlite" else _postgres(url))
 
@@ -94,6 +96,14 @@ def open_database(settings: Settings) -> Database:
             "Upgrade opparity, or give it a database of its own."
         ) from error
     return database
+
+
+def database_address(settings: Settings) -> str:
+    """Where the database is, without the user and the password that reach it."""
+    url = _url(settings)
+    if url.drivername == "sqlite":
+        return os.path.realpath(str(url.database))
+    return f"{url.host or url.query.get('host')}:{url.port or 5432}/{url.database}"
 
 
 def is_outage(error: BaseException) -> bool:
@@ -128,6 +138,15 @@ def database_time(session: Session) -> datetime:
         return utc_now()
     now: datetime = session.execute(select(func.clock_timestamp())).scalar_one()
     return now.astimezone(timezone.utc)
+
+
+def make_private_file(sqlite_file: Path) -> None:
+    """Creates the file if need be, since SQLite would create it for all to read."""
+    if not sqlite_file.exists():
+        os.close(os.open(sqlite_file, os.O_CREAT, 0o600))
+    for suffix in ("", "-wal", "-shm"):
+        if os.path.isfile(path := f"{sqlite_file}{suffix}"):
+            make_private(Path(path))
 
 
 def _url(settings: Settings) -> URL:
@@ -180,9 +199,8 @@ def _migration_lock(engine: Engine) -> Iterator[Connection]:
         return
     # A lock file, because the first switch to WAL ignores SQLite's own busy timeout.
     path = Path(str(engine.url.database))
-    with open(f"{path}.lock", "w") as lock:
+    with open(f"{path}.lock", "a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not path.exists():
-            os.close(os.open(path, os.O_CREAT, 0o600))
+        make_private_file(path)
         with engine.execution_options(writes=True).begin() as connection:
             yield connection

@@ -1,7 +1,6 @@
 """Which migration a database has reached. Asking never migrates it."""
 
 import functools
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +11,7 @@ from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
 from opparity.errors import SetupError
-from opparity_db.database import Database, cause_of
+from opparity_db.database import Database, cause_of, make_private_file
 
 
 @functools.cache
@@ -36,9 +35,7 @@ def connection_to(database: Database) -> Iterator[Connection]:
     url = database.engine.url
     try:
         if url.drivername == "sqlite":
-            # SQLite would create it for all to read.
-            if not os.path.exists(path := str(url.database)):
-                os.close(os.open(path, os.O_CREAT, 0o600))
+            make_private_file(Path(str(url.database)))
             engine = database.engine
         else:
             engine = database.engine.execution_options(isolation_level="REPEATABLE READ")

@@ -4,9 +4,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 
+from sqlalchemy import select
+
 from opparity_db.artifacts import ArtifactStore
 from opparity_db.broker import Broker
 from opparity_db.database import Database, open_database
+from opparity_db.models import Project
 from opparity_db.settings import Settings
 from opparity_db.vault import Vault
 
@@ -29,4 +32,8 @@ def open_service(settings: Settings) -> Iterator[Service]:
         database = stack.enter_context(closing(open_database(settings)))
         url = settings.broker_url
         broker = stack.enter_context(closing(Broker(url))) if url else None
-        yield Service(settings, database, ArtifactStore(settings), broker)
+        store = ArtifactStore(settings)
+        with database.read() as session:
+            for folder in session.scalars(select(Project.folder)):
+                store.protect(folder)
+        yield Service(settings, database, store, broker)

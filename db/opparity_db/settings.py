@@ -7,7 +7,7 @@ from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from opparity.errors import SetupError
-from opparity.home import default_home
+from opparity.home import default_home, make_private_folder, protect_home
 from opparity_db.runtimes import parse_runtime_list
 
 
@@ -57,12 +57,13 @@ class Settings(BaseSettings):
 
     def ensure_home(self) -> Path:
         try:
-            self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+            make_private_folder(self.home)
         except OSError as error:
             raise SetupError(
                 f"Cannot create {self.home}: {error.strerror}. "
                 "Set OPPARITY_HOME to a folder that you can write to."
             ) from error
+        protect_home(self.home)
         return self.home
 
 

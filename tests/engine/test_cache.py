@@ -1,6 +1,7 @@
 """The build cache's limit, and its safety under runs that overlap."""
 
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -111,3 +112,17 @@ def test_a_limit_that_is_no_number_is_named(cache, monkeypatch, text):
     monkeypatch.setenv("OPPARITY_CACHE_MB", text)
     with pytest.raises(SetupError, match=r"OPPARITY_CACHE_MB is .* whole number of megabytes"):
         run(cache)
+
+
+def test_the_users_own_files_in_the_folder_are_never_trimmed(cache, monkeypatch):
+    names = ["weights", "poetry.lock", "paper.draft/text", f"{'0' * 40}/data", "runs/tmpabcd1234"]
+    for name in names:
+        (cache / name).parent.mkdir(parents=True, exist_ok=True)
+        (cache / name).write_text("mine")
+    run(cache, "a", "b")
+    shutil.copytree(cache / "a", cache / "a-copy")
+    (cache / "b/notes").write_text("mine")
+    monkeypatch.setenv("OPPARITY_CACHE_MB", "0")
+    run(cache)
+    assert not (cache / "a").exists()
+    assert all((cache / name).exists() for name in (*names, "a-copy/data", "b/notes"))

@@ -1,16 +1,17 @@
 """The report as `opparity check` prints it, and the folder where it keeps its files."""
 
 import io
+import shutil
 
 import pytest
 from rich.console import Console
 
 from opparity.modes import MODES
 from opparity.report import Metric, Report
-from opparity_cli import artifacts
+from opparity_cli import artifacts, local_results
 from opparity_cli.artifacts import artifact_folder
 from opparity_cli.render import print_report
-from tests.service.support import comparison, training
+from tests.service.support import comparison, sha_of, training
 
 
 def printed(checks, **options):
@@ -109,3 +110,28 @@ def test_a_run_that_is_still_going_keeps_its_files(leave):
         leave(1)
         leave(1)
         assert (going / "file").exists()
+
+
+def test_only_the_runs_that_opparity_made_are_removed(leave, tmp_path):
+    noted, copied = leave(1), leave(1)
+    mine = [noted / "notes", shutil.copytree(copied, tmp_path / "runs/0-kept") / "file"]
+    mine += [tmp_path / "runs" / name / "best.npz" for name in ("exp01", "20200101-000000.000000")]
+    for file in [*mine, tmp_path / "runs/README"]:
+        file.parent.mkdir(exist_ok=True)
+        file.write_text("m")
+    for _ in range(artifacts.KEPT_RUNS + 1):
+        leave(1)
+    assert not copied.exists()
+    assert all(file.read_text() == "m" for file in mine)
+
+
+def test_only_the_results_that_a_bisection_stored_are_removed(tmp_path, monkeypatch):
+    monkeypatch.setattr(local_results, "KEPT_RESULTS", 2)
+    check = training("fleet", "identical")
+    mine = {"labels.json": "{}", f"{'0' * 32}-{'0' * 40}-{'0' * 16}.json": check.model_dump_json()}
+    for name, text in mine.items():
+        (tmp_path / name).write_text(text)
+    for number in range(4):
+        local_results.LocalResults(tmp_path, "c" * 32).keep(sha_of(number), check)
+    assert len(list(tmp_path.iterdir())) == len(mine) + 2
+    assert all((tmp_path / name).read_text() == text for name, text in mine.items())

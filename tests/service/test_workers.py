@@ -3,6 +3,7 @@
 import fcntl
 import os
 import threading
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -13,8 +14,10 @@ from sqlalchemy.orm import Session
 from opparity.outcome import Outcome
 from opparity.report import Report
 from opparity_db import jobs, workers
+from opparity_db.artifacts import ArtifactStore
 from opparity_db.database import is_outage
 from opparity_db.models import Job, Project, utc_now
+from opparity_db.settings import Settings
 from opparity_worker.attempt import Attempt
 from opparity_worker.orphans import clear_orphans
 from opparity_worker.scratch import clear_abandoned
@@ -145,12 +148,16 @@ def test_only_the_uploads_of_lost_attempts_are_removed(api, service, project, tm
     jobs.reclaim_expired(database)
     kept = upload(store, lease := jobs.claim(database, job_id, 60), {"case.npz": file})
     store.put(foreign := f"{project.folder}/{job_id}/notes.txt", file)
+    # A backup that is tried beside the live service has the same folders and job numbers.
+    beside = Settings(home=tmp_path / "beside", artifacts_url=f"{service.settings.home}/artifacts")
+    (theirs,) = upload(ArtifactStore(beside), replace(lease, key="b" * 32), {"case.npz": file})
 
     clear_orphans(service, long_ago)
     assert store.has(kept[0].path)
     jobs.finish(database, lease, REPORT, [], kept)
     clear_orphans(service, long_ago)
     assert [store.has(path) for path in (orphan.path, kept[0].path, foreign)] == [False, True, True]
+    assert store.has(theirs.path)
 
 
 def test_only_the_folders_of_dead_workers_are_removed(tmp_path):

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from opparity.errors import SetupError, Stopped
+from opparity.home import make_private_folder
 from opparity.processes import POLL_SECONDS, run_program
 from opparity_db.credentials import Password
 from opparity_db.git_names import PROTOCOLS
@@ -151,7 +152,7 @@ class Git:
     @contextmanager
     def sole_use(self) -> Iterator[None]:
         """Of a mirror, which is made if there is none."""
-        self.git_dir.mkdir(parents=True, exist_ok=True)
+        make_private_folder(self.git_dir)
         with open(self.git_dir / _IN_USE, "w") as lock:
             while True:
                 try:

@@ -1,7 +1,6 @@
 """Removes from the artifact store what a worker uploaded before it was lost."""
 
 import logging
-import re
 from contextlib import AbstractContextManager, suppress
 from datetime import datetime, timedelta
 
@@ -13,8 +12,6 @@ from opparity_db.models import Job
 from opparity_db.service import Service
 from opparity_worker.repeat import repeating
 
-# As `upload` names them. Nothing else in the store is ours to remove.
-_UPLOADED = re.compile(r"[0-9a-f]{32}-\d+")
 _FIRST_LOOK_BACK = timedelta(days=7)
 # A job's end is dated before it is committed.
 _OVERLAP = timedelta(minutes=1)
@@ -46,7 +43,7 @@ def clear_orphans(service: Service, ended_since: datetime) -> None:
     for job in ended:
         folder, kept = f"{job.project.folder}/{job.id}", {file.path for file in job.artifacts}
         for name in service.artifacts.names_in(folder):
-            if _UPLOADED.fullmatch(name) and f"{folder}/{name}" not in kept:
+            if service.artifacts.is_own_name(name) and f"{folder}/{name}" not in kept:
                 with suppress(FileNotFoundError):  # Another process was first.
                     service.artifacts.remove(f"{folder}/{name}")
                     logger.info("Job %d: removed a file that a lost worker left", job.id)

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from opparity.errors import SetupError
+from opparity.home import make_private_folder
 from opparity.provisions import Provisions
 from opparity.sandbox.policy import NO_ISOLATION
 from opparity_db import projects
@@ -78,7 +79,7 @@ class ProjectSetup:
         digest = hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()
         view = self._folder / f"data-{digest[:16]}"
         if not view.is_dir():
-            self._folder.mkdir(parents=True, exist_ok=True)
+            make_private_folder(self._folder)
             with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
                 (draft := Path(scratch, "data")).mkdir()
                 for name, folder in data.items():

@@ -18,7 +18,7 @@ def upload(store: ArtifactStore, lease: Lease, files: Mapping[str, Path]) -> lis
     job, stored = lease.job, []
     for number, (name, file) in enumerate(files.items()):
         # The lease is in the path, so a worker that has lost it overwrites nothing.
-        path = f"{job.project.folder}/{job.id}/{lease.key}-{number}"
+        path = f"{job.project.folder}/{job.id}/{store.new_name(lease.key, number)}"
         try:
             store.put(path, file)
             stored.append(Artifact(name=name, path=path, size=file.stat().st_size))

@@ -10,12 +10,18 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from opparity.errors import SetupError
+from opparity.home import make_private_folder
+from opparity.inventory import is_all_ours, make_folder, take_inventory
 from opparity.sandbox import inside
 
 DEFAULT_MEGABYTES = 2048
 
 _RUNS = "runs"
 _GUARD = "guard"
+_RUN_PREFIX = "opparity-run-"
+_LOCK_TEXT = b"A lock of opparity's build cache.\n"
+# How each of the cache's plain files begins: a lock, and the interface of a manifest's last build.
+_FILE_STARTS = (_LOCK_TEXT, b'{"libraries":[')
 
 
 def content_key(parts: Iterable[str | bytes]) -> str:
@@ -32,27 +38,38 @@ def cached(cache_dir: Path, key: str, make: Callable[[Path], None]) -> Path:
     An entry appears whole or not at all, and concurrent runs make it once between them.
     """
     entry = cache_dir / key
-    cache_dir.mkdir(parents=True, exist_ok=True)
+    make_private_folder(cache_dir)
     with _locked(cache_dir / _GUARD, fcntl.LOCK_SH):
         if entry.exists():
             os.utime(entry)
             return entry
-        # Touched, so that no trim takes it from under those who wait for it.
-        (lock := cache_dir / f"{key}.lock").touch()
+        # Written anew, so that no trim takes it from under those who wait for it.
+        (lock := cache_dir / f"{key}.lock").write_bytes(_LOCK_TEXT)
     with _locked(lock, fcntl.LOCK_EX):
         inside.restore(entry)
         if not entry.exists():
             draft = cache_dir / f"{key}.draft"
             shutil.rmtree(draft, ignore_errors=True)
-            draft.mkdir()
+            make_folder(draft)
             try:
                 with inside.writing(draft):
                     make(draft)
+                take_inventory(draft, key)
                 os.utime(draft)
                 draft.rename(entry)
             finally:
                 shutil.rmtree(draft, ignore_errors=True)
     return entry
+
+
+@contextlib.contextmanager
+def new_draft(cache_dir: Path) -> Iterator[Path]:
+    """A scratch folder in the cache. If its run is killed, a later trim removes it."""
+    make_folder(draft := cache_dir / f"{os.urandom(8).hex()}.draft")
+    try:
+        yield draft
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
 
 
 def mark_used(cache_dir: Path, name: str) -> bool:
@@ -67,11 +84,11 @@ def mark_used(cache_dir: Path, name: str) -> bool:
 def using_cache(cache_dir: Path) -> Iterator[None]:
     """What is used inside stays. On leaving, the entries that were used longest ago make room."""
     limit = _limit()
-    (cache_dir / _RUNS).mkdir(parents=True, exist_ok=True)
+    make_private_folder(cache_dir / _RUNS)
     with contextlib.ExitStack() as stack:
         with _locked(cache_dir / _GUARD, fcntl.LOCK_SH):
             # Its time says when this run began, and its lock that the run is alive.
-            marker, name = tempfile.mkstemp(dir=cache_dir / _RUNS)
+            marker, name = tempfile.mkstemp(prefix=_RUN_PREFIX, dir=cache_dir / _RUNS)
             stack.callback(os.close, marker)
             # Removed while it is locked, or another run's trim could get there first.
             stack.callback(Path(name).unlink, missing_ok=True)
@@ -98,7 +115,7 @@ def _trim(cache_dir: Path, limit: int) -> None:
     entries = []
     for path in cache_dir.iterdir():
         with contextlib.suppress(FileNotFoundError):
-            if path.name not in (_RUNS, _GUARD):
+            if _is_ours(path):
                 entries.append((path.stat().st_mtime_ns, _size(path), path))
     excess = sum(size for _, size, _ in entries) - limit
     for used, size, path in sorted(entries):
@@ -108,9 +125,17 @@ def _trim(cache_dir: Path, limit: int) -> None:
             excess -= size
 
 
+def _is_ours(path: Path) -> bool:
+    """The folder may be one of the user's own, and nothing of theirs is counted or removed."""
+    if path.suffix in (".lock", ".interface", ".draft") and path.is_file():
+        with contextlib.suppress(PermissionError), path.open("rb") as file:
+            return not path.is_symlink() and file.read(len(_LOCK_TEXT)).startswith(_FILE_STARTS)
+    return is_all_ours(path)
+
+
 def _start_of_oldest_run(runs: Path) -> int:
     starts = []
-    for marker in runs.iterdir():
+    for marker in runs.glob(f"{_RUN_PREFIX}*"):
         with contextlib.suppress(FileNotFoundError), marker.open() as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -127,8 +152,9 @@ def _size(path: Path) -> int:
 
 def _remove(path: Path) -> None:
     if path.is_dir():
-        # Renamed first, so that a trim which is killed leaves no entry with files missing.
-        shutil.rmtree(path.rename(path.with_name(f"{path.stem}.{os.urandom(4).hex()}.draft")))
+        # Moved first, so that a trim which is killed leaves no entry with files missing.
+        with new_draft(path.parent) as draft:
+            path.rename(draft / path.name)
     else:
         path.unlink()
 

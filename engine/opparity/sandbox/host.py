@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from opparity.answers import parser
-from opparity.build.cache import mark_used, using_cache
+from opparity.build.cache import mark_used, new_draft, using_cache
 from opparity.device_lock import holding_device
 from opparity.engine import Checkout, Progress
 from opparity.errors import SetupError, Unavailable
@@ -121,11 +121,11 @@ class SandboxedRun:
         # An interface is the last build's, and the only entry that changes under its key.
         new = [n for n in used if not mark_used(self.cache_dir, n) or n.endswith(".interface")]
         channel.send("wanted", new)
-        with tempfile.TemporaryDirectory(".draft", dir=self.cache_dir) as folder:
-            receive_files(channel, Path(folder), self._most_bytes)
+        with new_draft(self.cache_dir) as folder:
+            receive_files(channel, folder, self._most_bytes)
             for name in new:
                 with contextlib.suppress(OSError):  # Another worker was first.
-                    Path(folder, name).rename(self.cache_dir / name)
+                    (folder / name).rename(self.cache_dir / name)
 
 
 def _as_seen_from_outside(outcome: Outcome, seconds: float) -> Outcome:
