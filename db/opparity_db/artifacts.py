@@ -50,15 +50,6 @@ class ArtifactStore:
     def put(self, path: str, file: Path) -> None:
         self._files.put_file(str(file), self._prepared(path))
 
-    def get(self, path: str, file: Path) -> bool:
-        """False if the store has no such file."""
-        try:
-            file.parent.mkdir(parents=True, exist_ok=True)
-            self._files.get_file(self._locate(path), str(file))
-        except FileNotFoundError:
-            return False
-        return True
-
     def has(self, path: str) -> bool:
         # The listing that a backend remembers may predate another process's upload.
         self._files.invalidate_cache()

@@ -33,7 +33,7 @@ def revision_of(connection: Connection) -> str | None:
 def connection_to(database: Database) -> Iterator[Connection]:
     """One transaction, which sees the database as it was at its first query."""
     url = database.engine.url
-    try:
+    with database_faults(database):
         if url.drivername == "sqlite":
             make_private_file(Path(str(url.database)))
             engine = database.engine
@@ -41,8 +41,15 @@ def connection_to(database: Database) -> Iterator[Connection]:
             engine = database.engine.execution_options(isolation_level="REPEATABLE READ")
         with engine.begin() as connection:
             yield connection
+
+
+@contextmanager
+def database_faults(database: Database) -> Iterator[None]:
+    """Turns the driver's errors into one that names the database."""
+    try:
+        yield
     except (DBAPIError, OSError) as error:
-        shown = url.set(query={}).render_as_string(hide_password=True)
+        shown = database.engine.url.set(query={}).render_as_string(hide_password=True)
         raise SetupError(
             f"Cannot use the database {shown}: {cause_of(error)}. "
             "Check that it is running and has room, and that OPPARITY_DATABASE_URL is right."

@@ -1,15 +1,21 @@
 """`opparity backup`, `restore` and `migrate`."""
 
+import os
 import shutil
 import sqlite3
 import stat
+import subprocess
+import sys
+import threading
+import time
 from contextlib import closing
 
 import pytest
 from sqlalchemy import select, text
 
 from opparity_db import jobs
-from opparity_db.backups import tables
+from opparity_db.artifacts import ArtifactStore
+from opparity_db.backups import save, tables
 from opparity_db.models import Artifact, Base, Project
 from opparity_db.schema import latest_revision
 from opparity_db.service import open_service
@@ -94,6 +100,46 @@ def test_a_backup_is_of_one_moment(used, service, settings, elsewhere, tmp_path,
     operate(elsewhere, "restore", tmp_path / "backup")
     with open_service(elsewhere) as restored:
         assert contents(restored) == before != contents(service)
+
+
+def test_a_backup_is_whole_though_its_artifacts_expire_meanwhile(
+    used, service, settings, elsewhere, tmp_path, monkeypatch
+):
+    kept, remove, is_removed = save.kept_artifacts, ArtifactStore.remove, threading.Event()
+    expiry = threading.Thread(target=expire, args=(service, 0))
+
+    def remove_slowly(store, path):
+        remove(store, path)
+        is_removed.set()
+        time.sleep(0.3)
+
+    def once_one_is_gone(copy):
+        expiry.start()
+        assert is_removed.wait(30)
+        for artifact in kept(copy):
+            yield artifact
+            expiry.join()
+
+    monkeypatch.setattr(ArtifactStore, "remove", remove_slowly)
+    monkeypatch.setattr(save, "kept_artifacts", once_one_is_gone)
+    assert "0 artifacts" in operate(settings, "backup", tmp_path / "backup").stdout
+    operate(elsewhere, "restore", tmp_path / "backup")
+    with open_service(elsewhere) as restored:
+        assert contents(restored) == contents(service)
+
+
+@on_sqlite
+@pytest.mark.parametrize("kilobytes", [16, 500, 2500], ids=["tables", "rows", "artifacts"])
+def test_a_backup_names_its_own_full_disk(service, project, settings, tmp_path, kilobytes):
+    curves = curves_of(CHECK, candidate=range(125_000))
+    store_result(service, project, 1, [CHECK], curves=curves, files={"a": bytes(3 << 20)})
+    (disk := tmp_path / "disk").mkdir()
+    small = ["bwrap", "--dev-bind", "/", "/", "--size", str(kilobytes << 10), "--tmpfs", disk]
+    named = {"OPPARITY_HOME": str(settings.home), "OPPARITY_DATABASE_URL": settings.database_url}
+    command = [*small, sys.executable, "-m", "opparity_cli", "backup", disk / "backup"]
+    done = subprocess.run(command, env=os.environ | named, capture_output=True, text=True)
+    assert done.returncode == 2
+    assert done.stderr.startswith("error: The disk of the backup's folder is full")
 
 
 @on_sqlite

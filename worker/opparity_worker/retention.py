@@ -37,15 +37,22 @@ def expire(service: Service, days: float) -> None:
     for artifact in due:
         if time.monotonic() > end:
             break
-        # The file goes first: if the row did, a failure would leave it there for ever.
-        try:
-            with suppress(FileNotFoundError):
-                service.artifacts.remove(artifact.path)
-        except Exception as error:  # Each fsspec backend has its own errors.
-            logger.warning("Job %d: cannot remove %r: %s", artifact.job_id, artifact.name, error)
-            continue
+        # In one transaction: a file that cannot be removed is tried again, and a backup that finds
+        # one gone can wait for its row.
         with service.database.write() as session:
-            session.execute(update(Artifact).filter_by(id=artifact.id).values(expired_at=now))
-        removed += 1
+            session.get(Artifact, artifact.id, with_for_update=True)
+            if _remove(service, artifact):
+                session.execute(update(Artifact).filter_by(id=artifact.id).values(expired_at=now))
+                removed += 1
     if removed:
         logger.info("Removed %s, as OPPARITY_ARTIFACT_DAYS asks", counted(removed, "artifact"))
+
+
+def _remove(service: Service, artifact: Artifact) -> bool:
+    try:
+        with suppress(FileNotFoundError):
+            service.artifacts.remove(artifact.path)
+    except Exception as error:  # Each fsspec backend has its own errors.
+        logger.warning("Job %d: cannot remove %r: %s", artifact.job_id, artifact.name, error)
+        return False
+    return True

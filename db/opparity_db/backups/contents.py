@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
-from sqlalchemy import Connection, create_engine, select, true
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy import Connection, ExceptionContext, create_engine, event, select
 
 from opparity.errors import SetupError
 from opparity_db.backups.tables import tables_of
+from opparity_db.database import is_full
 from opparity_db.schema import known_revisions
 from opparity_db.settings import Settings
 from opparity_db.vault import Vault, WrongKey, is_sealed
@@ -18,6 +18,10 @@ from opparity_db.vault import Vault, WrongKey, is_sealed
 DATABASE, ARTIFACTS = "opparity.db", "artifacts"
 # The settings that the home keeps a file for, unless they are given.
 KEYS = {"secret_key": "secret-key", "admin_token": "admin-token"}
+DISK_IS_FULL = (
+    "The disk of the backup's folder is full: no space is left. Make room there, or name a folder "
+    "on another disk."
+)
 
 
 @dataclass
@@ -41,11 +45,18 @@ def database_file(path: Path, *, read_only: bool = False) -> Iterator[Connection
     engine = create_engine(
         "sqlite://", creator=lambda: sqlite3.connect(address, uri=True), hide_parameters=True
     )
+
+    # At the statement itself, or the live database's connection would take it for its own.
+    @event.listens_for(engine, "handle_error")
+    def explain(context: ExceptionContext) -> None:
+        if is_full(cause := context.original_exception):
+            raise SetupError(DISK_IS_FULL)
+        if isinstance(cause, sqlite3.Error):
+            raise SetupError(f"Cannot use the backup {path}: {cause}. Check it, and its disk.")
+
     try:
         with engine.begin() as connection:
             yield connection
-    except DBAPIError as error:
-        raise SetupError(f"Cannot use {path}: {error.orig}. Check it, and its disk.") from error
     finally:
         engine.dispose()
 
@@ -60,7 +71,7 @@ def known_revision(revision: str | None, holder: str, remedy: str) -> str:
 
 def kept_artifacts(copy: Connection) -> Iterator[tuple[str, int]]:
     columns = tables_of(copy)["artifacts"].c
-    is_kept = columns.expired_at.is_(None) if "expired_at" in columns else true()
+    is_kept = columns.expired_at.is_(None)
     for path, size in copy.execute(select(columns.path, columns.size).where(is_kept)).all():
         if path.startswith("/") or ".." in PurePosixPath(path).parts:
             raise SetupError(f"The artifact {path!r} is not in the store. The database is damaged.")

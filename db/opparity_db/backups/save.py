@@ -1,13 +1,15 @@
 """Makes a backup, of one moment, while the service runs."""
 
+import errno
 import os
 import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from datetime import datetime
 from pathlib import Path
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select, update
 
 from opparity.errors import SetupError
 from opparity.words import counted
@@ -15,6 +17,7 @@ from opparity_db.artifacts import ArtifactStore
 from opparity_db.backups.contents import (
     ARTIFACTS,
     DATABASE,
+    DISK_IS_FULL,
     KEYS,
     Copied,
     database_file,
@@ -23,23 +26,28 @@ from opparity_db.backups.contents import (
     store_faults,
     try_key,
 )
-from opparity_db.backups.tables import copy_database
-from opparity_db.database import unopened_database
-from opparity_db.schema import connection_to, revision_of
+from opparity_db.backups.tables import copy_database, tables_of
+from opparity_db.database import Database, unopened_database
+from opparity_db.models import Artifact
+from opparity_db.schema import connection_to, database_faults, revision_of
 from opparity_db.settings import Settings
 
 
 def back_up(settings: Settings, folder: Path, *, with_artifacts: bool = True) -> Copied:
     """It leaves the database's schema as it is, so a new version can back up an old one's."""
     copied, store = Copied(), ArtifactStore(settings)
-    with _appearing_whole(folder) as draft, database_file(draft / DATABASE) as copy:
-        with closing(unopened_database(settings)) as database, connection_to(database) as source:
+    with (
+        closing(unopened_database(settings)) as database,
+        _appearing_whole(folder) as draft,
+        database_file(draft / DATABASE) as copy,
+    ):
+        with connection_to(database) as source:
             revision = known_revision(
                 revision_of(source), "The database", "Check OPPARITY_DATABASE_URL."
             )
             copied.rows = copy_database(source, copy, revision)
         if with_artifacts:
-            _save_artifacts(store, copy, draft / ARTIFACTS, copied)
+            _save_artifacts(store, database, copy, draft / ARTIFACTS, copied)
         for name, file in KEYS.items():
             if getattr(settings, name) is None and (settings.home / file).exists():
                 shutil.copy(settings.home / file, draft)
@@ -49,14 +57,16 @@ def back_up(settings: Settings, folder: Path, *, with_artifacts: bool = True) ->
     return copied
 
 
-def _save_artifacts(store: ArtifactStore, copy: Connection, folder: Path, copied: Copied) -> None:
+def _save_artifacts(
+    store: ArtifactStore, database: Database, copy: Connection, folder: Path, copied: Copied
+) -> None:
     folder.mkdir()
-    missing = 0
+    missing, artifacts = 0, tables_of(copy)["artifacts"]
     for path, size in kept_artifacts(copy):
-        with store_faults(path):
-            is_there = store.get(path, folder / path)
-        if is_there and (folder / path).stat().st_size == size:
+        if _fetch(store, path, folder / path) == size:
             copied.files += 1
+        elif expired_at := _expiry_of(database, path):
+            copy.execute(update(artifacts).filter_by(path=path).values(expired_at=expired_at))
         else:
             missing += 1
     if missing:
@@ -64,11 +74,40 @@ def _save_artifacts(store: ArtifactStore, copy: Connection, folder: Path, copied
         copied.lacks(f"It lacks {count} that the store has lost. Check OPPARITY_ARTIFACTS_URL.")
 
 
+def _fetch(store: ArtifactStore, path: str, file: Path) -> int | None:
+    """Copies an artifact, and gives its size. An OSError is from the backup's disk alone."""
+
+    def chunks() -> Iterator[bytes]:
+        with store_faults(path):
+            yield from store.chunks(path)
+
+    file.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with file.open("wb") as opened:
+            opened.writelines(chunks())
+    except SetupError:
+        # Asked only now, since a file can expire between the question and the copy.
+        with store_faults(path):
+            is_gone = not store.has(path)
+        if not is_gone:
+            raise
+        file.unlink()
+        return None
+    return file.stat().st_size
+
+
+def _expiry_of(database: Database, path: str) -> datetime | None:
+    """As the live database has it. The lock waits for a removal that is under way."""
+    query = select(Artifact.expired_at).filter_by(path=path).with_for_update()
+    with database_faults(database), database.write() as session:
+        return session.scalar(query)
+
+
 @contextmanager
 def _appearing_whole(folder: Path) -> Iterator[Path]:
     """A backup that is cut short is never found under the name of a finished one."""
     try:
-        if folder.exists():
+        if os.path.lexists(folder):
             raise SetupError(f"{folder} exists, and a backup replaces nothing. Name a new folder.")
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix="unfinished-", dir=folder.parent) as holder:
@@ -79,6 +118,8 @@ def _appearing_whole(folder: Path) -> Iterator[Path]:
             draft.rename(folder)
         _flush(folder.parent)
     except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise SetupError(DISK_IS_FULL) from None
         raise SetupError(f"Cannot write {folder}: {error.strerror}. Name another.") from None
 
 
