@@ -160,7 +160,7 @@ def _unknown_caller() -> HTTPException:
     return HTTPException(
         401,
         "The token is missing, unknown or revoked. Send `Authorization: Bearer TOKEN`; "
-        "`opparity serve` shows the admin token when it starts.",
+        "`opparity serve` says where the admin token is when it starts.",
         {"WWW-Authenticate": "Bearer"},
     )
 

@@ -49,7 +49,9 @@ def run_server(port: int, host: str = LOOPBACK) -> None:
     with suppress(KeyboardInterrupt), whole_service(settings, token, port, host) as url:
         signal.signal(signal.SIGTERM, _drain)
         print(f"Dashboard and API: {url}")
-        print(f"Admin token: {'as set in OPPARITY_ADMIN_TOKEN' if settings.admin_token else token}")
+        # Never the token itself, since this output ends up in logs.
+        place = "OPPARITY_ADMIN_TOKEN" if settings.admin_token else settings.home / "admin-token"
+        print(f"The admin token is in {place}")
         runner = "`opparity worker`" if settings.broker_url else "this server"
         print(f"Jobs are run by {runner}. Ctrl-C stops the server.", flush=True)
         wait_for_interrupt()

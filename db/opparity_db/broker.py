@@ -3,10 +3,13 @@
 import logging
 from collections.abc import Sequence
 from typing import Any
+from urllib.parse import parse_qsl, urlencode
 
 from celery import Celery
 from kombu.exceptions import ChannelError, OperationalError
 from redis import RedisError
+
+from opparity.errors import SetupError
 
 RUN_JOB = "opparity.run_job"
 _UNREACHABLE = (OperationalError, RedisError, OSError)
@@ -24,7 +27,7 @@ class Broker:
     def __init__(self, url: str) -> None:
         self.celery = Celery("opparity", set_as_current=False)
         self.celery.conf.update(
-            broker_url=url,
+            broker_url=_verifying(url),
             broker_connection_max_retries=None,
             broker_connection_retry_on_startup=True,
             broker_transport_options={
@@ -75,6 +78,22 @@ class Broker:
 
     def _link(self) -> Any:
         return self.celery.connection_for_write(transport_options={"max_retries": 0})
+
+
+def _verifying(url: str) -> str:
+    """The URL, with the options without which Celery accepts any certificate."""
+    base, _, query = url.partition("?")
+    if not base.startswith("rediss://"):
+        return url
+    options = dict(parse_qsl(query))
+    needs = options.setdefault("ssl_cert_reqs", "required").lower().removeprefix("cert_")
+    if needs not in ("required", "optional", "none"):
+        raise SetupError(
+            "OPPARITY_BROKER_URL: ssl_cert_reqs must be required, optional or none. Leave it out "
+            "to have the certificate verified."
+        )
+    defaults = {"ssl_check_hostname": str(needs != "none")}
+    return f"{base}?{urlencode(defaults | options | {'ssl_cert_reqs': needs})}"
 
 
 def _length(channel: Any, queue: str) -> int:

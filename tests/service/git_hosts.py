@@ -18,11 +18,11 @@ from opparity_worker.git import git_environment
 from tests.service.servers import free_port, program, wait_for
 
 
-def new_certificate(folder):
-    """For 127.0.0.1, and its own authority."""
+def new_certificate(folder, address="127.0.0.1"):
+    """For that address, and its own authority."""
     path = folder / "certificate.pem"
     key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", "tls.key"]
-    names = ["-subj", "/CN=127.0.0.1", "-addext", "subjectAltName=IP:127.0.0.1"]
+    names = ["-subj", f"/CN={address}", "-addext", f"subjectAltName=IP:{address}"]
     command = ["openssl", "req", "-x509", *key, *names, "-out", path]
     subprocess.run(command, cwd=folder, check=True, capture_output=True)
     return path

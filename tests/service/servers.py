@@ -106,12 +106,17 @@ def running_postgres():
 class Redis:
     """It keeps nothing on disk, so stopping it loses its queues."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, certificate=None):
+        """With a `certificate`, whose key is tls.key in `folder`, it speaks only TLS."""
         self._folder, self._port, self._process = folder, free_port(), None
-        self.url = f"redis://127.0.0.1:{self._port}/0"
+        self._certificate = certificate
+        self.url = f"{'rediss' if certificate else 'redis'}://127.0.0.1:{self._port}/0"
 
     def start(self):
         listen = ["--bind", "127.0.0.1", "--port", str(self._port)]
+        if self._certificate:
+            listen += ["--port", "0", "--tls-port", str(self._port), "--tls-auth-clients", "no"]
+            listen += ["--tls-cert-file", str(self._certificate), "--tls-key-file", "tls.key"]
         self._process = subprocess.Popen(
             [program("redis-server"), *listen, "--save", ""],
             cwd=self._folder,

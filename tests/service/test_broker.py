@@ -1,12 +1,17 @@
 import base64
 import json
+from contextlib import closing
 
 import pytest
 from redis import Redis
 
+from opparity.errors import SetupError
 from opparity_db import jobs
+from opparity_db.broker import Broker
 from opparity_db.settings import Settings
 from opparity_worker.sweep import Sweep
+from tests.service import servers
+from tests.service.git_hosts import new_certificate
 from tests.service.servers import wait_for
 
 
@@ -50,3 +55,22 @@ def test_the_sweep_sends_a_job_again_once_its_lease_has_stayed_expired(service, 
     assert messages(redis, "cpu") == []
     sweep()
     assert messages(redis, "cpu") == [[[job.id], {}]]
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "127.0.0.2"])
+def test_rediss_needs_a_trusted_certificate_for_its_host(tmp_path, host):
+    def answers(query):
+        with closing(Broker(server.url + query)) as broker:
+            return broker.answers()
+
+    own = new_certificate(tmp_path, host)
+    (server := servers.Redis(tmp_path, own)).start()
+    try:
+        assert not answers("")
+        assert not answers("?ssl_cert_reqs=REQUIRED")
+        assert answers(f"?ssl_ca_certs={own}") is (host == "127.0.0.1")
+        assert answers("?ssl_cert_reqs=none")
+        with pytest.raises(SetupError, match="ssl_cert_reqs must be"):
+            answers("?ssl_cert_reqs=yes")
+    finally:
+        server.stop()

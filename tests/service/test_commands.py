@@ -86,8 +86,9 @@ def test_only_a_server_on_loopback_goes_on_without_a_sandbox(opparity, redis, tm
 
 def test_serve_runs_jobs_itself_and_replaces_a_dead_worker(opparity, repository, tmp_path):
     server = opparity("serve", "--port", "0", admin_token="")
-    url, token = server.url(), server.wait_to_print(r"Admin token: (\S+)")[1]
-    assert token == (tmp_path / "home/admin-token").read_text().strip()
+    url, token = server.url(), (tmp_path / "home/admin-token").read_text().strip()
+    assert f"The admin token is in {tmp_path}/home/admin-token\n" in server.output
+    assert token not in server.output
     (worker,) = psutil.Process(server.process.pid).children()
     worker.kill()
     with Api(url, token) as api:
