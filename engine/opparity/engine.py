@@ -61,19 +61,28 @@ def run_checks(
     cuda_build: bool = False,
     runtimes: Mapping[str, str] | None = None,
     checkout: Checkout | None = None,
+    ops_from: str | None = None,
     provisions: Provisions | None = None,
     progress: Callable[[Progress], None] | None = None,
     stop: threading.Event | None = None,
 ) -> Outcome:
     """Whatever goes wrong comes back as a report. Raises Stopped if `stop` is set.
 
-    Cases and captures are kept only if there is an `artifact_dir`.
+    Cases and captures are kept only if there is an `artifact_dir`. With `ops_from`, the ops are
+    that commit's, and `root` gives only what they are judged by.
     """
     began, environment = time.monotonic(), base_environment(device, seed)
     tell, shelf = progress or (lambda _: None), Shelf(artifact_dir)
     stop = stop or threading.Event()
     supplies = Supplies(
-        cache_dir.absolute(), stop, sanitize, cuda_build, runtimes or {}, checkout, provisions
+        cache_dir.absolute(),
+        stop,
+        sanitize,
+        cuda_build,
+        runtimes or {},
+        checkout,
+        provisions,
+        ops_from,
     )
     try:
         manifest = load_manifest(root)

@@ -72,6 +72,7 @@ class Context:
     Attributes:
         desk: The folder through which a `cpp_extension.load` gets its library from the engine.
         functions: What the libraries export through pybind11.
+        ops: Another tree, whose libraries and `call`s are judged in place of this one's.
     """
 
     root: Path
@@ -83,6 +84,7 @@ class Context:
     desk: Path | None = None
     signatures: dict[str, Signature] = field(default_factory=dict)
     functions: list[str] = field(default_factory=list)
+    ops: "Context | None" = None
 
 
 @dataclass(frozen=True)

@@ -36,12 +36,15 @@ class Engine:
         progress: Tell,
         only: Sequence[str] = (),
         artifact_dir: Path | None = None,
+        ops_from: str | None = None,
     ) -> Outcome:
         if self.sandboxing:
-            run = self._sandboxed(self.sandboxing, "check", checkout, progress, only, artifact_dir)
+            run = self._sandboxed(
+                self.sandboxing, "check", checkout, progress, only, artifact_dir, ops_from
+            )
             return run.of(root)
         options = self._options(checkout, progress, only)
-        return run_checks(root, artifact_dir=artifact_dir, **options)
+        return run_checks(root, artifact_dir=artifact_dir, ops_from=ops_from, **options)
 
     def bench(
         self, root: Path, checkout: Checkout, progress: Tell, only: Sequence[str] = ()
@@ -65,6 +68,7 @@ class Engine:
         progress: Tell,
         only: Sequence[str],
         artifact_dir: Path | None = None,
+        ops_from: str | None = None,
     ) -> SandboxedRun:
         order = Order(
             kind,
@@ -76,6 +80,7 @@ class Engine:
             {name: locate_python(python) or python for name, python in self.runtimes.items()},
             self.provisions,
             keeps_files=artifact_dir is not None,
+            ops_from=ops_from,
         )
         return SandboxedRun(
             sandboxing.policy(self.device, self.provisions),

@@ -58,6 +58,7 @@ class Supplies:
     runtimes: Mapping[str, str] = field(default_factory=dict)
     checkout: Checkout | None = None
     provisions: Provisions | None = None
+    ops_from: str | None = None
 
 
 @dataclass
@@ -79,6 +80,8 @@ class Workshop:
         self._lock = threading.Lock()
         self._desks = contextlib.ExitStack()
         self._made: dict[Hashable, Future[Any]] = {}
+        if supplies.ops_from is not None:
+            self.context = dataclasses.replace(context, ops=self._context_at(supplies.ops_from))
 
     @classmethod
     @contextlib.contextmanager
@@ -166,7 +169,8 @@ class Workshop:
             return self.context
         root = self._tree(commit).root
         try:
-            return dataclasses.replace(self.context, root=root, manifest=load_manifest(root))
+            manifest = load_manifest(root)
+            return dataclasses.replace(self.context, root=root, manifest=manifest, ops=None)
         except SetupError as error:
             kind = Unavailable if commit == BASE_COMMIT else SetupError
             raise kind(f'The commit "{commit}" has no manifest to go by. {error}') from error
@@ -174,6 +178,7 @@ class Workshop:
     def _builder(self, context: Context, runtime: str | None) -> Builder:
         supplies, installation = self._supplies, self.installation(runtime)
         wants_cuda = self.context.device == "gpu" or supplies.cuda_build
+        context = context.ops or context
         build = context.manifest.build or BuildSpec()
         return Builder(
             context.root,
@@ -217,7 +222,7 @@ class Workshop:
     def _build_and_load(
         self, context: Context, runtime: str | None, announce: Callable[[str], None]
     ) -> Library:
-        library, build = Library(), context.manifest.build
+        library, build = Library(), (context.ops or context).manifest.build
         planned = Planned("build", build.library if build else "ops", context.device)
         builder = self._builder(context, runtime)
         # Started first, so that Paddle's import overlaps the compile.

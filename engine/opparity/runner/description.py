@@ -15,7 +15,7 @@ from opparity.runner.operators import import_named
 def describe_libraries(context: Context, folder: Path) -> Description:
     heartbeat.advance("load", side="candidate")
     libraries = Libraries(context, "candidate", folder, verify=True)
-    if context.manifest.build is None:
+    if context.ops is None and context.manifest.build is None:
         # A wrapper's module may call `load`. If it raises, the op's own checks say so.
         for call in filter(None, (op.call for op in context.manifest.ops.values())):
             heartbeat.advance("load", side="candidate")

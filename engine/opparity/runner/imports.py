@@ -4,12 +4,13 @@ It never gets an installed or an earlier build: the candidate's side gets this r
 reference's side a stand-in that cannot be called.
 """
 
+import contextlib
 import importlib.abc
 import importlib.machinery
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -49,6 +50,19 @@ def extend_path(context: Context) -> None:
                 for package in (path.parent for path in home.glob("*/__init__.py")):
                     if package.name not in sys.modules:
                         _own_packages.setdefault(package.name, package)
+
+
+@contextlib.contextmanager
+def looking_in(folders: list[str]) -> Iterator[None]:
+    """While the code of another tree runs, whose import path starts with `folders`."""
+    own_folders, own_packages = list(_own_folders), dict(_own_packages)
+    _own_folders[:] = folders
+    _own_packages.clear()
+    try:
+        yield
+    finally:
+        _own_folders[:] = own_folders
+        _own_packages.update(own_packages)
 
 
 def require_own_packages() -> None:

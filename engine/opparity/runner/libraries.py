@@ -17,6 +17,7 @@ from opparity.orders import DELIVERY, ORDER, POLL_SECONDS, Delivery, Extension, 
 from opparity.protocol import BuiltLibrary, Context
 from opparity.repository_top import repository_top
 from opparity.runner import compat, heartbeat, imports
+from opparity.runner.op_tree import op_tree
 from opparity.runner.repository import NATIVE_SOURCES, source_that_has
 from opparity.runner.unresolved import require_resolved
 from opparity.sides import Side
@@ -33,6 +34,7 @@ class Libraries:
         ops_of: Their names, by the path of their library.
         functions: By name, what pybind11 exports.
         refusal: Why a library was kept out. The user's code may have caught it.
+        op_tree: Where the ops' code is, if that is another tree than the references'.
     """
 
     def __init__(self, context: Context, side: Side, folder: Path, verify: bool = False) -> None:
@@ -43,6 +45,7 @@ class Libraries:
         self._context, self._side, self._folder = context, side, folder
         self._ordered: dict[str, ModuleType] = {}
         imports.extend_path(context)
+        self.op_tree = op_tree(context)
         compat.intercept_load(self._remembering(self._answer_load))
         compat.before_other_libraries(self._remembering(self._keep_other_builds_out))
         imports.before_extensions(self._examine_extension)
@@ -79,11 +82,14 @@ class Libraries:
 
     def _answer_load(self, arguments: dict[str, Any]) -> ModuleType:
         name = arguments["name"]
+        if (tree := self.op_tree) and self._side == "candidate" and not tree.is_entered:
+            # The first `load` of a name decides what is built, and that is for the ops to say.
+            tree.import_calls()
         if (known := imports.provided_for_load(name) or self._ordered.get(name)) is not None:
             return known
         library = BuiltLibrary(None, [name])
         if self._side == "candidate":
-            library = self._order(_as_extension(arguments))
+            library = self._order(_as_extension(arguments, tree.own_path if tree else str))
         if library.path and (again := sorted(Symbols(library.path).ops() & self.ops.keys())):
             raise SetupError(
                 f'load(name="{name}") builds {again[0]} a second time, and Paddle takes an op only '
@@ -152,13 +158,13 @@ def _counted(name: str, function: Function) -> Function:
     return counted
 
 
-def _as_extension(arguments: dict[str, Any]) -> Extension:
+def _as_extension(arguments: dict[str, Any], place: Callable[[str], str]) -> Extension:
     def texts(key: str) -> list[str]:
-        return [os.fspath(each) for each in arguments.get(key) or []]
+        return [place(os.fspath(each)) for each in arguments.get(key) or []]
 
     return Extension(
         name=arguments["name"],
-        folder=os.getcwd(),
+        folder=place(os.getcwd()),
         sources=texts("sources"),
         include_dirs=texts("extra_include_paths"),
         cxx_flags=texts("extra_cxx_cflags"),

@@ -1,5 +1,6 @@
 """Resolves the manifest's ops to callables, and knows their arguments and outputs by name."""
 
+import contextlib
 import functools
 import importlib
 import inspect
@@ -70,6 +71,8 @@ class Operator:
         self.spec = context.manifest.ops[name]
         self.signature = None if self.spec.call else context.signatures.get(name)
         self._described = {*context.signatures, *context.functions}
+        self.tree = libraries.op_tree
+        self._call = (context.ops or context).manifest.ops.get(name, self.spec).call
 
     @property
     def library_ops(self) -> set[str]:
@@ -82,10 +85,11 @@ class Operator:
 
     @functools.cached_property
     def candidate(self) -> Function:
-        if self.spec.call is None:
+        if self._call is None:
             self.require_registered()
             return self._by_position((self._libraries.functions | self._libraries.ops)[self.name])
-        wrapper = import_named(f"ops.{self.name}.call", self.spec.call)
+        with self._in_its_tree():
+            wrapper = import_named(f"ops.{self.name}.call", self._call)
         self.require_libraries()
         if wrapper is self.reference:
             raise SetupError(
@@ -97,9 +101,13 @@ class Operator:
     @functools.cached_property
     def wraps(self) -> list[str]:
         """The compiled ops of which the candidate must run one, to be more than a fallback."""
-        if self.name in self.library_ops or self.spec.call is None:
+        if self.name in self.library_ops or self._call is None:
             return [self.name]
-        return wrapped_ops(self.candidate, self.spec.call, self.library_ops)
+        with self._in_its_tree():
+            return wrapped_ops(self.candidate, self._call, self.library_ops)
+
+    def _in_its_tree(self) -> contextlib.AbstractContextManager[None]:
+        return self.tree.entered() if self.tree else contextlib.nullcontext()
 
     @property
     def is_registered_op(self) -> bool:
@@ -125,7 +133,7 @@ class Operator:
             raise self._libraries.refusal
 
     def require_registered(self) -> None:
-        if self.spec.call is not None or self.name in self._described:
+        if self._call is not None or self.name in self._described:
             return
         fault = f"opparity.toml: ops.{self.name}:"
         if self.name in compat.BUILT_IN_OPS:
@@ -142,6 +150,8 @@ class Operator:
         )
 
     def function(self, side: Side) -> Function:
+        if side == "candidate" and self.tree:
+            return self.tree.entering(self.candidate)
         return self.candidate if side == "candidate" else self.reference
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Any], Any]:

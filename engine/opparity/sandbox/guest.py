@@ -36,7 +36,6 @@ class Guest:
         self._channel = channel
         # Held from a question until its answer, since the checks run in threads.
         self._lock = threading.Lock()
-        self._subfolder = Path()
         inside.enter(bwrap, self._restore)
 
     def serve(self, kind: str, body: Any) -> None:
@@ -52,7 +51,6 @@ class Guest:
                 kind, body = self._channel.receive()
 
     def _run(self, order: Order) -> Outcome:
-        self._subfolder = order.subfolder
         _BEGUN.touch()
         _TREE.mkdir(parents=True)
         receive_files(self._channel, _TREE, links=True)
@@ -70,7 +68,8 @@ class Guest:
         }
         if order.kind == "check":
             files = _FILES if order.keeps_files else None
-            return run_checks(_TREE / order.subfolder, artifact_dir=files, **options)
+            options |= {"artifact_dir": files, "ops_from": order.ops_from}
+            return run_checks(_TREE / order.subfolder, **options)
         # It imports SciPy, which no other job should wait for.
         from opparity.bench import run_benchmarks
 
@@ -102,7 +101,8 @@ class Guest:
             if kind != "tree":
                 raise (Unavailable if kind == "unavailable" else SetupError)(body)
             receive_files(self._channel, folder, links=True)
-        return CheckedOut(folder / self._subfolder, body)
+        commit, subfolder = body
+        return CheckedOut(folder / subfolder, commit)
 
     def _restore(self, entry: Path) -> None:
         with self._lock, tempfile.TemporaryDirectory(dir=inside.PRIVATE) as folder:

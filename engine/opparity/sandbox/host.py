@@ -55,7 +55,7 @@ class SandboxedRun:
             try:
                 with sandbox.running(self.stop) as channel:
                     channel.send("order", to_json(order))
-                    self._send_tree(channel, root)
+                    self._send_tree(channel, (root, *root.parents)[len(order.subfolder.parts)])
                     ending = self._follow(channel)
                     outcome = self._collect(channel, ending)
                 # Neither the cache nor the next job is a reason to lose a verdict.
@@ -73,8 +73,7 @@ class SandboxedRun:
     def _most_bytes(self) -> int:
         return self.policy.limits.disk_mb * MIB
 
-    def _send_tree(self, channel: Channel, root: Path) -> None:
-        top = (root, *root.parents)[len(self.order.subfolder.parts)]
+    def _send_tree(self, channel: Channel, top: Path) -> None:
         send_files(channel, top, os.listdir(top), self._most_bytes)
 
     def _follow(self, channel: Channel) -> Ending:
@@ -99,8 +98,8 @@ class SandboxedRun:
                     "unavailable" if isinstance(error, Unavailable) else "fault", str(error)
                 )
             else:
-                channel.send("tree", tree.commit)
-                self._send_tree(channel, tree.root)
+                channel.send("tree", [tree.commit, str(tree.root.relative_to(folder))])
+                self._send_tree(channel, Path(folder))
 
     def _collect(self, channel: Channel, ending: Ending) -> Outcome:
         if sum(8 * head.length for head in ending.curves) > _CURVE_BYTES:

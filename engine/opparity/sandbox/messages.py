@@ -26,6 +26,7 @@ class Order:
     runtimes: dict[str, str]
     provisions: Provisions
     keeps_files: bool
+    ops_from: str | None = None
 
 
 @dataclass(frozen=True)

@@ -189,6 +189,11 @@ def converted(function: Callable[..., Any]) -> Callable[..., Any]:
     return rewritten
 
 
+def is_converting() -> bool:
+    """Whether `to_static` is tracing the code that runs."""
+    return bool(paddle.base.dygraph.base.in_to_static_mode())
+
+
 def keep_converted_code_in(folder: Path) -> None:
     """Paddle would use the home folder, and clear up in an exit handler that no rank runs."""
     dy2static.utils.get_temp_dir = lambda: str(folder)

@@ -17,6 +17,7 @@ from opparity.runner.batches import Batch, Batches
 from opparity.runner.layers import find_layers
 from opparity.runner.modes.group import gather
 from opparity.runner.objective import Objective
+from opparity.runner.op_tree import op_tree
 from opparity.runner.operators import Operator, import_named
 from opparity.runner.randomness import seed_all
 from opparity.runner.recorder import Recorded, Recorder
@@ -145,15 +146,19 @@ class Trainer(ABC):
     def _call_factory(self) -> Workload:
         task, side = self._task, self.side
         key = f"workloads.{task.workload}"
-        path = side.factory or task.context.manifest.workloads[task.workload].factory
+        # A factory that only the candidate has is under test, as the ops are.
+        is_tested = side.role == "candidate" and side.factory != task.other.factory
+        tree = op_tree(task.context) if is_tested else None
+        path = side.factory or (tree or task.context).manifest.workloads[task.workload].factory
         if path is None:
             raise Unavailable(f"It needs a workload with a `factory`, and {key} is a script.")
         paddle.set_default_dtype(side.dtype)
         seed_all(task.context.seed)
-        factory = import_named("a side's factory" if side.factory else f"{key}.factory", path)
-        # Again, since only the first trainer in a process runs the module's own code.
-        seed_all(task.context.seed)
-        workload = _checked(factory(self._recorder.ops), path)
+        with tree.entered() if tree else contextlib.nullcontext():
+            factory = import_named("a side's factory" if side.factory else f"{key}.factory", path)
+            # Again, since only the first trainer in a process runs the module's own code.
+            seed_all(task.context.seed)
+            workload = _checked(factory(self._recorder.ops), path)
         self.factory_called_an_op = bool(self._recorder.calls)
         model = workload.model
         self._recorder.follow_layers(model, find_layers(model, task.layers, f"{key}.layers"))

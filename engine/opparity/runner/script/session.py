@@ -47,6 +47,8 @@ class Session(ABC):
         context = dataclasses.replace(task.context, root=workspace.root)
         self._libraries = Libraries(context, task.side.functions, seat.folder)
         program.load_from_the_users_folder(workspace)
+        if (tree := self._libraries.op_tree) and task.side.ops == "custom":
+            tree.import_calls(program.command_of(task))
         self._operators = {
             op: Operator(context, op, self._libraries) for op in context.manifest.ops
         }

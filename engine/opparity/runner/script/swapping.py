@@ -116,7 +116,8 @@ class Wrappers:
             return callable(wrapper)
         watched = _watched(operator, wrapper, self._watch)
         self._installed[id(watched)] = watched
-        operator.candidate = wrapper
+        if operator.tree is None:
+            operator.candidate = wrapper
         if attributes:
             # A PyLayer's `apply`, for one.
             bound = staticmethod(watched) if isinstance(owner, type) else watched
