@@ -13,6 +13,10 @@ class OtherSideEnded(SetupError):
     """Two sides ran together, and the other one ended early. That one says why."""
 
 
+class SelfComparison(SetupError):
+    """A reference runs the op under test, which would so be compared with itself."""
+
+
 class BrokenLibrary(SetupError):
     """A library of the candidate's cannot be used. The check has `failed`, with this text."""
 

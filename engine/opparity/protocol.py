@@ -264,7 +264,16 @@ class Raised:
     """`paddle_call` is the call into Paddle that raised, with the place that made it."""
 
     message: str
-    kind: Literal["unavailable", "setup", "library", "other side", "no kernel", "ours", "other"]
+    kind: Literal[
+        "unavailable",
+        "setup",
+        "self-comparison",
+        "library",
+        "other side",
+        "no kernel",
+        "ours",
+        "other",
+    ]
     paddle_call: str | None = None
 
 
@@ -294,6 +303,7 @@ class OpUse:
     """What one side's training did with one op. It `wraps` compiled ones, or is one."""
 
     calls: int = 0
+    first_step: int = 0
     wraps: list[str] = field(default_factory=list)
     wants_gradient: bool = False
     passed_gradient: bool = False

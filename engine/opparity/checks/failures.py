@@ -30,6 +30,7 @@ _DOING = {
 _WORDED_ALREADY = {
     "unavailable": Verdict.SKIPPED,
     "setup": Verdict.ERROR,
+    "self-comparison": Verdict.ERROR,
     "library": Verdict.FAILED,
 }
 _SIGNALS = {

@@ -6,7 +6,7 @@ from opparity.checks.passes import never_ran
 from opparity.checks.start import Runs
 from opparity.checks.workload_pair import Trained, WorkloadPair
 from opparity.judge import runs
-from opparity.protocol import Trace
+from opparity.protocol import OpUse, Trace
 from opparity.report import Verdict
 
 _PROBE_STEPS = 100
@@ -59,6 +59,19 @@ def doubts_about_repeating(pair: WorkloadPair, first: Trained, again: Trained) -
     )
 
 
+def _require_independent_references(pair: WorkloadPair, ranks: list[dict[str, OpUse]]) -> None:
+    """A reference that calls a Python op gives the same bits. Only the shadow sees that call."""
+    ops = pair.session(pair.candidate).context.manifest.ops
+    firsts = [use.first_step for uses in ranks for op, use in uses.items() if ops[op].call]
+    if pair.was_shadowed or not firsts:
+        return
+    steps = min(max(firsts) + 1, pair.steps)
+    sizes = frozenset(() if steps else [1, pair.candidate.batch_size])
+    answer = pair.try_to(pair.watched_candidate, "shadow", steps=steps, sizes=sizes)
+    if (raised := answer.raised()) and raised.kind == "self-comparison":
+        pair.require(pair.candidate, answer)
+
+
 def _doubts_about_ops(pair: WorkloadPair, candidate: Trained) -> Iterator[str]:
     traces = [rank.trace for rank in candidate.run]
     uses = [trace.ops for trace in traces]
@@ -67,6 +80,7 @@ def _doubts_about_ops(pair: WorkloadPair, candidate: Trained) -> Iterator[str]:
         probed = [probe.result(Trace, rank) for rank in probe.ranks]
         uses, traces = [trace.ops for trace in probed], traces if pair.steps else probed
         pair.result.ops_called.update(*uses)
+    _require_independent_references(pair, uses)
     yield from runs.doubts_about_ops(uses, pair.spec.script is not None)
     context = pair.session(pair.candidate).context
     library_ops = {*context.signatures, *context.functions}

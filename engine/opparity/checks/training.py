@@ -103,6 +103,7 @@ def _shadow(pair: WorkloadPair, sizes: frozenset[int]) -> tuple[list[Findings], 
     if not pair.tests_the_ops:
         return [], [0.0] * (pair.steps + 1)
     answer = pair.do(pair.watched_candidate, "shadow", sizes=sizes)
+    pair.was_shadowed = True
     findings = judged(pair, answer)
     pair.details["error_ratio"] = max(each.error_ratio for each in findings)
     errors = [answer.array(rank, "op_errors", (pair.steps + 1,)) for rank in answer.ranks]

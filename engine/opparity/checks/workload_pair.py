@@ -41,6 +41,7 @@ class WorkloadPair(Pair):
         super().__init__(workshop, planned, sides)
         self.spec, self.steps = workshop.context.manifest.workloads[planned.subject], steps
         self.details |= {"steps": steps, "ranks": self.candidate.ranks}
+        self.was_shadowed = False
 
     @property
     def tests_the_ops(self) -> bool:

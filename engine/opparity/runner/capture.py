@@ -31,8 +31,8 @@ class Capture:
     def uses(self) -> Iterable[OpUse]:
         return self._ops.values()
 
-    def count_call(self, record: Recorded) -> OpUse:
-        use = self._ops.setdefault(record.call.op, OpUse(wraps=record.wraps))
+    def count_call(self, record: Recorded, step: int = 0) -> OpUse:
+        use = self._ops.setdefault(record.call.op, OpUse(first_step=step, wraps=record.wraps))
         use.calls += 1
         return use
 
@@ -46,7 +46,7 @@ class Capture:
             op_gradients += [
                 table[name] for table in (incoming, outgoing) for name in sorted(table)
             ]
-            use = self.count_call(record)
+            use = self.count_call(record, index)
             use.wants_gradient |= record.could_pass_gradient
             use.passed_gradient = use.passed_gradient or all(
                 any(array.any() for array in table.values()) for table in (incoming, outgoing)

@@ -12,7 +12,7 @@ from types import FrameType
 import paddle
 
 import opparity
-from opparity.errors import BrokenLibrary, OtherSideEnded, SetupError, Unavailable
+from opparity.errors import BrokenLibrary, OtherSideEnded, SelfComparison, SetupError, Unavailable
 from opparity.protocol import Raised
 from opparity.runner import compat
 
@@ -29,6 +29,8 @@ def describe(error: BaseException) -> Raised:
         return Raised("", "other side")
     if isinstance(error, BrokenLibrary):
         return Raised(str(error)[:2000], "library")
+    if isinstance(error, SelfComparison):
+        return Raised(str(error)[:2000], "self-comparison")
     if isinstance(error, SetupError):
         return Raised(
             str(error)[:2000], "unavailable" if isinstance(error, Unavailable) else "setup"

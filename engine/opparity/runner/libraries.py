@@ -42,7 +42,7 @@ class Libraries:
         self.ops_of: dict[Path | None, list[str]] = {None: []}
         self.functions: dict[str, Function] = {}
         self.refusal: Exception | None = None
-        self._context, self._side, self._folder = context, side, folder
+        self._context, self.side, self._folder = context, side, folder
         self._ordered: dict[str, ModuleType] = {}
         imports.extend_path(context)
         self.op_tree = op_tree(context)
@@ -56,7 +56,7 @@ class Libraries:
 
     def _open(self, library: BuiltLibrary, verify: bool) -> ModuleType:
         name, context = next(iter(library.names), "the library"), self._context
-        if self._side == "reference":
+        if self.side == "reference":
             return imports.stand_in(name, [*context.signatures, *context.functions])
         if library.path is None:
             return imports.without_a_gpu(name)
@@ -88,7 +88,7 @@ class Libraries:
         if (known := imports.provided_for_load(name) or self._ordered.get(name)) is not None:
             return known
         library = BuiltLibrary(None, [name])
-        if self._side == "candidate":
+        if self.side == "candidate":
             library = self._order(_as_extension(arguments, tree.own_path if tree else str))
         if library.path and (again := sorted(Symbols(library.path).ops() & self.ops.keys())):
             raise SetupError(

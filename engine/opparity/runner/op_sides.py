@@ -1,5 +1,6 @@
 """Compares one op between two sides, each in a process of its own."""
 
+import contextlib
 import dataclasses
 import time
 from collections import defaultdict
@@ -27,6 +28,7 @@ from opparity.runner.reference import Reference, Refused
 from opparity.runner.seat import Seat
 from opparity.runner.static_evaluation import WrongInference, evaluate_static
 from opparity.runner.trial import random_state
+from opparity.sides import tests_the_ops
 from opparity.spec import Limit
 from opparity.words import counted
 
@@ -86,10 +88,14 @@ def _record_cases(task: OpSideTask, operator: Operator) -> Findings:
 
 
 def _record_differences(task: OpSideTask, operator: Operator) -> Findings:
-    findings = Findings()
+    findings, reference = Findings(), Reference(operator)
     for number, call in _cases(task, "case"):
         if is_beyond_this_paddle(call, findings):
             continue
+        if operator.spec.call and tests_the_ops(task.other, task.side):
+            # Only this side has the op, and so can see whether the reference calls it.
+            with contextlib.suppress(Refused):
+                reference.forward(call, random_state(call))
         try:
             found = _results(task, operator, call)
         except WrongInference as wrong:

@@ -5,7 +5,7 @@ import functools
 import importlib
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,10 @@ import numpy as np
 
 from opparity.arrays import is_float
 from opparity.calls import Key
-from opparity.errors import SetupError
+from opparity.errors import SelfComparison, SetupError
 from opparity.protocol import Context
 from opparity.runner import compat, imports
+from opparity.runner.call_detection import CallDetector
 from opparity.runner.libraries import Libraries
 from opparity.runner.repository import folder_of_package, source_that_has
 from opparity.runner.tensors import is_tensor
@@ -92,7 +93,7 @@ class Operator:
             wrapper = import_named(f"ops.{self.name}.call", self._call)
         self.require_libraries()
         if wrapper is self.reference:
-            raise SetupError(
+            raise SelfComparison(
                 f"opparity.toml: ops.{self.name}: `call` and `reference` are the same function, "
                 "which always agrees with itself."
             )
@@ -126,6 +127,31 @@ class Operator:
             return function(*args, *ordered, **kwargs)
 
         return call
+
+    @contextlib.contextmanager
+    def refusing_the_candidate(self) -> Iterator[None]:
+        """Surrounds a run of the reference, and raises afterwards if that ran the op."""
+        detector, compiled_runs = self._detector, compat.compiled_op_runs.copy()
+        try:
+            with detector.watching() if detector else contextlib.nullcontext():
+                yield
+        finally:
+            used = sorted(self.library_ops & set(compat.compiled_op_runs - compiled_runs))
+            if used or (detector and detector.was_called):
+                what = (
+                    f"{', '.join(used)} from the library" if used else f"{self.spec.call}, the op"
+                )
+                raise SelfComparison(
+                    f"The reference of {self.name} calls {what} under test, so the op would be "
+                    "compared with itself. Build it from Paddle's own ops or from NumPy."
+                )
+
+    @functools.cached_property
+    def _detector(self) -> CallDetector | None:
+        """None where the op is compiled, or its module is not to be imported."""
+        if self.spec.call is None or self._libraries.side == "reference":
+            return None
+        return CallDetector(self.candidate, self.reference)
 
     def require_libraries(self) -> None:
         """A wrapper that falls back when its library is refused must not pass for the op."""

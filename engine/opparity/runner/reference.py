@@ -44,23 +44,18 @@ class Reference:
     def run(self, call: Call, random: RandomState) -> tuple[Evaluation, dict[Key, Array]]:
         """The results, and the uncertainty of those that come from finite differences."""
         operator = self._operator
-        compiled_runs = compat.compiled_op_runs.copy()
-        self._recognise(call)
-        random.restore()
-        try:
-            if self.is_numpy:
-                answer = evaluate_numpy(operator, call, random)
-            else:
-                answer = evaluate(operator, "reference", call), {}
-        except SetupError:
-            raise
-        except Exception as error:
-            raise Refused(compat.describe_exception(error)) from error
-        if used := operator.library_ops & set(compat.compiled_op_runs - compiled_runs):
-            raise SetupError(
-                f"The reference of {operator.name} calls {', '.join(sorted(used))} from the "
-                "library under test. Build it from Paddle's own ops or from NumPy."
-            )
+        with operator.refusing_the_candidate():
+            self._recognise(call)
+            random.restore()
+            try:
+                if self.is_numpy:
+                    answer = evaluate_numpy(operator, call, random)
+                else:
+                    answer = evaluate(operator, "reference", call), {}
+            except SetupError:
+                raise
+            except Exception as error:
+                raise Refused(compat.describe_exception(error)) from error
         self._has_answered = True
         return answer
 
@@ -80,7 +75,8 @@ class Reference:
 
     def expect(self, call: Call, random: RandomState) -> Expectation:
         call = dataclasses.replace(call, layout="plain")
-        self._recognise(call)
+        with self._operator.refusing_the_candidate():
+            self._recognise(call)
         working = working_precision(call)
         own = self._own(call, random) if working.unit <= _SINGLE.unit else None
         base = widened(call)
