@@ -319,6 +319,7 @@ class Trace:
         doubts: The mode's own reasons why this run may have shown nothing.
         unsaved: Why the model could not be saved by a route.
         ended_after: How many steps a script took, if it ended by itself before the task's.
+        ignored_amp: The dtypes of the user's own `auto_cast`s that had no effect.
     """
 
     first_weights: int
@@ -333,6 +334,7 @@ class Trace:
     unsaved: dict[str, str]
     notes: list[str] = field(default_factory=list)
     ended_after: int | None = None
+    ignored_amp: list[str] = field(default_factory=list)
 
 
 DIGEST_COLUMNS = (

@@ -13,7 +13,7 @@ from opparity.checks.workshop import Workshop
 from opparity.judge.runs import RankRun, Run
 from opparity.modes import MODES
 from opparity.protocol import DIGEST_COLUMNS, Link, Purpose, Trace, TrainTask, ended_marker
-from opparity.report import Verdict
+from opparity.report import Check, Verdict
 from opparity.sides import Sides, SideSettings, tests_the_ops
 
 # What goes wrong in these is not the mode's doing.
@@ -42,6 +42,7 @@ class WorkloadPair(Pair):
         self.spec, self.steps = workshop.context.manifest.workloads[planned.subject], steps
         self.details |= {"steps": steps, "ranks": self.candidate.ranks}
         self.was_shadowed = False
+        self._ignored_amp: set[str] = set()
 
     @property
     def tests_the_ops(self) -> bool:
@@ -85,7 +86,18 @@ class WorkloadPair(Pair):
             )
             for rank in answer.ranks
         ]
+        self._ignored_amp.update(*(rank.trace.ignored_amp for rank in run))
         return Trained(answer, run)
+
+    def conclude(self, verdict: Verdict, summary: str, **details: Any) -> Check:
+        if verdict.passed and self._ignored_amp:
+            summary += " AMP was not checked."
+            self.note(
+                f"The workload's own auto_cast asks for {' and '.join(sorted(self._ignored_amp))}, "
+                f"and Paddle ignores it on a CPU, so the ops ran in {self.candidate.dtype}. To "
+                "check them under AMP, set the workload's `amp` and run with `--device gpu`."
+            )
+        return super().conclude(verdict, summary, **details)
 
     def linked(self, purpose: Purpose, **changes: Any) -> tuple[Answer, Trained]:
         """The reference's task, fed by a run of the candidate. Returns both."""

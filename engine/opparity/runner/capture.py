@@ -9,6 +9,7 @@ from opparity.arrays import PRECISIONS, Array
 from opparity.protocol import DIGEST_COLUMNS, OpUse, Trace
 from opparity.runner import compat
 from opparity.runner.batches import Batch
+from opparity.runner.compat import amp
 from opparity.runner.digests import digest, digest_each
 from opparity.runner.modes.trainer import Step, Training
 from opparity.runner.recorder import Recorded
@@ -85,4 +86,5 @@ class Capture:
             doubts=self._trainer.doubts(),
             unsaved=unsaved,
             notes=self._trainer.notes(),
+            ignored_amp=amp.ignored_dtypes(),
         )

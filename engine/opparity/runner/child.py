@@ -25,6 +25,7 @@ from opparity.protocol import (
 )
 from opparity.runner import compat, devices, heartbeat
 from opparity.runner.checkpoints import evaluate_checkpoints
+from opparity.runner.compat.amp import watch_auto_cast
 from opparity.runner.description import describe_libraries
 from opparity.runner.failures import describe
 from opparity.runner.flags import require_flags
@@ -84,6 +85,7 @@ def _perform(task: Task, seat: Seat) -> Any:
     if isinstance(task, TimeTask):
         return run_timed(task, seat)
     poison_memory()
+    watch_auto_cast()
     if isinstance(task, TimedCaseTask):
         return run_timed_case(task, seat)
     if isinstance(task, DescribeTask):

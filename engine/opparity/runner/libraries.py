@@ -82,7 +82,7 @@ class Libraries:
 
     def _answer_load(self, arguments: dict[str, Any]) -> ModuleType:
         name = arguments["name"]
-        if (tree := self.op_tree) and self._side == "candidate" and not tree.is_entered:
+        if (tree := self.op_tree) and self.side == "candidate" and not tree.is_entered:
             # The first `load` of a name decides what is built, and that is for the ops to say.
             tree.import_calls()
         if (known := imports.provided_for_load(name) or self._ordered.get(name)) is not None:

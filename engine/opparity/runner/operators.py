@@ -149,7 +149,7 @@ class Operator:
     @functools.cached_property
     def _detector(self) -> CallDetector | None:
         """None where the op is compiled, or its module is not to be imported."""
-        if self.spec.call is None or self._libraries.side == "reference":
+        if self._call is None or self._libraries.side == "reference":
             return None
         return CallDetector(self.candidate, self.reference)
 
