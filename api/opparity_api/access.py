@@ -114,6 +114,7 @@ def _require(request: Request, service: Service, caller: Caller, least: Role) ->
         raise _unknown_caller()
     project, absence = _named_project(request, service)
     if project is not None and caller.may(least, project):
+        request.state.is_member = caller.has("read", project)
         return
     if not caller.is_signed_in:
         raise _unknown_caller()

@@ -22,7 +22,6 @@ _HEADERS = {
     ),
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
-    "Cache-Control": "no-cache, private",
 }
 
 
@@ -63,7 +62,10 @@ def create_app(service: Service, admin_token: str) -> FastAPI:
     ) -> Response:
         request.state.caller = STRANGER
         response = await respond(request)
-        for name, value in _HEADERS.items():
+        # A browser shows what it has stored on Back, even after its user has signed out.
+        is_static = request.url.path.startswith("/static/")
+        caching = "no-cache, private" if is_static else "no-store"
+        for name, value in (_HEADERS | {"Cache-Control": caching}).items():
             response.headers.setdefault(name, value)
         return response
 

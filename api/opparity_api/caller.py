@@ -43,8 +43,11 @@ class Caller:
 
     def may(self, role: Role, project: AnyProject | None = None) -> bool:
         """In that project, or without one in the whole service."""
-        if role == "read" and project is not None and project.public:
-            return True
+        is_open = role == "read" and project is not None and project.public
+        return is_open or self.has(role, project)
+
+    def has(self, role: Role, project: AnyProject | None = None) -> bool:
+        """Whether its token gives it the role, whatever a public project allows anyone."""
         in_scope = self.project is None or (project is not None and project.name == self.project)
         return in_scope and self.role is not None and _ROLES.index(self.role) >= _ROLES.index(role)
 

@@ -7,6 +7,7 @@ from fastapi import Depends, HTTPException, Path, Query, Request
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from opparity_api.outsiders import reader_for
 from opparity_db.models import LARGEST_INTEGER, Job, Project
 from opparity_db.paging import Window
 from opparity_db.service import Service
@@ -23,8 +24,8 @@ TheService = Annotated[Service, Depends(_service)]
 RowId = Annotated[int, Path(ge=0, le=LARGEST_INTEGER)]
 
 
-def _reader(service: TheService) -> Iterator[Session]:
-    with service.database.read() as session:
+def _reader(request: Request, service: TheService) -> Iterator[Session]:
+    with reader_for(request, service) as session:
         yield session
 
 

@@ -1,11 +1,15 @@
 """The dashboard's cookie."""
 
+from contextlib import closing
+
+import pytest
 from sqlalchemy import update
 
 from opparity_cli.serve import http_server
 from opparity_db.models import SignIn, utc_now
 from opparity_db.service import open_service
 from opparity_db.settings import Settings
+from tests.service.servers import program, wait_for
 from tests.service.support import (
     ADMIN_TOKEN,
     Api,
@@ -48,3 +52,33 @@ def test_the_cookie_is_secure_behind_https(tmp_path):
             flags = browser.post(f"{url}/sign-in", **form).headers["set-cookie"].split("; ")
             assert {"HttpOnly", "SameSite=lax"} <= {*flags}
             assert ("Secure" in flags) is is_secure
+
+
+@on_sqlite
+@pytest.mark.parametrize("host", ["127.0.0.1", "dashboard.test"])
+def test_back_shows_no_private_page_after_signing_out(url, project, browser, host):
+    """Under a name, plain HTTP is no secure context, and `Clear-Site-Data` is ignored."""
+    url = url.replace("127.0.0.1", host)
+    keeping_pages = browser.browser_type.launch(
+        executable_path=program("chromium", "chromium-browser", "google-chrome"),
+        ignore_default_args=["--disable-back-forward-cache"],
+        args=["--host-resolver-rules=MAP dashboard.test 127.0.0.1", "--no-proxy-server"],
+    )
+    with closing(keeping_pages):
+        page = keeping_pages.new_page()
+        page.goto(f"{url}/projects/ops#token={ADMIN_TOKEN}")
+        page.wait_for_url(f"{url}/projects/ops")
+        page.goto(url)
+        assert "répo" in page.content()
+        page.goto(f"{url}/queue")
+        page.get_by_role("button", name="Sign out").click()
+        page.wait_for_url(f"{url}/sign-in")
+        # Playwright loses track of a page that comes from the back/forward cache.
+        tools = page.context.new_cdp_session(page)
+
+        def run(script):
+            return tools.send("Runtime.evaluate", {"expression": script})["result"].get("value")
+
+        for asked in ("%2Fqueue", "%2F", "%2Fprojects%2Fops"):
+            run("history.back()")
+            wait_for(lambda asked=asked: run("location.href") == f"{url}/sign-in?next={asked}", 20)

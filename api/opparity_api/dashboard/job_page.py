@@ -1,5 +1,7 @@
 """One job."""
 
+from dataclasses import asdict
+
 from fastapi import APIRouter, HTTPException, Request, Response
 
 from opparity.overview import modes_of, training_matrix
@@ -9,6 +11,7 @@ from opparity_api.dashboard.check_views import CheckView, gravest_first, view_ch
 from opparity_api.dashboard.headline import headline, needs_attention
 from opparity_api.dashboard.render import render, site_url
 from opparity_api.lookups import Reader, RowId, TheService, find_job
+from opparity_api.outsiders import shown, shown_approvers
 from opparity_api.statuses.standing import posting_errors
 from opparity_db import approvals
 from opparity_db.curves import checks_with_curves, has_error_maps
@@ -46,9 +49,9 @@ def job_page(
         comparisons=[view.check for view in views if view.check.kind == "compare"],
         timed=[view.check for view in views if view.check.speed],
         trail=report.bisect.trail if report and report.bisect else _trail_so_far(job),
-        awaited=approvals.awaited(session, job),
-        approvers=approvals.approvers(session, job),
-        review=approvals.review_of(job),
+        awaited=shown(session, approvals.awaited(session, job)),
+        approvers=shown_approvers(session, approvals.approvers(session, job)),
+        review=shown(session, asdict(approvals.review_of(job))),
         posting_errors=posting_errors(session, job),
         has_curves=bool(checks_with_curves(session, job.id)),
         has_error_maps=has_error_maps(session, job.id),

@@ -125,6 +125,4 @@ def _secret_page(
     request: Request, service: Service, project: NewProject, *, is_new: bool
 ) -> Response:
     site = site_url(request, service)
-    page = render(request, "webhook_secret.html", project=project, is_new=is_new, site=site)
-    page.headers["Cache-Control"] = "no-store"
-    return page
+    return render(request, "webhook_secret.html", project=project, is_new=is_new, site=site)

@@ -9,14 +9,14 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from opparity.report import Check, Verdict
-from opparity_api.access import needs
+from opparity_api.access import TheCaller, needs
 from opparity_api.dashboard import badge
 from opparity_api.dashboard.grid import grid_of, link_to
 from opparity_api.dashboard.render import render, site_url
 from opparity_api.dashboard.trends import trends_of
 from opparity_api.history_filters import PullNumber, Selected, Text
 from opparity_api.lookups import NamedProject, PageWindow, Reader, TheService
-from opparity_api.rest.projects import view_project
+from opparity_api.rest.projects import view_project_for
 from opparity_db import branches, history
 from opparity_db.briefs import briefs_of
 from opparity_db.models import DEVICES, Job, StoredCheck
@@ -43,6 +43,7 @@ class Fault:
 def project_page(
     request: Request,
     service: TheService,
+    caller: TheCaller,
     project: NamedProject,
     session: Reader,
     window: PageWindow,
@@ -61,7 +62,7 @@ def project_page(
         request,
         "project.html",
         404 if is_missing else 200,
-        project=view_project(project),
+        project=view_project_for(caller, project),
         branches=known,
         devices=DEVICES,
         scope=scope,

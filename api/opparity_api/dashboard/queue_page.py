@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session, contains_eager, joinedload
 from opparity_api.access import Caller, TheCaller, needs_something_to_see
 from opparity_api.dashboard.render import render
 from opparity_api.lookups import Reader
+from opparity_api.outsiders import shown
 from opparity_api.rest.workers import list_workers
 from opparity_db import workers
 from opparity_db.models import DEVICES, Job, Project
@@ -44,7 +45,7 @@ def queue_page(request: Request, session: Reader, caller: TheCaller) -> Response
         "queue.html",
         lines={state: _line(session, caller, which) for state, which in _STATES.items()},
         ended=_ended(session, caller),
-        waits={device: workers.why_waiting(alive, device) for device in DEVICES},
+        waits={device: shown(session, workers.why_waiting(alive, device)) for device in DEVICES},
         workers=listed if caller.is_signed_in else None,
     )
 

@@ -54,6 +54,8 @@ def sign_out(request: Request, service: TheService) -> Response:
         with service.database.write() as session:
             tokens.sign_out(session, cookie)
         response.delete_cookie(COOKIE)
+        # It drops the pages that the browser keeps for Back, but only over HTTPS or on loopback.
+        response.headers["Clear-Site-Data"] = '"cache"'
     return response
 
 

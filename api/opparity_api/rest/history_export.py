@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from fastapi import APIRouter, Response
+from sqlalchemy.orm import Session
 
 from opparity.speed import Estimate, Timing
 from opparity_api.exports import Cell, Format, export
 from opparity_api.history_filters import InScope, Selected
-from opparity_api.lookups import Reader, TheService
+from opparity_api.lookups import Reader
 from opparity_db import history
-from opparity_db.database import Database
 from opparity_db.models import StoredCheck
 from opparity_db.paging import Window
 from opparity_db.scopes import Scope, Selection
@@ -25,18 +25,16 @@ _COLUMNS = (
 
 
 @router.get("/history.{form}", response_class=Response)
-def export_history(
-    form: Format, scope: InScope, selection: Selected, service: TheService, session: Reader
-) -> Response:
+def export_history(form: Format, scope: InScope, selection: Selected, session: Reader) -> Response:
     session.close()  # A slow download holds no connection.
-    rows = _rows(service.database, scope, selection)
+    rows = _rows(session, scope, selection)
     return export(f"{scope.project.name}-history", form, _COLUMNS, rows)
 
 
-def _rows(database: Database, scope: Scope, selection: Selection) -> Iterator[list[Cell]]:
+def _rows(session: Session, scope: Scope, selection: Selection) -> Iterator[list[Cell]]:
     window = Window(limit=1000)
     while True:
-        with database.read() as session:
+        with session:
             page = history.checks_in(session, scope, selection, window)
         for stored in page.items:
             yield from _of_check(stored)

@@ -13,6 +13,7 @@ from opparity.outcome import LOSS_CURVES
 from opparity.report import Verdict
 from opparity_api.access import needs
 from opparity_api.lookups import NamedProject, PageWindow, Reader, RowId, TheService, find_job
+from opparity_api.outsiders import shown
 from opparity_api.rest.shapes import Page, RequestBody, page_of
 from opparity_db import approvals, history, intake, jobs
 from opparity_db.columns import SHORT_TEXT, storable_json
@@ -144,7 +145,7 @@ def get_job(job_id: RowId, session: Reader) -> JobWithReport:
     return JobWithReport(
         **dict(view_job(job)),
         report=report.to_json() if report else None,
-        awaits_approval=approvals.awaited(session, job),
+        awaits_approval=shown(session, approvals.awaited(session, job)),
     )
 
 

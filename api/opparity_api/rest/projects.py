@@ -10,8 +10,9 @@ from pydantic import BaseModel
 from sqlalchemy import select
 from sqlalchemy.exc import IntegrityError
 
-from opparity_api.access import TheCaller, needs, needs_something_to_see
+from opparity_api.access import Caller, TheCaller, needs, needs_something_to_see
 from opparity_api.lookups import NamedProject, PageWindow, Reader, TheService
+from opparity_api.redaction import PATH, is_path
 from opparity_api.rest.project_settings import (
     SERVICE_SETTINGS,
     Forge,
@@ -72,6 +73,16 @@ def view_project(project: Project) -> ProjectView:
     )
 
 
+def view_project_for(caller: Caller, project: Project) -> ProjectView:
+    """An outsider sees neither the workers' paths nor the address of the forge's API."""
+    view = view_project(project)
+    if caller.has("read", project):
+        return view
+    hidden = dict.fromkeys(("python", "data", "submodule_sources", "forge_url"))
+    url = PATH if is_path(view.repo_url) else view.repo_url
+    return view.model_copy(update={**hidden, "repo_url": url})
+
+
 @router.post("", status_code=201, dependencies=[needs("admin")])
 def create_project(body: ProjectRequest, service: TheService) -> NewProject:
     url, password = split_url(body.repo_url)
@@ -93,7 +104,8 @@ def create_project(body: ProjectRequest, service: TheService) -> NewProject:
 @router.get("", dependencies=[needs_something_to_see()])
 def list_projects(session: Reader, window: PageWindow, caller: TheCaller) -> Page[ProjectView]:
     query = select(Project).where(caller.sees)
-    return page_of(newest_first(session, query, window, Project.id), view_project)
+    rows = newest_first(session, query, window, Project.id)
+    return page_of(rows, lambda project: view_project_for(caller, project))
 
 
 @router.patch("/{name}", dependencies=[needs("admin")])
@@ -116,8 +128,8 @@ def change_project(
 
 
 @router.get("/{name}", dependencies=[needs("read")])
-def get_project(project: NamedProject) -> ProjectView:
-    return view_project(project)
+def get_project(project: NamedProject, caller: TheCaller) -> ProjectView:
+    return view_project_for(caller, project)
 
 
 @router.post("/{name}/webhook-secret", dependencies=[needs("admin")])

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 
 from sqlalchemy.orm import Session
 
-from opparity.report import Verdict
+from opparity.report import Check, Verdict
+from opparity_api.redaction import redactor_for
 from opparity_api.statuses.wording import describe, link_to, one_line, state_of
 from opparity_db import approvals
 from opparity_db.models import Job
@@ -38,9 +39,10 @@ def comment_on(session: Session, jobs: Sequence[Job], public_url: str | None) ->
     for job in jobs:
         parts += _section(f"What did not pass in {_title(job)}", list(_faults(job)))
     reviews = [approvals.review_of(job) for job in jobs]
-    loosened = [_code(each) for review in reviews for each in review.loosened]
+    redacted = redactor_for(jobs[0]).text
+    loosened = [_code(redacted(each)) for review in reviews for each in review.loosened]
     parts += _section(f"It loosens the checks{_approval(session, jobs)}", loosened)
-    notes = [_code(each) for review in reviews for each in review.notes]
+    notes = [_code(redacted(each)) for review in reviews for each in review.notes]
     parts += _section("It also changes what the ops are judged by", notes)
     return "\n\n".join(parts)
 
@@ -59,7 +61,7 @@ def _title(job: Job) -> str:
 def _faults(job: Job) -> Iterator[str]:
     for row in sorted(job.checks, key=lambda row: Verdict(row.standing).rank):
         if not (Verdict(row.verdict).passed or row.verdict == Verdict.SKIPPED):
-            check = row.load()
+            check = Check.model_validate(redactor_for(job).json(row.fields))
             cause = f" Likely cause: {_code(check.likely_cause)}" if check.likely_cause else ""
             yield f"**{check.standing}** {_code(check.id, 150)}: {_code(check.summary)}{cause}"
 
@@ -68,6 +70,8 @@ def _approval(session: Session, jobs: Sequence[Job]) -> str:
     if any(job.passed and approvals.awaited(session, job) for job in jobs):
         return ", so it waits for a maintainer's approval on the job's page"
     names = sorted({name for job in jobs for name in approvals.approvers(session, job)})
+    if names and jobs[0].project.public:
+        return ", as approved by a maintainer"
     return f", as approved by {_code(', '.join(names))}" if names else ""
 
 

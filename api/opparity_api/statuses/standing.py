@@ -5,6 +5,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from opparity_api.forges.base import State
+from opparity_api.outsiders import is_for_outsider, shown, shown_approvers
 from opparity_api.statuses.drafts import comment_place, find_post, status_place
 from opparity_api.statuses.speakers import speaker_for_commit
 from opparity_api.statuses.wording import context_of, describe, state_of
@@ -35,10 +36,10 @@ def job_status(session: Session, job: Job) -> JobStatus:
         context=context_of(job),
         state=state,
         description=description,
-        awaits=approvals.awaited(session, job),
-        loosened=review.loosened,
-        notes=review.notes,
-        approved_by=approvals.approvers(session, job),
+        awaits=shown(session, approvals.awaited(session, job)),
+        loosened=shown(session, review.loosened),
+        notes=shown(session, review.notes),
+        approved_by=shown_approvers(session, approvals.approvers(session, job)),
         decided_by=speaker.id if speaker else None,
         posted=post is not None
         and not (post.due_at or post.error)
@@ -58,5 +59,6 @@ def posting_errors(session: Session, job: Job) -> list[str]:
         post = find_post(session, job.project_id, place)
         if post is not None and (error := (post.due_at and outage) or post.error):
             plan = "It is tried again" + " when the forge's settings change" * (not post.due_at)
-            errors.append(f"The {name} is not posted yet. {error} {plan}.")
+            cause = "A maintainer can see why." if is_for_outsider(session) else error
+            errors.append(f"The {name} is not posted yet. {cause} {plan}.")
     return errors

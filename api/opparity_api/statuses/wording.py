@@ -7,6 +7,7 @@ from sqlalchemy.orm import Session
 
 from opparity.report import Verdict
 from opparity_api.forges.base import LONGEST_DESCRIPTION, State, Status
+from opparity_api.redaction import redactor_for
 from opparity_db import approvals
 from opparity_db.models import Job, StoredCheck
 
@@ -53,7 +54,8 @@ def describe(session: Session, job: Job) -> str:
     if job.verdict is None:
         return _UNFINISHED[job.state]
     if not job.checks:
-        return _fitted(f"{job.verdict}: {(job.report_head or {}).get('summary', '')}")
+        summary = redactor_for(job).text((job.report_head or {}).get("summary", ""))
+        return _fitted(f"{job.verdict}: {summary}")
     counts = Counter(check.standing for check in job.checks)
     ran = [each for each in Verdict if counts[each.value] and each is not Verdict.SKIPPED]
     tally = ", ".join(f"{counts[each.value]} {each}" for each in ran) or "Nothing was compared"
