@@ -1,6 +1,7 @@
 """Known faults: which checks a manifest's [[known]] entries excuse, and which they no longer do."""
 
 import json
+import re
 import unicodedata
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -9,6 +10,8 @@ from opparity.report import Check, Verdict
 from opparity.spec import KnownSpec
 
 _STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
+# From here on, a summary says where the fault showed, and no longer what it is.
+_WHERE = re.compile(r" on | from step | \(|,|\.$")
 
 
 def mark_known(checks: Sequence[Check], entries: Sequence[KnownSpec]) -> list[Check]:
@@ -16,7 +19,7 @@ def mark_known(checks: Sequence[Check], entries: Sequence[KnownSpec]) -> list[Ch
     # What fails for want of a library has not shown the fault that its entry knows.
     is_built = not any(c.kind == "build" and c.verdict is Verdict.FAILED for c in checks)
     # An entry that is still needed for one of its checks is not fixed by another's pass.
-    unneeded = [entry for entry in entries if not any(_excuses(entry, c) for c in checks)]
+    unneeded = [entry for entry in entries if not any(_may_mean(entry, c) for c in checks)]
     return [
         _marked(check, _naming(check, unneeded if check.verdict.passed else entries))
         if check.kind != "build" and (is_built or check.verdict is not Verdict.FAILED)
@@ -30,11 +33,12 @@ def is_known(check: Check, entries: Sequence[KnownSpec]) -> bool:
 
 
 def known_divergences(check_id: str, entries: Sequence[KnownSpec]) -> tuple[str, ...]:
-    """A divergence of this op check is known if its summary holds one of these texts."""
+    """A divergence of this check is known if its summary holds one of these texts."""
     return tuple(
         _quoted(entry)
         for entry in entries
         if fnmatchcase(check_id, entry.check) and entry.verdict in (None, "diverged")
+        if entry.match is not None
     )
 
 
@@ -42,9 +46,18 @@ def _naming(check: Check, entries: Sequence[KnownSpec]) -> list[KnownSpec]:
     return [entry for entry in entries if fnmatchcase(check.id, entry.check)]
 
 
-def _excuses(entry: KnownSpec, check: Check) -> bool:
+def _may_mean(entry: KnownSpec, check: Check) -> bool:
     is_its_fault = check.verdict == _expected(entry, check) and _quoted(entry) in check.summary
     return is_its_fault and fnmatchcase(check.id, entry.check)
+
+
+def _excuses(entry: KnownSpec, check: Check) -> bool:
+    return _may_mean(entry, check) and not _lacks_match(entry, check)
+
+
+def _lacks_match(entry: KnownSpec, check: Check) -> bool:
+    """A check can diverge in many ways, and without `match` an old one looks like a new one."""
+    return entry.match is None and check.verdict == _expected(entry, check) == Verdict.DIVERGED
 
 
 def _marked(check: Check, entries: list[KnownSpec]) -> Check:
@@ -60,6 +73,12 @@ def _marked(check: Check, entries: list[KnownSpec]) -> Check:
             return check.model_copy(update={"known": entry.reason})
     known = " or ".join(dict.fromkeys(_describe(entry, check) for entry in entries))
     note = f"This is not the fault that [[known]] names, which is {known}."
+    if any(_lacks_match(entry, check) for entry in entries):
+        words = json.dumps(_WHERE.split(check.summary)[0], ensure_ascii=False)
+        note = (
+            "A [[known]] entry without `match` excuses no divergence, since it would hide new ones "
+            f"too. If this is the fault that it means, add `match = {words}` to it."
+        )
     return check.model_copy(update={"notes": [*check.notes, note]})
 
 

@@ -6,6 +6,7 @@ they come back as JSON and arrays, which the engine bounds and validates against
 
 import io
 import pickle
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -73,6 +74,7 @@ class Context:
         desk: The folder through which a `cpp_extension.load` gets its library from the engine.
         functions: What the libraries export through pybind11.
         ops: Another tree, whose libraries and `call`s are judged in place of this one's.
+        replaced_ops: Ops with a known fault, whose references the candidate calls in their place.
     """
 
     root: Path
@@ -85,6 +87,7 @@ class Context:
     signatures: dict[str, Signature] = field(default_factory=dict)
     functions: list[str] = field(default_factory=list)
     ops: "Context | None" = None
+    replaced_ops: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -102,6 +105,18 @@ class Link:
 
     folder: Path
     whole_steps: bool
+
+
+@dataclass(frozen=True)
+class KnownTexts:
+    """A breach in training is known if its summary holds one of `texts`.
+
+    `subject` is what a summary blames for a breach that no single call of an op shows.
+    """
+
+    texts: tuple[str, ...]
+    subject: str
+    ranks: int
 
 
 @dataclass(frozen=True)
@@ -125,6 +140,7 @@ class TrainTask:
         reviewed: That of the candidate's.
         skip: Routes that the reference could not take, each with a batch size or 0 for any.
         sizes: The batch sizes that the reference could evaluate.
+        known: The faults that a task which judges leaves out of its answer.
     """
 
     context: Context
@@ -143,13 +159,15 @@ class TrainTask:
     skip: frozenset[tuple[str, int]] = frozenset()
     sizes: frozenset[int] = frozenset()
     metric: str | None = None
+    known: KnownTexts | None = None
 
 
 @dataclass(frozen=True)
 class OpTask:
     """Checks one op on its cases, or only tries the reference on case `export` and saves that.
 
-    Answered by Findings. It goes on past a breach whose summary holds a text in `known`.
+    Answered by Findings. It goes on past a breach whose summary holds a text in `known`. With
+    `start`, it resumes after a known failure, and only looks for a breach from that case on.
     """
 
     context: Context
@@ -158,6 +176,7 @@ class OpTask:
     skip: frozenset[int] = frozenset()
     export: int | None = None
     known: tuple[str, ...] = ()
+    start: int = 0
 
 
 @dataclass(frozen=True)
@@ -174,7 +193,7 @@ class OpSideTask:
     """One side of a comparison of an op, through files in `folder`. Answered by Findings.
 
     The reference's side writes the cases and its results, and the candidate's adds those of its
-    own results that differ. The reference's side then judges them.
+    own results that differ. The reference's side then judges them. `known` is as in OpTask.
     """
 
     context: Context
@@ -184,6 +203,7 @@ class OpSideTask:
     folder: Path
     purpose: Literal["record", "judge"]
     exact: bool = False
+    known: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -389,6 +409,16 @@ class Breach:
 
     def on_its_case(self, op: str) -> str:
         return f"{op}{self.claim} on {self.case_name}."
+
+    def is_known_on_its_case(self, op: str, texts: Iterable[str]) -> bool:
+        return any(text in self.on_its_case(op) for text in texts)
+
+    def in_training(self, subject: str, rank: int) -> str:
+        when = f" from step {self.step}"
+        if self.phase == "evaluate":
+            when = " in evaluation" if self.op else ""
+        layer = f", layer {self.layer}" if self.layer else ""
+        return f"{subject}{self.claim}{when} (rank {rank}{layer})."
 
 
 @dataclass(frozen=True)

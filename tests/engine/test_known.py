@@ -16,6 +16,7 @@ def check(verdict, id=ID, summary="f's gradient is wrong on ordinary values."):
 
 
 def report(checks, pattern="*/f/*", **entry):
+    entry = {"match": "gradient"} | entry
     return Report.of(mark_known(checks, [KnownSpec(pattern, "An old bug.", **entry)]), {})
 
 
@@ -64,11 +65,19 @@ def test_an_entry_hides_no_other_fault_than_it_names(found, entry):
         (check("diverged"), {"match": "gradient is wrong"}),
         (check("failed", summary="f hung."), {"verdict": "failed", "match": "hung"}),
         (check("diverged"), {"match": "f\u2019s\xa0gradient\n  is wrong"}),
-        (check("slower", BENCHMARK), {}),
+        (check("slower", BENCHMARK), {"match": None}),
     ],
 )
 def test_an_entry_excuses_the_fault_that_it_names(found, entry):
     assert report([found], **entry).passed
+
+
+def test_an_entry_without_match_excuses_no_divergence_and_says_what_to_add():
+    checks = [check("diverged"), check("equivalent", "op/f/cpu/float64")]
+    found = report(checks, match=None)
+    assert (found.verdict, found.passed) == ("diverged", False)
+    assert 'add `match = "f\'s gradient is wrong"` to it' in found.checks[0].notes[0]
+    assert found.checks[1].fixed is None
 
 
 def test_nothing_excuses_a_broken_build():

@@ -75,7 +75,10 @@ def _new_excuses(base: Manifest, head: Manifest) -> Iterator[str]:
 
 def _covers(old: KnownSpec, new: KnownSpec) -> bool:
     same_fault = (old.check, old.verdict) == (new.check, new.verdict)
-    return same_fault and (old.match or "") in (new.match or "")
+    if old.match is None:
+        # It excuses no divergence, and with a `match` it would.
+        return same_fault and new.match is None
+    return same_fault and old.match in (new.match or "")
 
 
 def _sides(compare: CompareSpec) -> CompareSpec:

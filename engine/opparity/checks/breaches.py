@@ -44,19 +44,13 @@ def judged(pair: WorkloadPair, answer: Answer) -> list[Findings]:
         )
     op, evidence = breach.op, breach.evidence
     if op is None and pair.differ_in_ops_alone:
-        called = sorted(pair.result.ops_called)
-        # The sides differ in their ops alone, so a workload's only op is the one to blame.
-        op, evidence = called[0] if len(called) == 1 else None, [*evidence, _CALLS_AGREE]
+        op, evidence = blamed_op(pair), [*evidence, _CALLS_AGREE]
     cause = _cause(pair, breach, op, answer, rank)
     rank = rank if breach.rank is None else breach.rank
     step = max(pair.steps - 1, 0) if breach.step is None else breach.step
-    when = f" from step {step}"
-    if breach.phase == "evaluate":
-        when = " in evaluation" if breach.op else ""
-    where = f"rank {rank}" + (f", layer {breach.layer}" if breach.layer else "")
     raise pair.end(
         Verdict.DIVERGED,
-        f"{op or 'The candidate'}{breach.claim}{when} ({where}).",
+        breach.in_training(op or "The candidate", rank),
         first_divergence=Divergence(
             step=step,
             rank=rank,
@@ -69,6 +63,12 @@ def judged(pair: WorkloadPair, answer: Answer) -> list[Findings]:
         evidence=evidence,
         likely_cause=cause,
     )
+
+
+def blamed_op(pair: WorkloadPair) -> str | None:
+    """Where the sides differ in their ops alone, a workload's only op is the one to blame."""
+    called = pair.result.ops_called - pair.replaced_ops
+    return min(called) if len(called) == 1 and pair.differ_in_ops_alone else None
 
 
 def _keep_errors(pair: WorkloadPair, test: str, ranks: list[Findings]) -> None:

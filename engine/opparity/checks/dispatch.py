@@ -1,11 +1,13 @@
 """Runs one planned check, whatever its kind."""
 
+import functools
 from collections.abc import Callable
 
 from opparity.checks.metric import judge_metric
 from opparity.checks.op import check_op
 from opparity.checks.op_sides import judge_op_sides
 from opparity.checks.pair import Pair
+from opparity.checks.past_known import past_known_faults
 from opparity.checks.plan import Concluded, Planned
 from opparity.checks.script import ScriptPair, judge_script
 from opparity.checks.session import Result
@@ -54,11 +56,19 @@ def run_check(workshop: Workshop, planned: Planned) -> Result:
 def _train(
     workshop: Workshop, planned: Planned, sides: Sides, steps: int, exact: bool = False
 ) -> Result:
-    if workshop.context.manifest.workloads[planned.subject].script:
-        scripted = ScriptPair(workshop, planned, sides, steps)
-        return _settle(scripted, lambda: judge_script(scripted, exact))
-    pair = WorkloadPair(workshop, planned, sides, steps)
-    return _settle(pair, lambda: judge_tensors(pair, exact))
+    def run(replaced_ops: frozenset[str] = frozenset()) -> WorkloadPair:
+        pair: WorkloadPair
+        if workshop.context.manifest.workloads[planned.subject].script:
+            pair = ScriptPair(workshop, planned, sides, steps)
+            judge = functools.partial(judge_script, pair, exact)
+        else:
+            pair = WorkloadPair(workshop, planned, sides, steps)
+            judge = functools.partial(judge_tensors, pair, exact)
+        pair.replaced_ops = replaced_ops
+        _settle(pair, judge)
+        return pair
+
+    return past_known_faults(run(), run)
 
 
 def _settle(pair: Pair, judge: Callable[[], Check]) -> Result:

@@ -1,6 +1,5 @@
 """An op check: one op and dtype against the reference, on generated or supplied cases."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +13,19 @@ from opparity.protocol import Breach, Findings, OpTask
 from opparity.report import Check, Verdict
 from opparity.words import counted
 
-# Cases on which a crash is no fault of the op's, or a known one. Each costs a fresh start.
+# Cases on which a crash is no fault of the op's. Each costs a fresh start.
 _MAX_SKIPS = 6
+# Each costs the op's whole timeout.
+_MAX_KNOWN_HANGS = 6
 
 
 def check_op(session: Session, planned: Planned) -> Result:
     op, dtype, context = planned.subject, planned.dtype or "", session.context
     patience, skip, notes = session.op_patience(op), frozenset[int](), []
-    entries, known_failure = context.manifest.known, None
+    entries, known_failure, start, hangs = context.manifest.known, None, 0, 0
+    known = known_divergences(planned.id, entries)
     while True:
-        task = OpTask(context, op, dtype, skip, known=known_divergences(planned.id, entries))
+        task = OpTask(context, op, dtype, skip, known=known, start=start)
         answer = session.runner.run(task, patience=patience)
         if answer.finished:
             break
@@ -40,14 +42,18 @@ def check_op(session: Session, planned: Planned) -> Result:
         result = Result(check, case=alone.case() if check.verdict is Verdict.FAILED else None)
         if (where.lenient or kills_reference) and len(skip) < _MAX_SKIPS:
             notes.append(f"Not judged: {check.summary}")
-        elif not is_known(check, entries):
+            skip |= {where.case}
+            continue
+        if not is_known(check, entries):
             return result
-        elif len(skip) < _MAX_SKIPS:
-            known_failure = known_failure or result
-        else:
-            rest = f"Not run: the cases after {where.case_name}, since it fails on so many."
-            return replace(result, check=check.model_copy(update={"notes": [rest]}))
-        skip |= {where.case}
+        if (hangs := hangs + (answer.ending.status == "hung")) > _MAX_KNOWN_HANGS:
+            summary = (
+                f"{op} has a known hang on {hangs} cases, so those after {where.case_name} were "
+                "not run, and a new fault could hide there. Keep the hanging cases out with "
+                "`sizes` or `cases`."
+            )
+            return Result(planned.conclude(Verdict.INCONCLUSIVE, summary))
+        known_failure, start = known_failure or result, where.case + 1
 
     findings = answer.result(Findings)
     findings.notes += notes

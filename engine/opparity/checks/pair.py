@@ -8,7 +8,7 @@ from opparity.checks.plan import Concluded, Planned
 from opparity.checks.session import REFERENCE_PATIENCE, Result, Session
 from opparity.checks.workshop import Workshop
 from opparity.errors import SetupError, Unavailable
-from opparity.protocol import Findings, Task
+from opparity.protocol import Findings, Position, Task
 from opparity.report import Check, Verdict
 from opparity.sides import BASE_COMMIT, Sides, SideSettings
 from opparity.timings import Timings
@@ -30,6 +30,7 @@ class Pair:
         self.result = Result(planned.conclude(Verdict.ERROR, ""))
         self.details: dict[str, Any] = {"notes": []}
         self.timings = Timings()
+        self.failed_at: Position | None = None
         self._timeout = planned.spec(workshop.context.manifest).timeout
         self._patience = _LEAST_PATIENCE if self.differ_in_ops_alone else _LEAST_PATIENCE_IF_UNLIKE
 
@@ -74,7 +75,7 @@ class Pair:
     def require(self, side: SideSettings, answer: Answer) -> Answer:
         if answer.finished:
             return answer
-        root = self.session(side).context.root
+        root, self.failed_at = self.session(side).context.root, answer.ending.position
         raise Concluded(failure(self.planned, answer, root, **self.details))
 
     def findings(self, answer: Answer) -> list[Findings]:

@@ -75,7 +75,7 @@ def _train(pair: WorkloadPair, side: SideSettings, skip: frozenset[tuple[str, in
 
 def _keep(pair: WorkloadPair, side: SideSettings, trained: Trained) -> None:
     """Its curves and captures, in place of those of an earlier run of that side."""
-    result = pair.result
+    result, pair.runs[side.role] = pair.result, trained
     result.curves = [curve for curve in result.curves if curve.name != side.role]
     curves = runs.loss_curves(trained.run, side.splits_like(pair.other(side)))
     for rank, losses in enumerate(curves if pair.steps else []):

@@ -9,7 +9,7 @@ from opparity.checks.evaluation import Evaluation
 from opparity.checks.passes import limit_warnings, too_weak, weakest_power
 from opparity.checks.proof import doubts_about_repeating, require_proof, require_sound_reference
 from opparity.checks.start import Runs, draw_band, train_both
-from opparity.checks.workload_pair import WorkloadPair
+from opparity.checks.workload_pair import Trained, WorkloadPair
 from opparity.judge import runs
 from opparity.judge.steps import UPDATES
 from opparity.protocol import DIGEST_COLUMNS, Findings, Phase
@@ -51,20 +51,18 @@ def _judge_rounding(
 ) -> Check:
     if differing:
         draw_band(pair, both)
-    shadow, op_errors = _shadow(pair, evaluation.sizes)
+    shadow, op_errors = judge_calls(pair, evaluation.sizes)
     require_sound_reference(pair, both)
-    steps, doubts = [], []
+    steps, doubts = list[Findings](), list[str]()
     if differing:
-        stepped, again = pair.linked("step", op_errors=op_errors[:-1])
-        steps = judged(pair, stepped)
+        steps, again = judge_steps(pair, op_errors)
         doubts += [doubt for each in steps for doubt in each.doubts]
         doubts += doubts_about_repeating(pair, both.candidate, again)
         # Only where the optimizers may differ does a pass depend on how well updates were seen.
         for each in steps if "factory" not in pair.differences else ():
             each.power.pop(UPDATES, None)
         evaluation.evaluate_candidate()
-    reviewed = evaluation.review(max(op_errors), steps_were_judged=bool(steps))
-    outputs = judged(pair, reviewed) if reviewed else []
+    outputs = judge_outputs(pair, evaluation, op_errors, steps_were_judged=bool(steps))
     evaluation.skip_if_missed()
     require_proof(pair, both, *doubts)
 
@@ -98,8 +96,8 @@ def _judge_rounding(
     )
 
 
-def _shadow(pair: WorkloadPair, sizes: frozenset[int]) -> tuple[list[Findings], list[float]]:
-    """Also the error that it accepted up to each step, and last in evaluation."""
+def judge_calls(pair: WorkloadPair, sizes: frozenset[int]) -> tuple[list[Findings], list[float]]:
+    """Runs the shadow. Also returns the error it accepted up to each step, then in evaluation."""
     if not pair.tests_the_ops:
         return [], [0.0] * (pair.steps + 1)
     answer = pair.do(pair.watched_candidate, "shadow", sizes=sizes)
@@ -108,6 +106,19 @@ def _shadow(pair: WorkloadPair, sizes: frozenset[int]) -> tuple[list[Findings], 
     pair.details["error_ratio"] = max(each.error_ratio for each in findings)
     errors = [answer.array(rank, "op_errors", (pair.steps + 1,)) for rank in answer.ranks]
     return findings, np.max(errors, axis=0).tolist()
+
+
+def judge_steps(pair: WorkloadPair, op_errors: list[float]) -> tuple[list[Findings], Trained]:
+    """Runs the step test. Also returns the candidate's run that it judged."""
+    stepped, again = pair.linked("step", op_errors=op_errors[:-1])
+    return judged(pair, stepped), again
+
+
+def judge_outputs(
+    pair: WorkloadPair, evaluation: Evaluation, op_errors: list[float], steps_were_judged: bool
+) -> list[Findings]:
+    reviewed = evaluation.review(max(op_errors), steps_were_judged)
+    return judged(pair, reviewed) if reviewed else []
 
 
 def _identical(pair: WorkloadPair, with_activations: bool) -> Check:

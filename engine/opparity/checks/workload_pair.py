@@ -12,9 +12,17 @@ from opparity.checks.plan import Planned
 from opparity.checks.workshop import Workshop
 from opparity.judge.runs import RankRun, Run
 from opparity.modes import MODES
-from opparity.protocol import DIGEST_COLUMNS, Link, Purpose, Trace, TrainTask, ended_marker
+from opparity.protocol import (
+    DIGEST_COLUMNS,
+    KnownTexts,
+    Link,
+    Purpose,
+    Trace,
+    TrainTask,
+    ended_marker,
+)
 from opparity.report import Check, Verdict
-from opparity.sides import Sides, SideSettings, tests_the_ops
+from opparity.sides import Side, Sides, SideSettings, tests_the_ops
 
 # What goes wrong in these is not the mode's doing.
 _OUTSIDE_THE_MODE = ("start", "load", "data", "judge", "finish")
@@ -37,8 +45,19 @@ class Trained:
 
 
 class WorkloadPair(Pair):
+    """The two sides of a workload.
+
+    Attributes:
+        runs: Each side's last free run.
+        known: The faults that judging goes past. None until one of them has shown.
+        replaced_ops: As in Context.
+    """
+
     def __init__(self, workshop: Workshop, planned: Planned, sides: Sides, steps: int) -> None:
         super().__init__(workshop, planned, sides)
+        self.runs: dict[Side, Trained] = {}
+        self.known: KnownTexts | None = None
+        self.replaced_ops: frozenset[str] = frozenset()
         self.spec, self.steps = workshop.context.manifest.workloads[planned.subject], steps
         self.details |= {"steps": steps, "ranks": self.candidate.ranks}
         self.was_shadowed = False
@@ -56,7 +75,10 @@ class WorkloadPair(Pair):
 
     def task(self, side: SideSettings, purpose: Purpose, **changes: Any) -> TrainTask:
         context, subject = self.session(side).context, self.planned.subject
-        task = TrainTask(context, subject, side, self.other(side), self.steps, purpose)
+        if side.role == "candidate":
+            context = dataclasses.replace(context, replaced_ops=self.replaced_ops)
+        other = self.other(side)
+        task = TrainTask(context, subject, side, other, self.steps, purpose, known=self.known)
         # Another commit's model may have other layers.
         return dataclasses.replace(
             task, layers=context.manifest.workloads[subject].layers, **changes

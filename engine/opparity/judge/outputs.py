@@ -8,8 +8,9 @@ import numpy as np
 from opparity.arrays import Array, rms
 from opparity.judge.causes import Symptoms, likely_cause
 from opparity.judge.comparison import BOUNDLESS
+from opparity.judge.known_faults import is_named
 from opparity.judge.nudges import allowance, error_of, error_ratio, how_far_off, median_error
-from opparity.protocol import NUDGED_RUNS, Breach
+from opparity.protocol import NUDGED_RUNS, Breach, KnownTexts
 from opparity.sides import SideSettings
 
 Outputs = dict[str, Array]
@@ -21,7 +22,10 @@ _SEARCH_UNITS = 4.0
 
 
 class OutputJudge(Generic[Batch]):
-    """`expect` runs the reference on a batch, with everything nudged by that many units."""
+    """`expect` runs the reference on a batch, with everything nudged by that many units.
+
+    A `known` fault is no breach, on any batch by the same route.
+    """
 
     @np.errstate(all="ignore")
     def __init__(
@@ -31,7 +35,10 @@ class OutputJudge(Generic[Batch]):
         op_error: float,
         batches: dict[int, Batch],
         expect: Callable[[Batch, float], Outputs],
+        known: KnownTexts | None = None,
     ) -> None:
+        self._known = known
+        self._known_outputs: set[tuple[str, str]] = set()
         self._candidate, self._allowed = candidate, allowance(op_error, unit)
         self._batches, self._expect = batches, expect
         self._expected = {size: expect(batch, 0) for size, batch in batches.items()}
@@ -54,6 +61,8 @@ class OutputJudge(Generic[Batch]):
     @np.errstate(all="ignore")
     def judge(self, route: str, size: int, rank: int, outputs: Outputs) -> Breach | None:
         for name, expected in self._expected[size].items():
+            if (route, name) in self._known_outputs:
+                continue
             found, noise, cause = outputs.get(name), self._noise[name], None
             error = np.inf if found is None else error_of(found, expected)
             if error <= self._allowed * noise or self._is_a_jump(size, name, error):
@@ -66,7 +75,7 @@ class OutputJudge(Generic[Batch]):
                 evidence = f"It {how_far_off(ratio, self._allowed)}."
                 wrong = np.asarray(~(np.abs(found * 1.0 - expected) <= self._allowed * noise))
                 cause = likely_cause(Symptoms(found, expected, wrong, self._candidate.dtype))
-            return Breach(
+            breach = Breach(
                 claim=f" changes {_tensor(name)} after {route}, on a batch of {size}",
                 tensor=name,
                 phase="evaluate",
@@ -75,6 +84,9 @@ class OutputJudge(Generic[Batch]):
                 ratio=ratio,
                 rank=rank,
             )
+            if not is_named(breach, self._known):
+                return breach
+            self._known_outputs.add((route, name))
         return None
 
     def _is_a_jump(self, size: int, name: str, error: float) -> bool:

@@ -57,9 +57,9 @@ def comparable_columns(reference: SideSettings, candidate: SideSettings) -> Coll
 def first_differing_bits(
     first: Run, second: Run, columns: Collection[str] = DIGEST_COLUMNS
 ) -> DifferingBits | None:
-    """A rank without a twin is compared with rank 0."""
+    """A rank without a twin is compared with rank 0. The `second` run may be the shorter."""
     differs = [
-        (first[rank if rank < len(first) else 0].digests != each.digests)
+        (first[rank if rank < len(first) else 0].digests[: len(each.digests)] != each.digests)
         & np.isin(DIGEST_COLUMNS, list(columns))
         for rank, each in enumerate(second)
     ]

@@ -11,8 +11,9 @@ from opparity.arrays import PRECISIONS, Array, rms, same_values
 from opparity.judge.causes import Symptoms, likely_cause
 from opparity.judge.comparison import BOUNDLESS
 from opparity.judge.error_map import ErrorRecorder
+from opparity.judge.known_faults import is_named
 from opparity.judge.nudges import allowance, error_of, error_ratio, how_far_off, median_error
-from opparity.protocol import Breach, Findings, Phase
+from opparity.protocol import Breach, Findings, KnownTexts, Phase
 from opparity.sides import SideSettings
 from opparity.words import counted
 
@@ -54,7 +55,7 @@ class StepJudge:
     """`op_errors` has, for each step, the relative error that the shadow accepted in the ops.
 
     `untrained` names the buffers and frozen parameters. With `is_coarser`, the candidate computes
-    in a coarser format than the references.
+    in a coarser format than the references. A `known` fault, and what it moves, is no breach.
     """
 
     def __init__(
@@ -64,6 +65,7 @@ class StepJudge:
         op_errors: Sequence[float],
         untrained: Collection[str] = (),
         is_coarser: bool = False,
+        known: KnownTexts | None = None,
     ) -> None:
         self._candidate, self._unit, self._untrained = candidate, unit, untrained
         self._allowances = [allowance(error, unit) for error in op_errors]
@@ -77,6 +79,9 @@ class StepJudge:
         self._unmeasured: set[str] = set()
         self._powers: dict[str, dict[str, float]] = {GRADIENTS: {}, UPDATES: {}}
         self.recorder = ErrorRecorder()
+        self._known = known
+        # By the tensor in which a known fault shows, those that it moves.
+        self._moved: dict[str, set[str]] = {}
 
     @np.errstate(all="ignore")
     def judge(
@@ -106,6 +111,10 @@ class StepJudge:
         for gap in gaps:
             if (share := _share(gap, allowed)) is not None:
                 self.recorder.add(step, gap.tensor, share)
+        if self._known is not None:
+            moved = self._moved_by_known_faults(step, gaps, allowed)
+            gaps = [gap for gap in gaps if gap.tensor not in moved]
+            self._unexplained = [gap for gap in self._unexplained if gap.tensor not in moved]
 
         breaches = [self._breach(step, gap) for gap in gaps if _is_breach(gap, allowed)]
         if lost := next((gap for gap in gaps if self._is_lost(gap)), None):
@@ -173,6 +182,19 @@ class StepJudge:
             findings.note(
                 f"{outside}, by no more than rounding can do when it flips a ReLU or a maximum."
             )
+
+    def _moved_by_known_faults(self, step: int, gaps: list[_Gap], allowed: float) -> set[str]:
+        """A fault lasts while its tensor stays outside the allowance, step after step."""
+        before, self._moved = self._moved, {}
+        for index, gap in enumerate(gaps):
+            if not _is_breach(gap, allowed):
+                continue
+            if gap.tensor in before:
+                self._moved[gap.tensor] = before[gap.tensor]
+            elif is_named(self._breach(step, gap), self._known):
+                later = gaps[index:]
+                self._moved[gap.tensor] = {g.tensor for g in later if _may_follow(g, gap, allowed)}
+        return set().union(*self._moved.values())
 
     def _cancelled(self, gaps: list[_Gap]) -> set[str]:
         """The parameters whose gradients cancel so exactly that the references show no rounding."""
@@ -316,6 +338,12 @@ def _parameter(gap: _Gap) -> str:
 
 def _is_breach(gap: _Gap, allowed: float) -> bool:
     return not (gap.error <= allowed * gap.noise or same_values(gap.found, gap.expected))
+
+
+def _may_follow(gap: _Gap, fault: _Gap, allowed: float) -> bool:
+    """Whether a fault may move this later tensor, going by the step in which the fault begins."""
+    is_downstream = fault.phase == "forward" or gap.phase != fault.phase
+    return is_downstream or not rms(gap.expected) or _is_breach(gap, allowed / _REACH)
 
 
 def _share(gap: _Gap, allowed: float) -> float | None:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
@@ -59,6 +59,25 @@ class Examiner:
         random: RandomState,
         expected: Expectation | None = None,
     ) -> Breach | None:
+        return self.first_new(self.breaches(call, found, random, expected))
+
+    def first_new(self, breaches: Iterable[Breach | None]) -> Breach | None:
+        """The first that is not known, or else the first that is. It takes no more than it must."""
+        known = None
+        for breach in filter(None, breaches):
+            if not self.is_known(breach):
+                return breach
+            known = known or breach
+        return known
+
+    def breaches(
+        self,
+        call: Call,
+        found: Evaluation,
+        random: RandomState,
+        expected: Expectation | None = None,
+    ) -> Iterator[Breach]:
+        """Each is looked for only when it is asked for."""
         expected = expected or self.reference.expect(call, random)
         if self.reference.is_narrow and "float64" in call.dtypes.values():
             self._findings.note(
@@ -67,14 +86,12 @@ class Examiner:
             )
         self._findings.compared += 1
         self.shares = {}
-        known = None
+        agrees = True
         for breach in self._breaches(call, found, expected, random):
-            if not self.is_known(breach):
-                return breach
-            known = known or breach
-        if known is None:
+            agrees = False
+            yield breach
+        if agrees:
             self._arbiter.note_agreement(call, random)
-        return known
 
     def breach(
         self, call: Call, tensor: str, phase: Phase, claim: str, evidence: str, cause: str | None

@@ -67,6 +67,7 @@ class StepTest:
             task.op_errors or [0.0] * task.steps,
             references.untrained,
             task.other.unit > task.side.unit,
+            task.known,
         )
         # A buffer that changes its shape, as a cache does, is left to each side from then on.
         self._left: set[str] = set()

@@ -34,7 +34,7 @@ def run_op_check(task: OpTask, seat: Seat) -> Findings:
         check.findings.note(f"{risk} That takes a Paddle with FLAGS_alloc_fill_value.")
     known: list[Breach] = []
     for number, (recipe, call) in enumerate(op_calls(operator, task.dtype, task.context.seed)):
-        if number in task.skip or task.export not in (None, number):
+        if number < task.start or number in task.skip or task.export not in (None, number):
             continue
         shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in call.inputs.items())
         call = dataclasses.replace(call, name=f"{call.name} ({shapes})")
@@ -53,7 +53,7 @@ def run_op_check(task: OpTask, seat: Seat) -> Findings:
             check.findings.breach = None
         heartbeat.advance("cases", side="reference", lenient=False)
     if not known:
-        return check.conclude()
+        return check.findings if task.start else check.conclude()
     check.findings.note(f"The known fault shows on {counted(len(known), 'case')}.")
     return dataclasses.replace(check.findings, breach=known[0])
 
@@ -76,7 +76,7 @@ class OpCheck:
         )
 
     def is_known(self, breach: Breach) -> bool:
-        return any(text in breach.on_its_case(self._operator.name) for text in self._known)
+        return breach.is_known_on_its_case(self._operator.name, self._known)
 
     def run(self, recipe: Recipe, call: Call, only_prepare: bool) -> Call | None:
         """Returns the call, complete with its gradients, if it is the one to save."""

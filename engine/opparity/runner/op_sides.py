@@ -99,16 +99,10 @@ def _record_differences(task: OpSideTask, operator: Operator) -> Findings:
         try:
             found = _results(task, operator, call)
         except WrongInference as wrong:
-            findings.breach = Breach(
-                wrong.claim,
-                str(wrong.key),
-                wrong.phase,
-                [str(wrong)],
-                wrong.cause,
-                case_name=call.name,
-            )
-            findings.same_bits = False
-            break
+            breach = Breach(wrong.claim, str(wrong.key), wrong.phase, [str(wrong)], wrong.cause)
+            if _is_new(task, dataclasses.replace(breach, case_name=call.name), findings):
+                break
+            continue
         expected = _load_results(task, "reference", number)
         if found.keys() != expected.keys() or not all(
             values.dtype == expected[key].dtype and same_values(values, expected[key])
@@ -134,10 +128,16 @@ def _judge(task: OpSideTask, operator: Operator) -> Findings:
         heartbeat.advance("judge")
         for key in sorted({*found, *expected}, key=lambda key: (key.order, key)):
             breach = _judge_result(task, key, call, found, expected, evidence.get(key), findings)
-            if breach is not None:
-                findings.breach = breach
+            if breach is not None and _is_new(task, breach, findings):
                 return findings
     return findings
+
+
+def _is_new(task: OpSideTask, breach: Breach, findings: Findings) -> bool:
+    """`findings` keeps a new breach, or else the first known one."""
+    is_new = not breach.is_known_on_its_case(task.op, task.known)
+    findings.breach = breach if is_new else findings.breach or breach
+    return is_new
 
 
 def _judge_result(

@@ -72,6 +72,7 @@ class Operator:
         self.spec = context.manifest.ops[name]
         self.signature = None if self.spec.call else context.signatures.get(name)
         self._described = {*context.signatures, *context.functions}
+        self._is_replaced = name in context.replaced_ops
         self.tree = libraries.op_tree
         self._call = (context.ops or context).manifest.ops.get(name, self.spec).call
 
@@ -102,6 +103,8 @@ class Operator:
     @functools.cached_property
     def wraps(self) -> list[str]:
         """The compiled ops of which the candidate must run one, to be more than a fallback."""
+        if self._is_replaced:
+            return []
         if self.name in self.library_ops or self._call is None:
             return [self.name]
         with self._in_its_tree():
@@ -176,9 +179,9 @@ class Operator:
         )
 
     def function(self, side: Side) -> Function:
-        if side == "candidate" and self.tree:
-            return self.tree.entering(self.candidate)
-        return self.candidate if side == "candidate" else self.reference
+        if side == "reference" or self._is_replaced:
+            return self.reference
+        return self.tree.entering(self.candidate) if self.tree else self.candidate
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Any], Any]:
         """A compiled op and its reference get every argument by position."""

@@ -39,7 +39,8 @@ def run_review(task: TrainTask, seat: Seat) -> Findings:
     outputs = [load_tables(folder / OUTPUTS_FILE)[0] for folder in ranks]
     sizes = {int(key.partition(" ")[0]) for key in outputs[0]}
     batches = {size: batch for size, batch in sized.items() if size in sizes}
-    judge = OutputJudge(task.other, unit, max(task.op_errors, default=0.0), batches, expect)
+    op_error = max(task.op_errors, default=0.0)
+    judge = OutputJudge(task.other, unit, op_error, batches, expect, task.known)
     for rank, found in enumerate(outputs):
         for key, arrays in found.items():
             size, _, route = key.partition(" ")

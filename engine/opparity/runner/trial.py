@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -31,22 +32,25 @@ class Trial:
 
     def run(self, call: Call) -> Breach | None:
         """Raises Refused if the reference does not take this call."""
-        examiner, random = self.examiner, random_state(call)
+        random = random_state(call)
         if _has_nonfinite_inputs(call):
-            return self._nonfinite(call, random)
-        expected = examiner.reference.expect(call, random)
-        found = examiner.run_candidate(call, random)
-        heartbeat.advance("judge", side="reference")
-        breach = examiner.examine(call, found, random, expected)
-        if breach is None and call.static:
-            breach = self._in_static_mode(call, found, expected, random)
-        breach = breach or self._repeat(call, found, expected, random)
+            return self.examiner.first_new(self._nonfinite(call, random))
+        breach = self.examiner.first_new(self._breaches(call, random))
         self._previous = call
         return breach
 
+    def _breaches(self, call: Call, random: RandomState) -> Iterator[Breach | None]:
+        expected = self.examiner.reference.expect(call, random)
+        found = self.examiner.run_candidate(call, random)
+        heartbeat.advance("judge", side="reference")
+        yield self.examiner.examine(call, found, random, expected)
+        if call.static:
+            yield self._in_static_mode(call, found, expected, random)
+        yield from self._repeat(call, found, expected, random)
+
     def _repeat(
         self, call: Call, first: Evaluation, expected: Expectation, random: RandomState
-    ) -> Breach | None:
+    ) -> Iterator[Breach | None]:
         """Another call comes between forward and backward, as another layer's would."""
         examiner, other = self.examiner, self._previous or call
         other = dataclasses.replace(other, incoming={})
@@ -56,8 +60,9 @@ class Trial:
             if key in again.values and same_values(values, again.values[key]):
                 continue
             if not self._operator.spec.repeatable:
-                return examiner.examine(call, again, random, expected)
-            return examiner.breach(
+                yield examiner.examine(call, again, random, expected)
+                return
+            yield examiner.breach(
                 call,
                 str(key),
                 "backward" if key.is_gradient else "forward",
@@ -67,7 +72,6 @@ class Trial:
                 "the op keeps state or a buffer between calls. If it sums in no fixed order, set "
                 "`repeatable = false`.",
             )
-        return None
 
     def _in_static_mode(
         self, call: Call, eager: Evaluation, expected: Expectation, random: RandomState
@@ -95,7 +99,7 @@ class Trial:
         expected = dataclasses.replace(expected, evidence=first_order)
         return self.examiner.examine(call, found, random, expected)
 
-    def _nonfinite(self, call: Call, random: RandomState) -> Breach | None:
+    def _nonfinite(self, call: Call, random: RandomState) -> Iterator[Breach]:
         """Only the outputs are compared, and roughly: no allowance can be measured from NaN."""
         call = dataclasses.replace(call, incoming={})
         expected = self.examiner.reference.forward(call, random).outputs()
@@ -115,10 +119,9 @@ class Trial:
                     f"{call.op}{claim} on NaN or infinite inputs. Set `nonfinite = true` to fail "
                     "on that."
                 )
-                return None
+                return
             evidence = "They differ in their values, or in where they are NaN or infinite."
-            return self.examiner.breach(call, f"output {name}", "forward", claim, evidence, None)
-        return None
+            yield self.examiner.breach(call, f"output {name}", "forward", claim, evidence, None)
 
 
 def _has_nonfinite_inputs(call: Call) -> bool:

@@ -57,6 +57,7 @@ TAIL = """\
 # To keep an old fault in view without failing on it:
 # [[known]]
 # check = "op/my_op/*"
+# match = "gradient of x is wrong"  # words of the check's summary
 # reason = "Why it is tolerated, or where it is tracked."
 """
 

@@ -125,6 +125,6 @@ DESCRIPTIONS: dict[type, dict[str, str]] = {
         "check": "A check's id, or a pattern whose * crosses slashes.",
         "reason": "Why the fault is tolerated, or where it is tracked.",
         "verdict": 'The fault\'s verdict. By default "diverged", or "slower" for a benchmark.',
-        "match": 'Text that the check\'s summary must hold. Required for "failed".',
+        "match": 'Text that the check\'s summary must hold. Only "slower" needs none.',
     },
 }
