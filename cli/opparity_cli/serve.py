@@ -18,8 +18,7 @@ from opparity.prerequisites import require_prerequisites
 from opparity_api.app import create_app
 from opparity_api.statuses.posting import post_statuses
 from opparity_cli.duties import background_duties
-from opparity_db.sealing import seal_clear_secrets
-from opparity_db.service import Service, open_service
+from opparity_db.service import Service, open_service, warn_of_wrong_key
 from opparity_db.settings import Settings, load_settings
 from opparity_db.tokens import admin_token
 from opparity_worker.embedded import Drain, embedded_worker
@@ -70,7 +69,7 @@ def whole_service(settings: Settings, token: str, port: int, host: str = LOOPBAC
         signal.signal(number, signal.default_int_handler)
     with ExitStack() as stack:
         service = stack.enter_context(open_service(settings))
-        seal_clear_secrets(service)
+        warn_of_wrong_key(service)
         url = stack.enter_context(http_server(service, token, port, host))
         stack.enter_context(background_duties(service))
         # Not a worker's duty, so that only the server needs the public URL and a way to the forge.

@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session, aliased, contains_eager
 
 from opparity.report import Verdict
 from opparity_db.models import BENCHMARK, BISECT, EQUIVALENCE, Commit, Job, Project, StoredCheck
-from opparity_db.paging import Key, Rows, Window, in_turn, newest_first
+from opparity_db.paging import Rows, Window, in_turn, newest_first
 from opparity_db.scopes import Scope, Selection, on_device
 
 # Not `slower`, which is against its own base and says nothing of a run of commits.
@@ -62,8 +62,7 @@ def pull_requests_of(session: Session, commits: Sequence[Commit]) -> dict[int | 
 
 def commits_in(session: Session, scope: Scope, window: Window) -> Rows[Placed]:
     lists: list[Any] = [
-        (_placed(part), _as_begun(scope, window, part.c.position, part.c.commit_id))
-        for part in scope.parts()
+        (_placed(part), (part.c.position, part.c.commit_id)) for part in scope.parts()
     ]
     rows = in_turn(session, lists, window)
     return Rows([Placed(*row) for row in rows.items], rows.next)
@@ -119,7 +118,7 @@ def checks_in(
             .join(part, part.c.commit_id == Commit.id)
             .where(on_device(selection.device), selection.checks, _stands())
             .options(contains_eager(StoredCheck.job).contains_eager(Job.commit)),
-            _as_begun(scope, window, part.c.position, part.c.commit_id, StoredCheck.id),
+            (part.c.position, part.c.commit_id, StoredCheck.id),
         )
         for part in scope.parts()
     ]
@@ -177,12 +176,6 @@ def commits_named(session: Session, project: Project, name: str) -> Sequence[Com
     if found or not re.fullmatch("[0-9a-fA-F]{4,64}", name):
         return found
     return session.scalars(commits.where(Commit.sha.startswith(name.lower())).limit(2)).all()
-
-
-def _as_begun(scope: Scope, window: Window, *key: Key) -> tuple[Key, ...]:
-    """A cursor of the first release has the date in front, and its list goes on in that order."""
-    is_dated = (window.cursor or "").count(".") == len(key) and scope == Scope(scope.project)
-    return (Commit.timestamp, *key) if is_dated else key
 
 
 def _placed(part: Subquery) -> Select[Commit, int, bool]:

@@ -1,5 +1,6 @@
 """Everything that one process of the service holds open."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -11,7 +12,9 @@ from opparity_db.broker import Broker
 from opparity_db.database import Database, open_database
 from opparity_db.models import Project
 from opparity_db.settings import Settings
-from opparity_db.vault import Vault
+from opparity_db.vault import Vault, WrongKey
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -37,3 +40,13 @@ def open_service(settings: Settings) -> Iterator[Service]:
             for folder in session.scalars(select(Project.folder)):
                 store.protect(folder)
         yield Service(settings, database, store, broker)
+
+
+def warn_of_wrong_key(service: Service) -> None:
+    """Only a warning, since the server is needed to replace the secrets of a lost key."""
+    with service.database.read() as session:
+        try:
+            for secret in session.scalars(select(Project.webhook_secret)):
+                service.vault.open(secret)
+        except WrongKey as error:
+            logger.warning("%s", error)

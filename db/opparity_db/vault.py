@@ -9,16 +9,9 @@ from opparity.errors import SetupError
 from opparity_db.settings import Settings
 from opparity_db.tokens import kept_secret
 
-# Fernet's version and the high bytes of its timestamp. No secret from before the vault starts so.
-_SEALED = "gAAAAA"
-
 
 class WrongKey(SetupError):
     """This process does not have the key that a secret was sealed with."""
-
-
-def is_sealed(stored: str) -> bool:
-    return stored.startswith(_SEALED)
 
 
 class Vault:
@@ -31,11 +24,8 @@ class Vault:
         return self._cipher().encrypt(secret.encode()).decode()
 
     def open(self, sealed: str) -> str:
-        """One that an earlier version stored in the clear comes back as it is."""
-        if not is_sealed(sealed):
-            return sealed
         try:
-            return self._cipher().decrypt(sealed).decode()
+            return self._cipher().decrypt(sealed.encode()).decode()
         except InvalidToken:
             raise WrongKey(
                 "A stored secret was encrypted with another key. Give the server and every "

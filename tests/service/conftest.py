@@ -58,8 +58,9 @@ def repository(tmp_path):
 
 @pytest.fixture
 def project(service, repository):
+    project = Project(name="ops", repo_url=str(repository), webhook_secret=service.vault.seal("s"))
     with service.database.write() as session:
-        session.add(project := Project(name="ops", repo_url=str(repository), webhook_secret="s"))
+        session.add(project)
     return project
 
 

@@ -1,10 +1,9 @@
-import json
 import stat
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
-from alembic import command
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import (
@@ -17,22 +16,20 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
-    create_engine,
     inspect,
     text,
     true,
 )
 
 from opparity.errors import SetupError
-from opparity_cli.serve import http_server
-from opparity_db import jobs
-from opparity_db.database import alembic_config, open_database
+from opparity_db.database import open_database, unopened_database
 from opparity_db.models import Base
-from opparity_db.service import open_service
+from opparity_db.schema import connection_to
 from opparity_db.settings import Settings, load_settings
 from opparity_db.tokens import admin_token
+from tests.service.clients import operate
 from tests.service.servers import free_port
-from tests.service.support import ADMIN_TOKEN, Api, on_sqlite, race, sha_of, store_result, training
+from tests.service.support import on_sqlite, race
 
 OPEN_ON_CUE = """
 import sys
@@ -98,46 +95,13 @@ def test_each_kind_of_edit_without_a_migration_is_drift(service):
     assert [name for name, edit in UNMIGRATED_EDITS.items() if not is_noticed(edit)] == []
 
 
-FIRST_ROWS = (
-    "INSERT INTO projects VALUES (101, 'ops', '/srv/ops', 's', 'f', '2026-01-01 00:00:00')",
-    f"INSERT INTO commits VALUES (101, 101, '{sha_of(1)}', 'Old', 'Ada', 0, 1)",
-    "INSERT INTO jobs (id, project_id, kind, device, ref, sha, commit_id, state, attempts, "
-    "cancel_requested, created_at, finished_at, verdict, report_head) VALUES (101, 101, "
-    f"'equivalence', 'cpu', 'old', '{sha_of(1)}', 101, 'done', 1, false, '2026-01-01 00:00:00', "
-    "'2026-01-01 00:00:09', 'identical', :head)",
-    "INSERT INTO checks (id, job_id, check_id, kind, subject, mode, dtype, verdict, fields) VALUES "
-    "(101, 101, :id, 'training', 'mlp', 'dygraph', 'float32', 'identical', :fields)",
-    "INSERT INTO jobs (id, project_id, kind, device, ref, state, attempts, cancel_requested, "
-    "created_at) VALUES (102, 101, 'equivalence', 'cpu', 'main', 'queued', 0, false, "
-    "'2026-01-01 00:00:00')",
-)
-
-
-def test_a_database_of_the_first_schema_keeps_its_rows(settings):
-    old = training("dygraph", "identical", steps=3)
-    head = {"schema": 1, "verdict": "identical", "passed": True, "summary": "", "environment": {}}
-    values = {
-        "head": json.dumps(head),
-        "id": old.id,
-        "fields": old.model_dump_json(exclude_none=True),
-    }
-    engine = create_engine(settings.database_url.replace("postgresql:", "postgresql+psycopg:"))
-    with engine.begin() as connection:
-        command.upgrade(alembic_config(connection), "0001")
-        for statement in FIRST_ROWS:
-            connection.execute(text(statement), values)
-    engine.dispose()
-
-    with open_service(settings) as service, http_server(service, ADMIN_TOKEN, 0) as url:
-        waiting = jobs.claim(service.database, 102, 60).job
-        assert (waiting.fresh, waiting.check, waiting.project.subfolder) == (False, None, None)
-        new = old.model_copy(update={"terms": {}, "digests": {"candidate": "1"}})
-        store_result(service, waiting.project, 2, [new])
-        with Api(url) as api:
-            assert api.read("/jobs/101")["report"]["checks"][0]["id"] == old.id
-            summary = api.read("/projects/ops/compare", base="old", head=sha_of(2))["summary"]
-            assert summary["terms_unknown"] == summary["bits_unknown"] == [old.id]
-            assert api.get(f"{url}/projects/ops").status_code == 200
+def test_a_migration_that_fails_leaves_the_database_as_it_was(settings):
+    with closing(unopened_database(settings)) as database:
+        with connection_to(database) as connection:
+            connection.execute(text("CREATE TABLE workers (name TEXT)"))
+        assert "already exists" in operate(settings, "migrate", code=2).stderr
+        with connection_to(database) as connection:
+            assert inspect(connection).get_table_names() == ["workers"]
 
 
 def test_processes_that_start_together_all_get_the_schema(database_url):

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 from opparity.report import Check
 from opparity_api.exports import export
 from opparity_db import history, jobs
-from opparity_db.models import Commit, Job, Project
+from opparity_db.models import Job, Project
 from tests.service.histories import of_op, set_branches, timed
 from tests.service.support import Api, assert_problem, on_sqlite, sha_of, store_result, training
 
@@ -55,19 +55,6 @@ def test_the_history_is_filtered_and_paged(api, service, project):
     assert_problem(api.get("/projects/ops/history?branch=mian"), 404, "mian", "submit a job")
     assert_problem(api.get("/projects/ops/history?device=tpu"), 422, "device")
     assert_problem(api.get(f"/projects/ops/history?pull_request={2**70}"), 422, "pull_request")
-
-
-def test_a_cursor_of_the_first_release_goes_on_by_date(api, service, project):
-    for number in (1, 2, 3, 4):
-        store_result(service, project, number, [training("dygraph", "identical")])
-    with service.database.write() as session:
-        for number, date in enumerate((10, 40, 20, 30), 1):
-            session.get_one(Commit, number).timestamp = date
-    for route, cursor in (("commits", "40.2.2"), ("history", "40.2.2.2")):
-        path = f"/projects/ops/{route}"
-        page = api.read(path, check=MLP, limit=2, cursor=cursor)
-        items = page["items"] + api.read(path, check=MLP, cursor=page["next"])["items"]
-        assert [item["commit"] for item in items] == [*map(sha_of, (4, 3, 1))]
 
 
 def test_a_failure_is_followed_back_along_first_parents(service, project):

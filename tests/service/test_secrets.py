@@ -3,24 +3,16 @@
 import hashlib
 import hmac
 import json
-from dataclasses import replace
 
-import pytest
-from alembic import command
-from sqlalchemy import create_engine, select, text
+from sqlalchemy import select
 
-from opparity_cli.serve import http_server
 from opparity_db.credentials import Password, credentials_of
-from opparity_db.database import alembic_config
 from opparity_db.models import Project
-from opparity_db.sealing import seal_clear_secrets
-from opparity_db.service import open_service
-from opparity_db.settings import Settings
-from opparity_db.tokens import digest
+from opparity_db.service import warn_of_wrong_key
 from tests.service.git_hosts import new_key
-from tests.service.support import ADMIN_TOKEN, Api, assert_problem, on_sqlite
+from tests.service.support import assert_problem, on_sqlite
 
-OLD_URL = "https://me:hunter%402@git.example/team/ops.git"
+URL_WITH_PASSWORD = "https://me:hunter%402@git.example/team/ops.git"
 
 
 def ping(api, secret):
@@ -45,7 +37,12 @@ def stored(service):
 
 
 def test_secrets_are_stored_sealed_and_can_be_replaced(api, service):
-    body = {"name": "ops", "repo_url": OLD_URL, "forge": "gitea", "forge_token": "hunter3\n"}
+    body = {
+        "name": "ops",
+        "repo_url": URL_WITH_PASSWORD,
+        "forge": "gitea",
+        "forge_token": "hunter3\n",
+    }
     first = api.create("/projects", **body)["webhook_secret"]
     assert "hunter" not in rows(service) + api.get("/projects").text
     assert first not in rows(service)
@@ -74,7 +71,7 @@ def test_a_refusal_never_quotes_a_secret(api, tmp_path):
         ({"credentials": {"ssh_key": key}}, "both `ssh_key` and `host_key`"),
         ({"credentials": {"ssh_key": key, "host_key": public}}, "an SSH one"),
         ({"credentials": {"password": "hunter2"}, "repo_url": "/srv/ops"}, "an HTTPS"),
-        ({"credentials": {"password": "hunter2"}, "repo_url": OLD_URL}, "not in both"),
+        ({"credentials": {"password": "hunter2"}, "repo_url": URL_WITH_PASSWORD}, "not in both"),
         ({"repo_url": "https://me:hunter2%0Ahost=x@git.example/ops"}, "repo_url"),
         ({"forge_token": "hunter2 é"}, "forge_token: Give the token"),
         ({"forge_token": "hunter2"}, "needs `forge`"),
@@ -87,60 +84,11 @@ def test_a_refusal_never_quotes_a_secret(api, tmp_path):
     assert api.read("/projects")["items"] == []
 
 
-@pytest.fixture
-def old_database(settings):
-    engine = create_engine(settings.database_url.replace("postgresql:", "postgresql+psycopg:"))
-    with engine.begin() as connection:
-        command.upgrade(alembic_config(connection), "0002")
-        for statement in (
-            "INSERT INTO projects (id, name, repo_url, webhook_secret, folder, created_at) "
-            "VALUES (101, 'ops', :url, 'whsec_hunter', 'f', '2026-01-01 00:00:00')",
-            "INSERT INTO tokens (id, name, role, digest, created_at) "
-            "VALUES (101, 'ci', 'submit', :digest, '2026-01-01 00:00:00')",
-        ):
-            connection.execute(text(statement), {"url": OLD_URL, "digest": digest("old-token")})
-    engine.dispose()
-
-
-def test_an_older_database_keeps_working_and_gets_sealed(old_database, settings, tmp_path):
-    with (
-        open_service(settings) as service,
-        http_server(service, ADMIN_TOKEN, 0) as url,
-        Api(url, "old-token") as api,
-    ):
-        for _ in range(3):
-            assert ping(api, "whsec_hunter").status_code == 200
-            assert api.read("/projects/ops")["repo_url"] == "https://***@git.example/team/ops.git"
-            assert api.submit()
-            seal_clear_secrets(service)
-        assert "hunter" not in rows(service)
-        assert credentials_of(service.vault, stored(service)) == Password("me", "hunter@2")
-        assert not any(b"hunter" in file.read_bytes() for file in tmp_path.glob("test.db*"))
-
-
-@pytest.mark.slow
-@on_sqlite
-def test_the_server_seals_them_as_it_starts(old_database, opparity, settings):
-    server = opparity("serve", "--port", "0", database_url=settings.database_url)
-    with Api(server.url()) as api, open_service(settings) as service:
-        assert ping(api, "whsec_hunter").status_code == 200
-        assert "hunter" not in rows(service) + server.output
-
-
-@on_sqlite
-def test_they_wait_for_a_key_that_the_workers_share(old_database, service, caplog):
-    seal_clear_secrets(spread := replace(service, broker=object()))
-    assert "OPPARITY_SECRET_KEY" in caplog.text
-    assert stored(service).repo_url == OLD_URL
-    seal_clear_secrets(replace(spread, settings=Settings(secret_key="shared")))
-    assert "hunter" not in rows(service)
-
-
 @on_sqlite
 def test_a_lost_key_is_named_and_new_secrets_mend_it(api, service, caplog):
     secret = api.register("/srv/ops")["webhook_secret"]
     (service.settings.home / "secret-key").unlink()
-    seal_clear_secrets(service)
+    warn_of_wrong_key(service)
     assert "encrypted with another key" in caplog.text
     assert_problem(ping(api, secret), 503, "OPPARITY_SECRET_KEY")
     assert ping(api, api.create("/projects/ops/webhook-secret")["webhook_secret"]).is_success

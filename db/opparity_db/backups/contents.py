@@ -13,7 +13,7 @@ from opparity_db.backups.tables import tables_of
 from opparity_db.database import is_full
 from opparity_db.schema import known_revisions
 from opparity_db.settings import Settings
-from opparity_db.vault import Vault, WrongKey, is_sealed
+from opparity_db.vault import Vault, WrongKey
 
 DATABASE, ARTIFACTS = "opparity.db", "artifacts"
 # The settings that the home keeps a file for, unless they are given.
@@ -91,8 +91,8 @@ def store_faults(path: str) -> Iterator[None]:
 
 
 def try_key(settings: Settings, copy: Connection, copied: Copied) -> None:
-    secrets = copy.scalars(select(tables_of(copy)["projects"].c.webhook_secret)).all()
-    if (sealed := next(filter(is_sealed, secrets), None)) is None:
+    sealed = copy.scalar(select(tables_of(copy)["projects"].c.webhook_secret).limit(1))
+    if sealed is None:
         return
     try:
         # Without a key, the vault would make one up.
