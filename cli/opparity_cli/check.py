@@ -98,7 +98,10 @@ def check(
         return with_paths(outcome)
 
     with stopping_on_signals() as stop:
-        code = watch(root, run, outputs, stop) if watching else outputs.publish(run(stop))
+        if watching:
+            code = watch(root, run, outputs, artifacts, stop)
+        else:
+            code = outputs.publish(run(stop))
     raise typer.Exit(code)
 
 

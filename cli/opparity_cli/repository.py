@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 
+from opparity import files_read
 from opparity.errors import SetupError, Unavailable
 from opparity.home import private_home
 from opparity.sides import BASE_COMMIT
@@ -38,6 +39,8 @@ class Repository:
 
     def check_out(self, name: str, tree: Path) -> Tree:
         layout = self.layout
+        if files_read.is_recording():
+            self._record_refs()
         try:
             sha = self._base_commit() if name == BASE_COMMIT else self.named(name, "`commit`")
         except GitError as error:
@@ -64,6 +67,12 @@ class Repository:
         remedy = f"Run `git submodule update --init --recursive`, or add to {_SOURCES}."
         submodules = Submodules(url, _sources(), private_home() / "submodules", remedy, clones)
         return Layout(subfolder, self._stored, submodules)
+
+    def _record_refs(self) -> None:
+        """A new commit or a checkout changes what a name means, though no file of the tree."""
+        own, common = (self._root / self._locate(f"--git{part}-dir") for part in ("", "-common"))
+        refs = [own / "HEAD", common / "packed-refs", *(common / "refs").rglob("*")]
+        files_read.record(refs, self._root)
 
     def _locate(self, option: str) -> str:
         if shutil.which("git") is None:

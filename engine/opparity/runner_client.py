@@ -5,6 +5,7 @@ import threading
 from dataclasses import dataclass
 from pathlib import Path
 
+from opparity import files_read
 from opparity.answers import Answer, parser
 from opparity.protocol import Ending, Request, Task
 from opparity.runner_process import RunnerProcess
@@ -22,5 +23,6 @@ class Runner:
         folder = Path(tempfile.mkdtemp(prefix="task", dir=self.scratch))
         request = Request(task, ranks, patience, folder)
         (folder / "request").write_bytes(request.pickled())
-        reply = self.process.run(folder / "request", self.stop)
+        with files_read.listed_in(folder):
+            reply = self.process.run(folder / "request", self.stop)
         return Answer(request, parser(Ending).validate_json(reply))

@@ -18,6 +18,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from opparity import files_read
 from opparity.build import flags as paddle_flags
 from opparity.build import prefix, throws
 from opparity.build.cache import cached, content_key
@@ -32,6 +33,8 @@ COMPILE_SECONDS = 900
 # Part of every key. Raise it when what earlier releases stored can no longer be trusted.
 _KEYS = "2"
 
+_ENTERED_FILE = re.compile(rb'^# 1 "([^<].*[^/])"', re.MULTILINE)
+_PLACE_IN_A_MESSAGE = re.compile(r"^(\S[^:\n]*):\d+:", re.MULTILINE)
 _PREPROCESS = ("-E", "-dD", "-fno-working-directory", "-x", "c++")
 # Neither changes the object. Each collection of garbage would walk the whole precompiled header.
 _IN_LESS_TIME = ("-pipe", "--param=ggc-min-heapsize=524288")
@@ -138,8 +141,9 @@ class Compiler:
         library = folder / f"{self._build.library}.so"
         # Reading the symbols of Paddle's library is most of a link, and matters only to others.
         stand_in = [] if cuda_flags or self._build.link_flags else [f"-L{self._empty_paddle()}"]
-        self._run(
+        linked = self._run(
             "-shared",
+            *(["-Wl,--trace"] if files_read.is_recording() else []),
             *self._optimisation,
             *(["-fuse-ld=gold"] if shutil.which("ld.gold") else []),
             # Otherwise gold writes the folder into it, and the same sources give other bytes.
@@ -156,6 +160,8 @@ class Compiler:
             *self._build.link_flags,
             *("-o", str(library)),
         )
+        # One file a line, or an archive with its member in brackets.
+        files_read.record(re.findall(r"(?m)^[^(\n]+", os.fsdecode(linked)), self._root)
         return library
 
     def throw_reporter(self) -> list[str]:
@@ -192,7 +198,14 @@ class Compiler:
 
     def preprocess(self, arguments: Sequence[str]) -> bytes:
         """The output of a command line that has `-E`."""
-        return self._run(*arguments)
+        try:
+            text = self._run(*arguments)
+        except CompileError as error:
+            files_read.record(_PLACE_IN_A_MESSAGE.findall(error.log), self._root)
+            raise
+        if files_read.is_recording():
+            files_read.record(map(os.fsdecode, set(_ENTERED_FILE.findall(text))), self._root)
+        return text
 
     @functools.cached_property
     def system_folders(self) -> list[Path]:

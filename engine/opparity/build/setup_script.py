@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from opparity import files_read
 from opparity.answers import parser
 from opparity.build import flags as paddle_flags
 from opparity.build.architectures import ARCHITECTURE_FLAG
@@ -127,7 +128,8 @@ class SetupScript:
         environment["PATH"] = f"{work}/bin:{environment.get('PATH', os.defpath)}"
         command = [self.installation.python, "-B", str(_DRIVER), str(work)]
         try:
-            log = run_tool(command, script.parent, self.stop, environment).stderr
+            with files_read.listed_in(work):
+                log = run_tool(command, script.parent, self.stop, environment).stderr
             ending = _Ending(log.decode(errors="replace"))
         except CompileError as error:
             ending = _Ending(error.log, error.log[-300:] or "it said nothing")

@@ -43,6 +43,7 @@ from opparity.runner.shadow import run_shadow
 from opparity.runner.timing.blocks import run_timed
 from opparity.runner.timing.case import run_timed_case
 from opparity.runner.training import make_trainer, run_band, run_control, run_probe, run_side
+from opparity.startup import sitecustomize
 
 _WITH_A_WORKLOAD = {
     "train": run_side,
@@ -60,6 +61,7 @@ def run_rank(request: Request, rank: int, ports: list[int], beat: heartbeat.Hear
     seat = Seat(rank, request.ranks, ports, rank_folder(request.folder, rank))
     heartbeat.adopt(beat)
     try:
+        sitecustomize.prepare(str(request.folder))
         _prepare_process(request.task.context, seat)
         seat.write(RESULT_FILE, _perform(request.task, seat))
     except BaseException as error:

@@ -1,0 +1,1 @@
+"""What each Python process does before it runs the user's code."""
