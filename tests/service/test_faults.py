@@ -3,8 +3,9 @@
 import re
 import signal
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 
+import psutil
 import pytest
 
 from opparity_db import jobs
@@ -172,6 +173,17 @@ def test_sigterm_finishes_the_running_job_and_takes_no_other(cluster, api, held)
     assert all_gone(cluster.processes)
     assert api.read("/workers")["items"] == list(cluster.folder.glob("opparity-worker-*")) == []
     assert api.create(f"/jobs/{waiting}/cancel")["attempts"] == 0
+
+
+def test_a_signal_to_every_process_hands_the_job_back(cluster, api, held):
+    """That is how systemd stops a service, and how a machine shuts down."""
+    for process in [cluster.worker.process, *cluster.worker.descendants()]:
+        with suppress(psutil.NoSuchProcess):
+            process.terminate()
+    assert cluster.worker.process.wait(60) == 0
+    job = api.read(f"/jobs/{held}")
+    assert (job["state"], job["attempts"]) == ("queued", 0), job
+    api.create(f"/jobs/{held}/cancel")
 
 
 @pytest.mark.long

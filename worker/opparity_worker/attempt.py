@@ -19,6 +19,7 @@ from opparity.report import Report
 from opparity_db import jobs, workers
 from opparity_db.database import cause_of, is_outage
 from opparity_db.service import Service
+from opparity_worker.bystander import bystander
 from opparity_worker.outages import RETRY_SECONDS, PatientDatabase, outlasting
 from opparity_worker.repeat import repeating
 from opparity_worker.room import lack_of_room
@@ -82,11 +83,14 @@ class Attempt:
             self.stop.set()
 
     def _watched(self, work: Callable[[Path], Outcome], scratch: Path) -> Outcome:
-        with repeating("watch on the disks", POLL_SECONDS, self._watch):
+        with repeating("watch on the disks", POLL_SECONDS, self._watch), bystander() as was_hit:
             try:
                 outcome = work(scratch)
             finally:
                 self._watch()
+                # Whatever crashed or failed then did so by no fault of the commit.
+                if was_hit():
+                    raise Stopped
         # A build or a check that could not write has not shown a fault of the commit.
         if self._full_disk and not outcome.report.passed:
             raise Stopped
