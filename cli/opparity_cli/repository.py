@@ -65,7 +65,8 @@ class Repository:
         if ":" not in url:
             url = os.path.normpath(self._root / self._locate("--show-cdup") / url)
         remedy = f"Run `git submodule update --init --recursive`, or add to {_SOURCES}."
-        submodules = Submodules(url, _sources(), private_home() / "submodules", remedy, clones)
+        mirrors = private_home() / "submodules"
+        submodules = Submodules(url, _sources(), mirrors, remedy, clones, is_the_users=True)
         return Layout(subfolder, self._stored, submodules)
 
     def _record_refs(self) -> None:

@@ -40,7 +40,8 @@ def run_server(port: int, host: str = LOOPBACK) -> None:
         except SetupError as error:
             if not address.is_loopback:
                 raise
-            print(f"warning: jobs will run with no isolation. {error}", file=sys.stderr)
+            warning = "only local repositories will be checked, with no isolation"
+            print(f"warning: {warning}. {error}", file=sys.stderr)
         try:
             require_prerequisites()
         except SetupError as error:

@@ -37,6 +37,10 @@ def checked_repo_url(url: str) -> str:
     )
 
 
+def is_local(url: str) -> bool:
+    return url.startswith(("/", "file://"))
+
+
 def is_ssh(url: str) -> bool:
     return url.startswith("ssh://") or _SCP_STYLE.fullmatch(url) is not None
 

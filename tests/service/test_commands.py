@@ -81,7 +81,7 @@ def test_only_a_server_on_loopback_goes_on_without_a_sandbox(opparity, redis, tm
     local = opparity("serve", "--port", "0", environment=broken)
     with Api(local.url()) as api:
         assert wait_for(lambda: api.read("/workers")["items"])[0]["isolation"] == "none"
-    assert "warning: jobs will run with no isolation" in local.output
+    assert "warning: only local repositories will be checked, with no isolation" in local.output
 
 
 def test_serve_runs_jobs_itself_and_replaces_a_dead_worker(opparity, repository, tmp_path):

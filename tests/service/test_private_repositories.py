@@ -3,6 +3,8 @@
 import itertools
 import logging
 import threading
+from base64 import b64encode
+from dataclasses import replace
 from urllib.parse import quote
 
 import pytest
@@ -11,7 +13,8 @@ from sqlalchemy import select
 from opparity.errors import SetupError
 from opparity_cli.demo_history import git
 from opparity_db.credentials import DeployKey, Password
-from opparity_db.models import Branch
+from opparity_db.models import Branch, Project
+from opparity_worker import machine, project_setup
 from opparity_worker.commits import Layout
 from opparity_worker.git import Git
 from opparity_worker.logins import Login
@@ -118,7 +121,62 @@ def test_a_name_alone_in_the_url_leaves_the_password_to_the_users_helper(
     (tmp_path / "stored").write_text(own.url.replace("//", "//me:mine@") + "\n")
     (tmp_path / "config").write_text(f"[credential]\nhelper = store --file {tmp_path}/stored\n")
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "config"))
-    assert check_out(own.url.replace("//", "//me@") + "/ops").left_out == ()
+    named = [own.url.removeprefix("https://")]
+    assert check_out(own.url.replace("//", "//me@") + "/ops", sources=named).left_out == ()
+
+
+@pytest.mark.parametrize("kept_in", ["helper", "header", "netrc"])
+def test_a_submodule_gets_the_workers_own_logins_only_on_a_named_host(
+    check_out, own, certificate, tmp_path, monkeypatch, kept_in
+):
+    """With them, a commit could name another team's repository and print it in its report."""
+    own.login = "me:mine"
+    (tmp_path / "stored").write_text(own.url.replace("//", "//me:mine@") + "\n")
+    (tmp_path / "config").write_text(
+        f"[http]\nsslCAInfo = {certificate}\n"
+        + f"extraHeader = Authorization: Basic {b64encode(b'me:mine').decode()}\n"
+        * (kept_in == "header")
+        + f"[credential]\nhelper = store --file {tmp_path}/stored\n" * (kept_in == "helper")
+    )
+    if kept_in == "netrc":
+        (tmp_path / ".netrc").write_text("machine 127.0.0.1 login me password mine\n")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "config"))
+    monkeypatch.delenv("GIT_SSL_CAINFO")
+    url = f"{own.url}/ops"
+    tree = check_out(url)
+    assert not (tree.root / "lib/lib.h").exists()
+    assert "could not read Username" in tree.left_out[0]
+    assert "`credentials`" in tree.left_out[0]
+    assert check_out(url, sources=[own.url.removeprefix("https://")]).left_out == ()
+    own.login = None
+    assert check_out(url).left_out == ()
+
+
+def test_nor_does_it_get_the_workers_own_ssh_key(check_out, hosted, tmp_path, monkeypatch):
+    with ssh_host(tmp_path, new_key(tmp_path / "mine")[1]) as (url, host_key):
+        (known := tmp_path / "known").write_text(f"here {host_key}")
+        options = f"-F none -i {tmp_path}/mine -oHostKeyAlias=here -oUserKnownHostsFile={known}"
+        monkeypatch.setenv("GIT_SSH_COMMAND", f"ssh {options}")
+        assert not (check_out(f"{url}{hosted}/ops").root / "lib/lib.h").exists()
+        assert check_out(f"{url}{hosted}/ops", sources=[url.partition("@")[2]]).left_out == ()
+
+
+@on_sqlite
+def test_where_no_sandbox_starts_a_remote_repository_runs_only_if_that_is_asked_for(
+    api, service, own, hosted, monkeypatch
+):
+    """Whoever can push there could read the service's keys, and the other projects."""
+    for module in (machine, project_setup):
+        monkeypatch.setattr(module, "sandbox_fault", lambda _: "The sandbox cannot start.")
+    own.login = None
+    api.register(f"{own.url}/ops")
+    assert "OPPARITY_SANDBOX=off" in fetched(api, service)[1]
+    asked = replace(service, settings=service.settings.model_copy(update={"sandbox": "off"}))
+    assert "opparity.toml" in fetched(api, asked)[1]
+    with service.database.write() as session:
+        session.scalars(select(Project)).one().repo_url = str(hosted / "ops")
+    assert "opparity.toml" in fetched(api, service)[1]
 
 
 def test_a_redirect_is_followed_on_the_projects_own_host_only(check_out, own, other):

@@ -35,6 +35,9 @@ _MOST_REDIRECTS = 5
 _IN_USE = "in-use"
 # With these, a commit's .gitattributes could start the user's filters, outside any sandbox.
 _NO_USERS_CONFIG = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+_WAY_TO_A_HOST = tuple(
+    f"http.{name}\n" for name in ("proxy", "sslcainfo", "sslcapath", "sslverify")
+)
 
 
 class GitError(Exception):
@@ -109,12 +112,31 @@ class Git:
         self._deadline = time.monotonic() + seconds
         self._stop = stop
         self._size = CheckoutSize()
+        self._fetching: dict[str, str] = {}
 
     def sibling(self, git_dir: Path) -> "Git":
         """Another git directory, under the same deadline and limit."""
         sibling = copy.copy(self)
         sibling.git_dir = git_dir
         return sibling
+
+    def without_users_logins(self, url: str) -> "Git":
+        """For a fetch of `url` that has the project's login, or else a stranger's rights."""
+        bare, login = login_for(url, self._login)
+        stranger = copy.copy(self)
+        # The home has .netrc, and the configuration may have helpers, headers and cookies.
+        stranger._fetching = _NO_USERS_CONFIG | {"HOME": os.devnull, "NETRC": os.devnull}
+        if login is None:  # SSH would offer the user's keys.
+            stranger._fetching["GIT_ALLOW_PROTOCOL"] = "https:http:git"
+        with suppress(GitError):  # Git fails if it finds none.
+            found = self.run("config", "-z", "--get-urlmatch", "http", bare).split("\0")
+            kept = [each.split("\n", 1) for each in found if each.startswith(_WAY_TO_A_HOST)]
+            # Not as arguments, since a proxy's URL may have a password.
+            stranger._fetching["GIT_CONFIG_COUNT"] = str(len(kept))
+            for number, (key, value) in enumerate(kept):
+                stranger._fetching[f"GIT_CONFIG_KEY_{number}"] = key
+                stranger._fetching[f"GIT_CONFIG_VALUE_{number}"] = os.path.expanduser(value)
+        return stranger
 
     @property
     def is_mirror(self) -> bool:
@@ -184,6 +206,7 @@ class Git:
         """`may_move` lets the server redirect it, though never with credentials to another host."""
 
         def attempt(source: str, *configured: str, **environment: str) -> str:
+            environment = self._fetching | environment
             return self.run(*_configured(configured), *command, "--", source, *refs, **environment)
 
         url, login = login_for(url, self._login)

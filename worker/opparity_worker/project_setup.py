@@ -14,13 +14,14 @@ from opparity.provisions import Provisions
 from opparity.sandbox.policy import NO_ISOLATION
 from opparity_db import projects
 from opparity_db.credentials import credentials_of
+from opparity_db.git_names import is_local
 from opparity_db.models import Job, Project
 from opparity_db.service import Service
 from opparity_worker.commits import Layout
 from opparity_worker.engine_calls import Engine
 from opparity_worker.git import Git
 from opparity_worker.logins import Login
-from opparity_worker.machine import isolation
+from opparity_worker.machine import isolation, require_isolation
 from opparity_worker.sandboxing import Sandboxing, sandbox_fault
 from opparity_worker.submodules import Submodules
 
@@ -57,6 +58,9 @@ class ProjectSetup:
 
     def _sandboxing(self, is_trusted: bool) -> Sandboxing | None:
         if is_trusted and isolation(self._settings) == NO_ISOLATION:
+            # Whoever can push to another machine is not therefore trusted with this one.
+            if not is_local(self._project.repo_url):
+                require_isolation(self._settings)
             return None
         if fault := sandbox_fault(self._settings):
             raise SetupError(

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from opparity_db.git_names import is_local
+
 # Far narrower than what git takes. For SSH, git decodes `%` and finds a host in any `@[`, so a
 # wider form could name one host here and another there.
 _USER = r"\w[\w.+-]*(?::[\w.+-]+)?@"
@@ -30,20 +32,21 @@ def allowed_url(url: str, parent_url: str, project_url: str, sources: Sequence[s
     """What to fetch. `parent_url` is that of the repository which names `url`."""
     if _RELATIVE.fullmatch(url):
         url = _beside(parent_url, url)
-    elif not (_PLAIN.fullmatch(url) or (_is_local(url) and url.isprintable())):
+    elif not (_PLAIN.fullmatch(url) or (is_local(url) and url.isprintable())):
         raise Refused("its URL is not a plain https, http, ssh or git address")
-    if _is_local(url):
+    if is_local(url):
         return _allowed_folder(url, project_url, sources)
     address = _address(url)
-    if not _is_local(project_url) and address in (own := _address(project_url), own.split(":")[0]):
+    if not is_local(project_url) and address in (own := _address(project_url), own.split(":")[0]):
         return url
-    if address in (source.lower() for source in sources):
+    if is_named(url, sources):
         return url
     raise Refused(f"{address} is not among the allowed submodule sources")
 
 
-def _is_local(url: str) -> bool:
-    return url.startswith(("/", "file://"))
+def is_named(url: str, sources: Sequence[str]) -> bool:
+    """Whether an allowed URL is among the sources, rather than only on the project's own host."""
+    return is_local(url) or _address(url) in (source.lower() for source in sources)
 
 
 def _beside(parent_url: str, relative: str) -> str:
@@ -72,7 +75,7 @@ def _address(url: str) -> str:
 
 
 def _allowed_folder(url: str, project_url: str, sources: Sequence[str]) -> str:
-    if not _is_local(project_url):
+    if not is_local(project_url):
         raise Refused("its URL is a local path, and the repository's own is not")
     path = unquote(url.removeprefix("file://")) if url.startswith("file://") else url
     if path.startswith("/") and path.isprintable():

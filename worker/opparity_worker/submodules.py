@@ -9,7 +9,7 @@ from pathlib import Path
 from opparity.errors import SetupError
 from opparity_db.git_names import checked_inner_path, without_credentials
 from opparity_worker.git import BRANCHES_AND_TAGS, Git, GitError
-from opparity_worker.submodule_urls import Refused, allowed_url
+from opparity_worker.submodule_urls import Refused, allowed_url, is_named
 
 # A few small repositories that name each other could otherwise fill a disk.
 MOST_SUBMODULES = 200
@@ -36,13 +36,18 @@ class _Link:
 
 @dataclass(frozen=True)
 class Submodules:
-    """`url` is the project's own. `remedy` says how to allow another source."""
+    """`url` is the project's own. `remedy` says how to allow another source.
+
+    A commit chooses the URLs, so this user's own keys and helpers serve only the named `sources`,
+    unless the repository `is_the_users`.
+    """
 
     url: str
     sources: Sequence[str]
     mirrors: Path
     remedy: str
     clones: Sequence[Path] = field(default_factory=tuple)
+    is_the_users: bool = False
 
     def fill(self, git: Git, sha: str, tree: Path) -> list[str]:
         """Says which were left out, and why. The checks may well not need them."""
@@ -89,14 +94,27 @@ class Submodules:
         with git.sole_use():
             if git.has(kept):
                 return git
-            # An allowed host must not send the fetch on to another.
-            git.fetch(url, BRANCHES_AND_TAGS, may_move=False)
+            self._fetch(git, url, BRANCHES_AND_TAGS)
             if not git.has(sha):
                 # No branch reaches it any more, but most servers still give it out.
-                git.fetch(url, (sha,), may_move=False)
+                self._fetch(git, url, (sha,))
             # The ref shows that the commit arrived whole, and outlasts a forced push.
             git.run("update-ref", kept, sha)
         return git
+
+    def _fetch(self, git: Git, url: str, refspecs: Sequence[str]) -> None:
+        has_users_logins = self.is_the_users or is_named(url, self.sources)
+        fetcher = git if has_users_logins else git.without_users_logins(url)
+        try:
+            # An allowed host must not send the fetch on to another.
+            fetcher.fetch(url, refspecs, may_move=False)
+        except GitError as error:
+            if has_users_logins:
+                raise
+            raise GitError(
+                f"{error}. It gets the project's `credentials`, and the worker's own keys only if "
+                "its host is in `submodule_sources`"
+            ) from None
 
 
 def _links(parent: _Parent) -> Iterator[_Link]:
