@@ -110,3 +110,13 @@ def test_what_is_not_proven_is_refused(api, post, secret):
     assert_problem(post("bitbucket", body, {}), 404, "github, gitlab, gitea, gitee")
     assert_problem(post("github", bytes(25 * 2**20 + 1), {}), 413, "25 MiB")
     assert queued(api) == []
+
+
+def test_a_delivery_does_not_tell_whether_a_project_exists(api, post):
+    def answers():
+        replies = [post(forge, b"{}", {}) for forge in ("github", "gitlab", "bitbucket")]
+        return [(reply.status_code, reply.text) for reply in replies]
+
+    absent = answers()
+    api.register("/repository")
+    assert answers() == absent

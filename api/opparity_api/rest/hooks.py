@@ -4,13 +4,15 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, BackgroundTasks, Depends, HTTPException, Request, Response
 from pydantic import BaseModel
+from sqlalchemy import select
 
 from opparity_api.forges import FORGES
 from opparity_api.forges.base import Delivery
 from opparity_api.forges.events import BadPayload
-from opparity_api.lookups import NamedProject, TheService
+from opparity_api.lookups import TheService
 from opparity_api.triggers import trigger
 from opparity_db import jobs
+from opparity_db.models import Project
 
 router = APIRouter(tags=["hooks"])
 
@@ -34,7 +36,7 @@ async def _delivery(request: Request) -> Delivery:
     response_model_exclude_unset=True,
 )
 def receive_hook(
-    project: NamedProject,
+    name: str,
     forge: str,
     delivery: Annotated[Delivery, Depends(_delivery)],
     service: TheService,
@@ -43,11 +45,15 @@ def receive_hook(
 ) -> Receipt:
     if (sender := FORGES.get(forge)) is None:
         raise HTTPException(404, f"There is no forge '{forge}'. Use one of {', '.join(FORGES)}.")
-    if not sender.is_authentic(delivery, service.vault.open(project.webhook_secret)):
+    with service.database.read() as session:
+        project = session.scalar(select(Project).filter_by(name=name))
+    # One answer for both, or a stranger could learn the names of private projects.
+    if not (project and sender.is_authentic(delivery, service.vault.open(project.webhook_secret))):
         raise HTTPException(
             401,
-            f"The delivery is not signed as {forge} signs it. Give the webhook the project's "
-            "webhook_secret, and the content type application/json.",
+            f"The delivery is not signed as {forge} signs it, or there is no such project. Give "
+            "the webhook the project's URL and webhook_secret, and the content type "
+            "application/json.",
         )
     try:
         event = sender.read_event(delivery)
