@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from sqlalchemy import ColumnElement, select, update
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, object_session
 
 from opparity_db.database import Database
 from opparity_db.models import Approval, Job, Project
@@ -34,6 +34,15 @@ def review_of(job: Job) -> Review:
 def awaited(session: Session, job: Job) -> list[str]:
     """The reasons for which the job, or its status, waits for a maintainer."""
     return list(_open_points(session, job).values())
+
+
+def has_passed(job: Job) -> bool | None:
+    """`job.passed`, but false while a maintainer has yet to accept what the job loosens."""
+    if not job.passed:
+        return job.passed
+    session = object_session(job)
+    assert session is not None
+    return not awaited(session, job)
 
 
 def approvers(session: Session, job: Job) -> list[str]:

@@ -60,3 +60,16 @@ def test_no_page_draws_a_job_as_passed_while_it_awaits_approval(service, project
     assert (chips("?pull_request=7"), chips("/compare")) == (["held", "held"], ["held"])
     approvals.approve(service.database, job, "maintainer")
     assert (chips("?pull_request=7"), chips("/compare")) == (["pass", "pass"], ["pass"])
+
+
+def test_no_route_says_passed_while_a_job_awaits_approval(api, service, project):
+    job = store_result(service, project, 1, PASS, pull_request=7, target="main")
+
+    def passed():
+        (listed,) = api.read("/projects/ops/jobs")["items"]
+        (commit,) = api.read("/projects/ops/commits", pull_request=7)["items"]
+        return {each["passed"] for each in (api.read(f"/jobs/{job}"), listed, *commit["verdicts"])}
+
+    assert passed() == {False}
+    assert api.create(f"/jobs/{job}/approve")["passed"]
+    assert passed() == {True}

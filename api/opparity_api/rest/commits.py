@@ -16,6 +16,7 @@ from opparity_api.lookups import NamedProject, PageWindow, Reader
 from opparity_api.rest import history_export
 from opparity_api.rest.shapes import Page, page_of
 from opparity_db import history
+from opparity_db.approvals import has_passed
 from opparity_db.models import Commit, Device, Job, Project, StoredCheck
 
 router = APIRouter(prefix="/projects/{name}", tags=["commits"], dependencies=[needs("read")])
@@ -137,7 +138,7 @@ def _published(check: Check | None) -> dict[str, Any] | None:
 
 def _view_commit(commit: Commit, jobs: list[Job]) -> CommitView:
     verdicts = [
-        JobVerdict(job=j.id, kind=j.kind, device=j.device, verdict=j.verdict, passed=j.passed)
+        JobVerdict(job=j.id, kind=j.kind, device=j.device, verdict=j.verdict, passed=has_passed(j))
         for j in jobs
     ]
     return CommitView(

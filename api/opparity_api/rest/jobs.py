@@ -92,7 +92,7 @@ class JobView(BaseModel):
 
 class JobWithReport(JobView):
     report: dict[str, Any] | None
-    # Why it waits for a maintainer. While there is a reason, a pass does not stand.
+    # Why it waits for a maintainer. While there is a reason, `passed` is not true.
     awaits_approval: list[str]
 
 
@@ -105,7 +105,8 @@ class CurveView(BaseModel):
 
 def view_job(job: Job) -> JobView:
     renamed = {"project": job.project.name, "commit": job.sha, "base_commit": job.base_sha}
-    return JobView(**{n: getattr(job, n) for n in JobView.model_fields.keys() - renamed}, **renamed)
+    own = renamed | {"passed": approvals.has_passed(job)}
+    return JobView(**{n: getattr(job, n) for n in JobView.model_fields.keys() - own}, **own)
 
 
 def enqueue(
@@ -130,7 +131,10 @@ def submit_job(
     # As it will be stored, so that a repeat compares equal.
     fields = storable_json(body.model_dump())
     job, _ = enqueue(service, afterwards, project, **fields, idempotency_key=idempotency_key)
-    return view_job(job)
+    if job.state != "done":
+        return view_job(job)
+    with service.database.read() as session:
+        return view_job(find_job(session, job.id))
 
 
 @router.get("/projects/{name}/jobs")
