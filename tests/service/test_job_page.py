@@ -1,6 +1,7 @@
 """A job's page in a real browser: the verdict, the checks, and a job that is not yet done."""
 
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -14,7 +15,15 @@ from opparity_api.dashboard.headline import headline
 from opparity_cli.demo_history import git
 from opparity_db import jobs
 from opparity_db.models import Artifact, Commit, Job, utc_now
-from tests.service.support import ADMIN_TOKEN, comparison, on_sqlite, sha_of, store_result, training
+from tests.service.support import (
+    ADMIN_TOKEN,
+    commit_files,
+    comparison,
+    on_sqlite,
+    sha_of,
+    store_result,
+    training,
+)
 
 WHERE = Divergence(step=1, rank=1, tensor="x", phase="backward", op="relu")
 
@@ -114,7 +123,7 @@ def test_a_bisections_answer_shows_on_the_job_that_failed(api, url, service, pro
     assert api.get(f"{url}/jobs/{failed}").text.count("<strong>&lt;b&gt;Unroll") == 1
     own = api.get(f"{url}/jobs/{lease.job.id}").text
     assert "The first bad commit is abcd0200" in own
-    assert f"git checkout --recurse-submodules {sha_of(2)}" in own
+    assert f"git checkout --no-overwrite-ignore --recurse-submodules {sha_of(2)}" in own
 
 
 @on_sqlite
@@ -126,6 +135,10 @@ def test_the_command_works_when_pasted(page, visit, service, project, repository
     change(service, Job, sha=git(repository, "rev-parse", "HEAD"))
     (tmp_path / "opparity").write_text('#!/bin/sh\nprintf "%s|" "$@"; [ ! -f "$2" ] || cat "$2"')
     (tmp_path / "opparity").chmod(0o755)
+    # Other users of a machine can read a program's arguments.
+    curl = f'#!/bin/sh\necho "$@" > {tmp_path}/arguments; exec {shutil.which("curl")} "$@"'
+    (tmp_path / "curl").write_text(curl)
+    (tmp_path / "curl").chmod(0o755)
     environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "OPPARITY_TOKEN": ADMIN_TOKEN}
 
     def paste(number):
@@ -137,10 +150,20 @@ def test_the_command_works_when_pasted(page, visit, service, project, repository
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     visit(f"/jobs/{job_id}")
     assert paste(0) == "replay|job-1--a-case-touch-owned-touch-owned-.npz|arrays"
+    assert ADMIN_TOKEN not in (tmp_path / "arguments").read_text()
     assert paste(1) == "check|--only|training/mlp/[[]b] $(touch owned)/cpu/float32|"
     change(service, Artifact, expired_at=utc_now())
     page.reload()
     assert paste(0) == "check|--only|training/mlp/a/cpu/float32|"
+
+    change(service, Job, sha=commit_files(repository, "Add weights", {"best.pdparams": "old"}))
+    git(repository, "rm", "--quiet", "best.pdparams")
+    commit_files(repository, "Ignore weights", {".gitignore": "*.pdparams"})
+    (repository / "best.pdparams").write_text("mine")
+    page.reload()
+    with pytest.raises(subprocess.CalledProcessError):
+        paste(0)
+    assert (repository / "best.pdparams").read_text() == "mine"
     expect(page.locator(".check").first).to_contain_text("was removed for its age")
     assert not (repository / "owned").exists()
 

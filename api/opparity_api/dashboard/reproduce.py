@@ -9,19 +9,22 @@ from opparity.report import Check
 from opparity_db.models import Job
 
 _WITH_A_BASE = ("benchmark", "compare")
+# Other users of a machine can read a program's arguments, and `echo` is no program.
+_CURL_WITH_TOKEN = 'echo "Authorization: Bearer $OPPARITY_TOKEN" | curl -H @-'
 
 
 def command(job: Job, check: Check, sha: str, site: str, has_case: bool) -> str:
     """A commit chose the check's id and its file's name, so each is one quoted word."""
     lines = [shlex.join(["git", "fetch", "origin", sha])] if job.pull_request is not None else []
-    lines.append(shlex.join(["git", "checkout", "--recurse-submodules", sha]))
+    # By default, git replaces an ignored file, such as a checkpoint, if the commit has that name.
+    lines.append(f"git checkout --no-overwrite-ignore --recurse-submodules {shlex.quote(sha)}")
     where = [f"./{job.project.subfolder}"] if job.project.subfolder else []
     where += ["--device", job.device] if job.device != "cpu" else []
     if has_case and check.replay:
         file = f"job-{job.id}-{re.sub(r'[^A-Za-z0-9_.]+', '-', check.replay)[-120:]}"
         url = f"{site}/api/v1/jobs/{job.id}/artifacts/{quote(check.replay, safe='')}"
-        token = "" if job.project.public else ' -H "Authorization: Bearer $OPPARITY_TOKEN"'
-        lines.append(f"curl -fsS{token} -o {file} \\\n  {shlex.quote(url)}")
+        curl = "curl" if job.project.public else _CURL_WITH_TOKEN
+        lines.append(f"{curl} -fsS -o {file} \\\n  {shlex.quote(url)}")
         lines.append(shlex.join(["opparity", "replay", file, *where]))
     else:
         tool = "bench" if check.kind == "benchmark" or job.kind == "benchmark" else "check"
