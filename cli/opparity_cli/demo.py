@@ -1,7 +1,6 @@
 """`opparity demo`: the whole product, in a temporary folder, driven through its REST API."""
 
 import logging
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,6 +12,7 @@ import httpx
 from rich.console import Console
 from rich.text import Text
 
+from opparity.cleanup.guard import temporary_folder
 from opparity.report import Report, Verdict
 from opparity_cli.demo_history import commit_all, start_repository
 from opparity_cli.demo_story import BISECTED, STORY, Push
@@ -52,10 +52,10 @@ def run_demo(port: int, *, keep_serving: bool) -> int:
     """The exit code: 0 only if every job got the verdict that it deserves."""
     console = Console(markup=False, highlight=False, soft_wrap=True)
     start_logging(logging.WARNING)
-    with tempfile.TemporaryDirectory(prefix="opparity-demo-") as folder:
-        repository = start_repository(Path(folder) / "kernels")
+    with temporary_folder("demo-") as folder:
+        repository = start_repository(folder / "kernels")
         # Built without reading the environment, so the user's database and broker stay untouched.
-        settings = Settings.model_construct(home=Path(folder) / "home")
+        settings = Settings.model_construct(home=folder / "home")
         token = admin_token(settings)
         with whole_service(settings, token, port) as url, _client(url, token) as api:
             project = {"name": _PROJECT, "repo_url": str(repository)}

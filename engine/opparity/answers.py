@@ -29,6 +29,7 @@ from opparity.protocol import (
 
 MAX_JSON_BYTES = 4 << 20
 MAX_ARRAY_BYTES = 128 << 20
+_SEARCHED_BYTES = 1 << 20
 
 T = TypeVar("T")
 
@@ -79,6 +80,12 @@ class Answer:
 
     def log(self, size: int = limits.KEPT_LOG_BYTES) -> str:
         return read_tail(self._file(self.ending.rank, LOG_FILE), size)
+
+    def all_output(self) -> str:
+        """The end of what every rank printed, raised or found."""
+        names = (LOG_FILE, ERROR_FILE, RESULT_FILE)
+        files = (self._file(rank, name) for rank in self.ranks for name in names)
+        return "\n".join(read_tail(file, _SEARCHED_BYTES) for file in files)
 
     def _file(self, rank: int, name: str) -> Path:
         path = rank_folder(self.request.folder, rank) / name

@@ -6,10 +6,9 @@ So a test gets the command's verdict, whatever its own process has imported or s
 import os
 import subprocess
 import sys
-import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 
+from opparity.cleanup.guard import temporary_folder
 from opparity.report import Report
 
 _SECONDS_TO_STOP = 10
@@ -27,8 +26,8 @@ class CommandReport(Report):
 
 
 def run_check(path: str | os.PathLike[str], options: Sequence[str]) -> CommandReport:
-    with tempfile.TemporaryDirectory(prefix="opparity-") as folder:
-        file = Path(folder) / "report.json"
+    with temporary_folder() as folder:
+        file = folder / "report.json"
         code, printed, errors = _run([*options, f"--json={file}", "--", os.fspath(path)])
         print(printed, end="")
         if file.exists():

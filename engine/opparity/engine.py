@@ -150,7 +150,9 @@ def replay_case(
 
 def _replay(workshop: Workshop, planned: Planned, case: Path) -> Check:
     session = workshop.session(planned, SideSettings(role="candidate", device=planned.device))
-    answer = session.replay(planned.subject, case.absolute(), shrink=False)
+    answer = workshop.layers.repeating(
+        lambda: session.replay(planned.subject, case.absolute(), shrink=False)
+    )
     if answer.finished:
         return conclude_op(planned, answer.result(Findings))
     return failure(planned, answer, session.context.root)

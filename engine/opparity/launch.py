@@ -7,7 +7,6 @@ from pathlib import Path
 from opparity.arrays import POISON_BYTE
 from opparity.installation import Installation, isolated_environment
 from opparity.processes import clean_environment
-from opparity.provisions import DataFolder
 
 _ALWAYS = {
     # Otherwise the static executor races dropouts on parallel branches.
@@ -52,15 +51,14 @@ class Launch:
     flags: tuple[tuple[str, bool | int | float | str], ...] = ()
     preload: tuple[str, ...] = ()
     timed: bool = False
-    data: DataFolder | None = None
+    data: Path | None = None
 
     @property
     def python_name(self) -> str:
         return self.installation.python if self.runtime else "python"
 
     def command(self, descriptor: int) -> list[str]:
-        python = [*(self.data.guard if self.data else ()), self.installation.python]
-        return [*python, "-m", "opparity.runner", str(descriptor), self.device]
+        return [self.installation.python, "-m", "opparity.runner", str(descriptor), self.device]
 
     def environment(self, scratch: Path) -> dict[str, str]:
         if self.runtime is None:
@@ -84,7 +82,7 @@ class Launch:
         else:
             # A GPU build would start the CUDA driver, which does not survive a fork.
             variables["CUDA_VISIBLE_DEVICES"] = ""
-        if data := (str(self.data.path) if self.data else variables.get("OPPARITY_DATA")):
+        if data := self.data or variables.get("OPPARITY_DATA"):
             variables["OPPARITY_DATA"] = os.path.abspath(os.path.expanduser(data))
         if self.old_ir:
             variables["FLAGS_enable_pir_api"] = "0"

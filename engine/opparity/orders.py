@@ -16,7 +16,10 @@ POLL_SECONDS = 0.02
 
 @dataclass(frozen=True)
 class Extension:
-    """A library as the user's Python describes it to Paddle. Its paths start at `folder`."""
+    """A library as the user's Python describes it to Paddle. Its paths start at `folder`.
+
+    `layer` is where the files that the same Python wrote are kept, if there are any.
+    """
 
     name: str
     folder: str
@@ -25,6 +28,7 @@ class Extension:
     cxx_flags: list[str] = field(default_factory=list)
     nvcc_flags: list[str] = field(default_factory=list)
     link_flags: list[str] = field(default_factory=list)
+    layer: str | None = None
 
 
 @dataclass(frozen=True)

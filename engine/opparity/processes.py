@@ -1,5 +1,6 @@
 """How the engine starts other programs: a clean environment, a deadline and a way to stop."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -9,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from opparity import limits
+from opparity.cleanup.guard import ending_with_us
 from opparity.errors import Stopped
 from opparity.sandbox.inside import start_program
 
@@ -34,27 +36,32 @@ def run_program(
     seconds: float,
     cwd: Path | None = None,
     environment: dict[str, str] | None = None,
+    name: str | None = None,
 ) -> subprocess.CompletedProcess[bytes]:
     """Raises TimeoutError, Stopped or SetupError, having ended it and all that it started."""
-    deadline = time.monotonic() + seconds
-    with start_program(
-        command,
-        cwd=cwd,
-        env=environment or clean_environment(),
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        # It has no terminal to prompt on, and can be killed whole.
-        start_new_session=True,
-    ) as process:
+    deadline, environment = time.monotonic() + seconds, environment or clean_environment()
+    name = name or Path(command[0]).name
+    with contextlib.ExitStack() as stack:
+        process = start_program(
+            command,
+            cwd=cwd,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            # It has no terminal to prompt on, and can be killed whole.
+            start_new_session=True,
+        )
+        stack.enter_context(process)
         try:
+            stack.enter_context(ending_with_us(process.pid))
             while not stop.is_set():
                 try:
                     stdout, stderr = process.communicate(timeout=POLL_SECONDS)
                     return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
                 except subprocess.TimeoutExpired as running:
                     printed = len(running.stdout or b"") + len(running.stderr or b"")
-                limits.LOG_BYTES.require(printed, f"The output of {Path(command[0]).name}")
+                limits.LOG_BYTES.require(printed, f"The output of {name}")
                 if time.monotonic() > deadline:
                     raise TimeoutError
             raise Stopped

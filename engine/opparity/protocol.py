@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from opparity.protection.layer import Layer
 from opparity.sides import Side, SideSettings
 from opparity.spec import Flags, Manifest
 
@@ -20,6 +21,8 @@ ERROR_FILE = "error.json"
 CASE_FILE = "case.npz"
 LOG_FILE = "log.txt"
 CAPTURE_FILE = "capture.npz"
+# Says that a build needs files which the rank wrote.
+KEEP_LAYER_FILE = "keep-layer"
 
 NUDGED_RUNS = 3
 
@@ -240,12 +243,21 @@ Task = DescribeTask | TrainTask | OpTask | OpSideTask | ReplayTask | TimedCaseTa
 
 @dataclass(frozen=True)
 class Request:
-    """`patience` is how many seconds a task may go without progress."""
+    """`patience` is how many seconds a task may go without progress. `layer` takes its writes."""
 
     task: Task
     ranks: int
     patience: float
     folder: Path
+    layer: Layer
+
+    @property
+    def only_starts_scripts(self) -> bool:
+        """Its ranks run none of the user's code, and give each run of the script its own layer."""
+        task = self.task
+        if not isinstance(task, TrainTask) or task.purpose not in ("band", "step"):
+            return False
+        return task.context.manifest.workloads[task.workload].script is not None
 
     def pickled(self) -> bytes:
         stream = io.BytesIO()

@@ -1,12 +1,11 @@
 """Keeps runners alive from one run to the next, so that only the first waits for the import."""
 
 import contextlib
-import shutil
-import tempfile
 import threading
 from collections.abc import Hashable, Iterator
 from pathlib import Path
 
+from opparity.cleanup.guard import temporary_folder
 from opparity.errors import SetupError
 from opparity.installation import find_installation, own_installation
 from opparity.launch import Launch
@@ -23,6 +22,7 @@ class RunnerPool:
         self._lock = threading.Lock()
         self._holders = 0
         self._folder: Path | None = None
+        self._stack = contextlib.ExitStack()
         self._processes: dict[Hashable, RunnerProcess] = {}
 
     @contextlib.contextmanager
@@ -44,8 +44,8 @@ class RunnerPool:
         key = (launch, launch.installation.stamp, tuple(launch.variables().items()))
         with self._lock:
             assert self._holders
-            self._folder = self._folder or Path(
-                tempfile.mkdtemp(prefix="opparity-runners-", dir=private_folder())
+            self._folder = self._folder or self._stack.enter_context(
+                temporary_folder("runners-", private_folder())
             )
             if key not in self._processes:
                 folder = self._folder / str(len(self._processes))
@@ -63,9 +63,8 @@ class RunnerPool:
     def _empty(self) -> None:
         while self._processes:
             self._processes.popitem()[1].rest()
-        if self._folder is not None:
-            shutil.rmtree(self._folder, ignore_errors=True)
-            self._folder = None
+        self._stack.close()
+        self._folder = None
 
 
 # Which process a task is forked from has no bearing on its result, so every run shares one pool.
@@ -88,4 +87,4 @@ def wake_runner(provisions: Provisions) -> None:
         if provisions.python is not None:
             name = PROJECT_RUNTIME
             installation = find_installation(name, provisions.python, threading.Event())
-        RUNNERS.process(Launch(installation, name, data=provisions.data_folder()))
+        RUNNERS.process(Launch(installation, name, data=provisions.data))

@@ -11,7 +11,8 @@ import numpy as np
 _ELF64 = b"\x7fELF\x02\x01"
 _SECTION = struct.Struct("<4xI16xQQI")
 _SYMBOL = np.dtype([("name", "<u4"), ("info", "u1"), ("_", "u1"), ("at", "<u2"), ("__", "V16")])
-_SYMTAB, _DYNSYM, _GLOBAL = 2, 11, 1
+_RELOCATION = np.dtype([("at", "<u8"), ("kind", "<u4"), ("symbol", "<u4"), ("_", "V8")])
+_SYMTAB, _RELA, _DYNSYM, _GLOBAL = 2, 4, 11, 1
 # PD_BUILD_OP defines a variable of this name, whatever macro supplied the op's.
 _OP = re.compile(rb"__op_meta_info_(\w+)__(?:\.[\w.]+)?\0")
 _PYTHON_MODULE = re.compile(rb"\0PyInit_(\w+)\0")
@@ -23,7 +24,7 @@ class Symbols:
     """Of a file that is no 64-bit ELF library, there are none."""
 
     def __init__(self, path: Path) -> None:
-        self._tables = dict(_tables(path))
+        self._tables = dict(_tables(path, (_SYMTAB, _DYNSYM)))
 
     def ops(self) -> set[str]:
         """The ops that it registers. A stripped library shows none."""
@@ -46,8 +47,22 @@ class Symbols:
         return self._tables.get(kind, (b"", b""))
 
 
-def _tables(path: Path) -> Iterator[tuple[int, tuple[bytes, bytes]]]:
-    """Each table of symbols by its kind, with the table of their names."""
+def import_slots(path: Path, function: str) -> list[int]:
+    """Where the loader puts the address of another library's function, from this one's start."""
+    entries, names = dict(_tables(path, (_DYNSYM,))).get(_DYNSYM, (b"", b""))
+    symbols, name = np.frombuffer(entries, _SYMBOL), function.encode() + b"\0"
+    numbers = [
+        number
+        for number in np.flatnonzero(symbols["at"] == 0).tolist()
+        if names.startswith(name, symbols["name"][number])
+    ]
+    tables = (np.frombuffer(table, _RELOCATION) for _, (table, _) in _tables(path, (_RELA,)))
+    slots = (table["at"][np.isin(table["symbol"], numbers)].tolist() for table in tables)
+    return [slot for some in slots for slot in some] if numbers else []
+
+
+def _tables(path: Path, kinds: tuple[int, ...]) -> Iterator[tuple[int, tuple[bytes, bytes]]]:
+    """Each table of these kinds, with the one that it refers to, such as its symbols' names."""
     with path.open("rb") as file:
 
         def read(start: int, size: int) -> bytes:
@@ -61,7 +76,7 @@ def _tables(path: Path) -> Iterator[tuple[int, tuple[bytes, bytes]]]:
         except struct.error:
             return
         for kind, start, size, names in sections:
-            if kind in (_SYMTAB, _DYNSYM):
+            if kind in kinds:
                 yield kind, (read(start, size), read(*sections[names][1:3]))
 
 

@@ -1,6 +1,11 @@
 """Writes small repositories in the layouts of real ones."""
 
+import os
+import tempfile
 import textwrap
+from pathlib import Path
+
+from opparity.protection.layers import Layers
 
 # Each op doubles its input, if FACTOR is 2.
 DOUBLING_OP = """\
@@ -72,6 +77,11 @@ def write(root, manifest, files):
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(textwrap.dedent(text))
     return root
+
+
+def layers_for(root):
+    """For a builder outside any run. They are kept in the tests' own home, and go with that."""
+    return Layers(root, Path(tempfile.mkdtemp(dir=os.environ["OPPARITY_HOME"])), ())
 
 
 def contents(folder):

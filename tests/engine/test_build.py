@@ -7,12 +7,13 @@ import threading
 
 import pytest
 
-from opparity.build.compiler import CompileError
 from opparity.build.library import Builder
 from opparity.build.sources import find_sources
+from opparity.build.tools import CompileError
 from opparity.errors import SetupError
 from opparity.installation import own_installation
 from opparity.spec import BuildSpec
+from tests.engine.repositories import layers_for
 
 PLAIN = '#include "value.h"\nextern "C" int answer() { return VALUE; }\n'
 
@@ -35,7 +36,9 @@ def objects(tmp_path, root):
         before = set(tmp_path.glob("cache/*/object.o"))
         spec = BuildSpec(sources=["a.cc"], include_dirs=["include"], **keys)
         paddle, cache, stop = own_installation(), tmp_path / "cache", threading.Event()
-        Builder(tree, spec, paddle, cache, stop, cuda=False, sanitize=False).build(tmp_path)
+        Builder(
+            tree, spec, paddle, cache, stop, layers_for(tree), cuda=False, sanitize=False
+        ).build(tmp_path)
         return set(tmp_path.glob("cache/*/object.o")) - before
 
     return build

@@ -133,7 +133,8 @@ def test_a_reference_side_that_loads_the_op_itself_is_an_error(root, cache_dir):
 def test_an_interrupted_check_leaves_no_process_and_no_verdict(tmp_path, number):
     root = lab_project(tmp_path / "lab", {"hangs": {}}, {"on_hangs": {"timeout": 300}})
     report = tmp_path / "report.json"
-    report.write_text('{"passed": true}')
+    earlier = {"verdict": "identical", "passed": True, "summary": "", "environment": {}}
+    report.write_text(json.dumps(earlier | {"checks": []}))
     environment = os.environ | {"TMPDIR": str(tmp_path)}
     with subprocess.Popen([COMMAND, "check", root, "--json", report], env=environment) as process:
         try:

@@ -13,14 +13,16 @@ import pytest
 
 from opparity import prerequisites
 from opparity.build.architectures import architecture_flags
-from opparity.build.compiler import CompileError, Compiler
+from opparity.build.compiler import Compiler
 from opparity.build.library import Builder
 from opparity.build.nvcc import Nvcc
+from opparity.build.tools import CompileError
 from opparity.errors import SetupError
 from opparity.gpus import Gpu, find_gpus
 from opparity.installation import Installation, own_installation
 from opparity.processes import usable_cores
 from opparity.spec import BuildSpec
+from tests.engine.repositories import layers_for
 
 KERNELS = Path(__file__).parents[2] / "kernels"
 
@@ -102,9 +104,8 @@ def build(scratch, root, tmp_path):
         before = len(list(scratch.glob("cache/*/object.o")))
         (folder := tmp_path / str(next(numbers))).mkdir()
         spec = BuildSpec(sources=["a.c*"], **keys)
-        builder = Builder(
-            tree, spec, paddle, scratch / "cache", threading.Event(), cuda=cuda, sanitize=False
-        )
+        cache, stop, layers = scratch / "cache", threading.Event(), layers_for(tree)
+        builder = Builder(tree, spec, paddle, cache, stop, layers, cuda=cuda, sanitize=False)
         return builder.build(folder), len(list(scratch.glob("cache/*/object.o"))) - before
 
     return run

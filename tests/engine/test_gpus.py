@@ -90,4 +90,4 @@ def test_an_older_nvccs_plan_is_read_too():
 def test_the_sanitizer_is_refused_for_a_gpu(tmp_path):
     paddle, stop = paddle_in(tmp_path, "12.6"), threading.Event()
     with pytest.raises(SetupError, match="compute-sanitizer"):
-        Builder(tmp_path, BuildSpec(), paddle, tmp_path, stop, cuda=True, sanitize=True)
+        Builder(tmp_path, BuildSpec(), paddle, tmp_path, stop, None, cuda=True, sanitize=True)

@@ -17,6 +17,7 @@ from opparity.runner_process import RunnerProcess
 from opparity.sides import SideSettings
 from opparity.spec import Manifest, OpSpec, WorkloadSpec
 from tests.engine.projects import processes_in
+from tests.engine.repositories import layers_for
 
 pytestmark = pytest.mark.slow
 
@@ -60,7 +61,7 @@ def runner(folder):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYTHONPATH", str(lab), prepend=os.pathsep)
         process.wake()
-    yield Runner(process, folder, threading.Event())
+    yield Runner(process, layers_for(folder), threading.Event())
     process.rest()
 
 

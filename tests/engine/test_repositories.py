@@ -15,7 +15,7 @@ from opparity.manifest import load_manifest
 from opparity.report import Verdict
 from opparity.spec import BuildSpec
 from tests.engine.projects import by_id
-from tests.engine.repositories import contents, op, said, source, workload, write
+from tests.engine.repositories import contents, layers_for, op, said, source, workload, write
 
 pytestmark = pytest.mark.slow
 
@@ -279,7 +279,16 @@ def test_an_installed_build_is_never_checked_in_place_of_the_tree(tmp_path, cach
     }
     root = write(tmp_path / "tree", manifest, files)
     spec, paddle = BuildSpec(sources=["csrc/late.cc"]), own_installation()
-    builder = Builder(root, spec, paddle, cache_dir, threading.Event(), cuda=False, sanitize=False)
+    builder = Builder(
+        root,
+        spec,
+        paddle,
+        cache_dir,
+        threading.Event(),
+        layers_for(root),
+        cuda=False,
+        sanitize=False,
+    )
     shutil.copy(builder.build(tmp_path).library, tmp_path / "site/old_ops_pd_.so")
     (check,) = run_checks(root, cache_dir=cache_dir).report.checks
     assert check.verdict == Verdict.ERROR
@@ -368,7 +377,14 @@ def test_a_pybind11_function_is_checked_like_an_op(tmp_path, cache_dir):
     # A copy that was built in place is not the tree's source, whatever it was then.
     spec = load_manifest(root).build
     builder = Builder(
-        root, spec, own_installation(), cache_dir, threading.Event(), cuda=False, sanitize=False
+        root,
+        spec,
+        own_installation(),
+        cache_dir,
+        threading.Event(),
+        layers_for(root),
+        cuda=False,
+        sanitize=False,
     )
     shutil.copy(builder.build(tmp_path).library, root / "own_name.so")
     write(root, [op("stale", "own_name:power", **keys)], {"powers.py": "def power(x, times): ..."})

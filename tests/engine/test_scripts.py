@@ -1,6 +1,7 @@
 """Training checks on the user's own scripts. One run of the engine serves the whole module."""
 
 import shutil
+import socket
 from pathlib import Path
 
 import numpy as np
@@ -33,13 +34,13 @@ def habit(name, op="lab_relu", *arguments, **keys):
     return {"script": ["-m", "trainer.habits", name, op, *arguments]} | keys
 
 
-def workloads(root):
-    log = root.parent / "losses.txt"
+def workloads(port):
+    same = train("lab_relu", "--seed=3", f"--monitor={port}", capture="full", layers=["blocks.*"])
     habits = ["ends", "gives_up", "never_steps", "falls_back", "scaled"]
     habits += ["seeds_by_clock", "draws_unseeded", "in_a_worker", "with_broken_data", "exports"]
     habits += ["goes_static", "spawns", "launches", "fit", "sets_flags"]
     return {name: habit(name) for name in habits} | {
-        "same": train("lab_relu", "--seed=3", f"--log={log}", capture="full", layers=["blocks.*"]),
+        "same": same,
         "rounds": train("lab_gelu", "--accumulate=2"),
         "workers": train("lab_relu", "--workers=2"),
         "wrong": train("scaled_slope"),
@@ -56,7 +57,6 @@ def workloads(root):
         "evaluation": habit("wrong_in_evaluation", "wrong_on_three_rows", steps=3),
         "damage": habit("shares_its_input", "spoils_input_later"),
         "kink": habit("on_a_kink", "rounds_up", steps=4),
-        "writes_home": habit("writes_home", "lab_relu", str(root)),
         "missing": {"script": ["tools/train.py"]},
     }
 
@@ -86,7 +86,6 @@ def script_project(root, workloads, *more):
     for lab in (LAB, SCRIPT_LAB):
         shutil.copytree(lab, root, dirs_exist_ok=True)
     (root / "logs").mkdir()
-    # Too large to be copied.
     (root / "logs" / "train.log").write_text("0.5\n" * 100_000)
     lines = ['build = { sources = ["kernels.cc"], module = "lab_ops" }', *more]
     lines += [f"ops.{name} = {toml(op)}" for name, op in OPS.items()]
@@ -109,9 +108,17 @@ def finder(outcome):
 
 
 @pytest.fixture(scope="module")
-def root(tmp_path_factory):
+def monitor():
+    with socket.socket(type=socket.SOCK_DGRAM) as server:
+        server.bind(("127.0.0.1", 0))
+        server.setblocking(False)
+        yield server
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory, monitor):
     root = tmp_path_factory.mktemp("scripts") / "repository"
-    return script_project(root, workloads(root))
+    return script_project(root, workloads(monitor.getsockname()[1]))
 
 
 @pytest.fixture(scope="module")
@@ -141,9 +148,9 @@ def test_an_unchanged_script_is_identical_and_its_tree_stays_as_it_was(check, ro
     assert contents(root) == before
 
 
-def test_the_loss_is_the_one_that_the_script_logs(check, outcome, root):
+def test_the_loss_is_the_one_that_the_script_logs(check, outcome, monitor):
     losses = curves(outcome, check("same", "identical"))["candidate", 0]
-    logged = np.loadtxt(root.parent / "losses.txt")
+    logged = [float(monitor.recv(100)) for _ in range(10)]
     # Each side stops inside its sixth step, before that is logged.
     assert np.array_equal(logged, np.tile(losses[:5], 2))
 
@@ -251,7 +258,6 @@ def test_a_flag_in_the_environment_is_said_to_come_too_late(check):
         ("spawns", "error", "with paddle.distributed.spawn"),
         ("launches", "error", "with Paddle's launcher"),
         ("ranks_alone", "error", "without joining its 2 ranks"),
-        ("writes_home", "error", "would change stray.txt in your own folder"),
     ],
 )
 def test_what_cannot_be_judged_is_said(check, workload, verdict, words):

@@ -7,10 +7,9 @@ import threading
 
 import pytest
 
-from opparity.build import mirror
-from opparity.build.compiler import CompileError
 from opparity.build.extension import as_build
 from opparity.build.library import Builder
+from opparity.build.tools import CompileError
 from opparity.engine import run_checks
 from opparity.errors import SetupError
 from opparity.installation import own_installation
@@ -18,7 +17,7 @@ from opparity.orders import Extension
 from opparity.report import Verdict
 from opparity.spec import BuildSpec
 from tests.engine.projects import KERNELS
-from tests.engine.repositories import contents
+from tests.engine.repositories import contents, layers_for
 
 SCRIPT = """\
 from pathlib import Path
@@ -48,7 +47,9 @@ def root(tmp_path):
 def build(root, sanitize=False, cache=None, cuda=False, **keys):
     spec, stop = BuildSpec(**{"setup": "python/setup.py"} | keys), threading.Event()
     cache = cache or root.parent / "cache"
-    builder = Builder(root, spec, own_installation(), cache, stop, cuda=cuda, sanitize=sanitize)
+    builder = Builder(
+        root, spec, own_installation(), cache, stop, layers_for(root), cuda=cuda, sanitize=sanitize
+    )
     return builder.build(root.parent)
 
 
@@ -200,15 +201,3 @@ def test_a_missing_submodule_or_toolkit_is_named(root, keys, error, words):
     (root / "src/gpu.cc").write_text("#include <cuda_of_no_toolkit.h>")
     with pytest.raises(error, match=words):
         build(root, setup=None, **keys)
-
-
-def test_the_copy_links_to_what_is_large_hidden_or_outside(root, tmp_path, monkeypatch):
-    monkeypatch.setattr(mirror, "MAX_FILE_BYTES", 100)
-    (root / ".git").mkdir()
-    (tmp_path / "beside.h").write_text("outside")
-    mirror.mirror(root, root / "python", tmp_path / "copy")
-    copy = tmp_path / "copy" / root.relative_to("/")
-    links = {str(path.relative_to(copy)) for path in copy.rglob("*") if path.is_symlink()}
-    assert links == {".git", "python/setup.py"}
-    assert (copy / "src/a.cc").read_text() == (root / "src/a.cc").read_text()
-    assert (copy / "../beside.h").read_text() == "outside"

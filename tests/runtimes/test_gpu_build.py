@@ -8,11 +8,12 @@ import threading
 
 import pytest
 
-from opparity.build.compiler import CompileError
 from opparity.build.library import Builder
+from opparity.build.tools import CompileError
 from opparity.installation import find_installation, isolated_environment
 from opparity.spec import BuildSpec
 from tests.engine.projects import KERNELS
+from tests.engine.repositories import layers_for
 
 pytestmark = [pytest.mark.runtimes, pytest.mark.slow]
 
@@ -44,7 +45,9 @@ def build(tmp_path_factory):
     assert (old.paddle_version, old.cuda_version) == ("2.6.2", "11.8")
 
     def run(root, spec, cuda):
-        builder = Builder(root, spec, old, cache, threading.Event(), cuda=cuda, sanitize=False)
+        builder = Builder(
+            root, spec, old, cache, threading.Event(), layers_for(root), cuda=cuda, sanitize=False
+        )
         return builder.build(tmp_path_factory.mktemp("library"))
 
     return run

@@ -193,7 +193,5 @@ def test_a_job_gets_all_that_its_project_was_given(api, service, project, reposi
     assert (report["verdict"], report["summary"]) == ("identical", "1 identical.")
     environment = report["environment"]
     assert (environment["interpreter"], environment["stored_manifest"]) == (python, "used")
-    # Some containers allow no mount namespace, and the report must then say so.
-    assert environment["data_read_only"] == (not (rows / "written").exists())
-    can_mount = subprocess.run(["unshare", "--map-root-user", "--mount", "true"]).returncode == 0
-    assert environment["data_read_only"] or not can_mount
+    assert environment["data_read_only"]
+    assert not (rows / "written").exists()

@@ -1,7 +1,5 @@
 """The list of workers, what waiting jobs are told, and what lost workers leave behind."""
 
-import fcntl
-import os
 import threading
 from dataclasses import replace
 from datetime import timedelta
@@ -20,7 +18,6 @@ from opparity_db.models import Job, Project, utc_now
 from opparity_db.settings import Settings
 from opparity_worker.attempt import Attempt
 from opparity_worker.orphans import clear_orphans
-from opparity_worker.scratch import clear_abandoned
 from opparity_worker.uploads import upload
 from tests.service.support import Api, on_sqlite, training
 
@@ -158,20 +155,3 @@ def test_only_the_uploads_of_lost_attempts_are_removed(api, service, project, tm
     clear_orphans(service, long_ago)
     assert [store.has(path) for path in (orphan.path, kept[0].path, foreign)] == [False, True, True]
     assert store.has(theirs.path)
-
-
-def test_only_the_folders_of_dead_workers_are_removed(tmp_path):
-    dead, alive, link = (tmp_path / f"opparity-worker-{digit * 8}.tmp" for digit in "abc")
-    other, dated = tmp_path / "opparity-worker-1", tmp_path / "opparity-worker-20260302"
-    for folder in (dead, alive, other, dated):
-        (folder / "inner").mkdir(parents=True)
-        (folder / "inner/file").touch()
-    (dead / "link").symlink_to(other)
-    (dead / "inner").chmod(0)
-    link.symlink_to(other)
-    lock = os.open(alive, os.O_RDONLY)
-    fcntl.flock(lock, fcntl.LOCK_EX)
-    clear_abandoned(tmp_path)
-    os.close(lock)
-    assert not dead.exists()
-    assert all((folder / "inner/file").exists() for folder in (alive, other, dated))

@@ -6,15 +6,17 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from pathlib import Path
 
 from opparity.checks.workshop import Supplies
+from opparity.cleanup.guard import temporary_folder
 from opparity.errors import SetupError
 from opparity.gpus import find_gpus
 from opparity.home import default_home
 from opparity.installation import find_installation, own_installation
 from opparity.prerequisites import find_compiler, find_nvcc
 from opparity.processes import run_program
+from opparity.protection.layer import OFF, OVERLAY
+from opparity.protection.methods import VARIABLE, best_method
 from opparity.scaffold.trials import Builds
 from opparity.spec import BuildSpec
 from opparity_cli.check import local_cache, named_runtimes
@@ -49,6 +51,7 @@ def examine_machine(stop: threading.Event) -> Iterator[tuple[str, Finding]]:
         "Paddle", paddle, "Install it again: `pip install --force-reinstall paddlepaddle`."
     )
     yield examine("compiler", compiler, "Install g++, or set CXX to a compiler that works.")
+    yield examine("your files", protection, "Check that the temporary folder has room.")
     if broken:
         yield "build", Finding("note", f"Not tried, because of: {', '.join(broken)}.")
     else:
@@ -99,11 +102,18 @@ def compiler(stop: threading.Event) -> Finding:
     return Finding("ok", f"{version}, at {program}.")
 
 
+def protection(stop: threading.Event) -> Finding:
+    if (method := best_method()) == OFF:
+        return Finding("warning", "Checked code can change them.", f"Unset {VARIABLE}.")
+    means = "an overlay" if method == OVERLAY else "ptrace"
+    return Finding("ok", f"What checked code writes is thrown away, by means of {means}.")
+
+
 def build(stop: threading.Event) -> Finding:
     """It also precompiles Paddle's header, which the first check would wait for."""
-    with tempfile.TemporaryDirectory(prefix="opparity-") as folder:
-        (Path(folder) / "doctor.cc").write_text(_OP)
-        builds = Builds(Path(folder), "cpu", Supplies(local_cache(), stop), lambda _: None)
+    with temporary_folder() as folder:
+        (folder / "doctor.cc").write_text(_OP)
+        builds = Builds(folder, "cpu", Supplies(local_cache(), stop), lambda _: None)
         trial = builds.attempt(BuildSpec(sources=["doctor.cc"]))
     if "doctor" not in trial.signatures:
         raise OSError(trial.fault or "A small op was built, and Paddle did not register it")

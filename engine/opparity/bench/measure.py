@@ -28,6 +28,9 @@ class Bench:
         self._parity = Parity(workshop)
 
     def measure(self, benchmark: Benchmark) -> Check:
+        return self._workshop.layers.repeating(lambda: self._measure(benchmark))
+
+    def _measure(self, benchmark: Benchmark) -> Check:
         if why_not := benchmark.why_not(self._workshop.context.manifest):
             return benchmark.conclude(Verdict.SKIPPED, why_not)
         sampler = Sampler(self._workshop, benchmark, self._base)

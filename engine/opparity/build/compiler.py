@@ -22,13 +22,14 @@ from opparity import files_read
 from opparity.build import flags as paddle_flags
 from opparity.build import prefix, throws
 from opparity.build.cache import cached, content_key
+from opparity.build.tools import CompileError, run_tool
 from opparity.errors import SetupError
 from opparity.installation import Installation, own_installation
 from opparity.prerequisites import find_compiler
-from opparity.processes import run_program, usable_cores
+from opparity.processes import usable_cores
+from opparity.protection.layer import Layer
+from opparity.protection.programs import run_inside
 from opparity.spec import BuildSpec
-
-COMPILE_SECONDS = 900
 
 # Part of every key. Raise it when what earlier releases stored can no longer be trusted.
 _KEYS = "2"
@@ -45,44 +46,6 @@ _OPAQUE_FLAG = re.compile(
 )
 _OPAQUE_WORDS = (b"incbin", b"INCBIN", b".include ")
 _PRECOMPILED = re.compile(rb"pch_preprocess(.*)")
-_MESSAGE = re.compile(r"(error|fatal)( #\S+)? *:|multiple definition|: cannot")
-_MACHINE_FAULTS = {
-    "No space left on device|Killed signal terminated": "The machine ran out of disk or memory",
-    "unsupported (GNU|clang) version": "nvcc refuses this C++ compiler. Set CXX to an older one",
-}
-
-
-class CompileError(Exception):
-    """The sources do not compile or link. The text is the compiler's first message."""
-
-    def __init__(self, log: str, otherwise: str = "") -> None:
-        lines = [line.strip() for line in log.splitlines() if line.strip()] or ["no message"]
-        super().__init__(next(filter(_MESSAGE.search, lines), otherwise or lines[0]))
-        self.log = log
-
-
-def run_tool(
-    command: Sequence[str],
-    cwd: Path,
-    stop: threading.Event,
-    environment: dict[str, str] | None = None,
-) -> subprocess.CompletedProcess[bytes]:
-    """Raises SetupError for a failure that is the machine's, and CompileError for any other."""
-    try:
-        result = run_program(
-            command, cwd=cwd, stop=stop, seconds=COMPILE_SECONDS, environment=environment
-        )
-    except TimeoutError:
-        raise SetupError(
-            f"The compiler did not finish within {COMPILE_SECONDS} s. Split the largest source."
-        ) from None
-    if result.returncode == 0:
-        return result
-    log = result.stderr.decode(errors="replace")
-    for pattern, fault in _MACHINE_FAULTS.items():
-        if line := re.search(f".*({pattern}).*", log):
-            raise SetupError(f"{fault}: {line[0].strip()[-300:]}")
-    raise CompileError(log)
 
 
 def names_unhashed_files(flags: Sequence[str]) -> bool:
@@ -91,7 +54,10 @@ def names_unhashed_files(flags: Sequence[str]) -> bool:
 
 
 class Compiler:
-    """The C++ compiler, which is also nvcc's host compiler and the linker."""
+    """The C++ compiler, which is also nvcc's host compiler and the linker.
+
+    With a `layer`, it reads the files that are in that, and writes there but for its outputs.
+    """
 
     def __init__(
         self,
@@ -101,6 +67,7 @@ class Compiler:
         stop: threading.Event,
         sanitize: bool,
         installation: Installation | None = None,
+        layer: Layer | None = None,
     ) -> None:
         self._root, self._build, self._cache_dir, self._stop = root, build, cache_dir, stop
         self._installation = installation or own_installation()
@@ -110,7 +77,9 @@ class Compiler:
         self._prefixes: dict[tuple[str, ...], Path | None] = {}
         self._prefix_lock = threading.Lock()
         self.program = find_compiler()
-        self.version = self._run("--version").decode(errors="replace").partition("\n")[0]
+        self._layer = layer
+        about = run_tool([self.program, "--version"], root, stop).stdout
+        self.version = about.decode(errors="replace").partition("\n")[0]
 
     def build_library(self, sources: Sequence[str], folder: Path) -> Path:
         with ThreadPoolExecutor(usable_cores()) as pool:
@@ -186,7 +155,7 @@ class Compiler:
         """The preprocessed `text` stands for a source and every header that it includes."""
         # The driver's plan spells out -march=native.
         command = [self.program, *flags, "-###", "-E", "-x", "c++", os.devnull]
-        plan = run_tool(command, self._root, self._stop).stderr
+        plan = self.run(command).stderr
         ours = os.fsencode(f' "{self._cache_dir}/')
         reads_more = (
             names_unhashed_files(flags)
@@ -195,6 +164,10 @@ class Compiler:
         )
         salt = self._never_again if reads_more else b""
         return content_key([_KEYS, plan, *flags, self._installation.paddle_build, text, salt])
+
+    def run(self, command: Sequence[str]) -> subprocess.CompletedProcess[bytes]:
+        """Any tool of this build."""
+        return run_tool(command, self._root, self._stop, layer=self._layer)
 
     def preprocess(self, arguments: Sequence[str]) -> bytes:
         """The output of a command line that has `-E`."""
@@ -211,7 +184,7 @@ class Compiler:
     def system_folders(self) -> list[Path]:
         """Where it looks for headers by itself."""
         command = [self.program, "-v", "-E", "-x", "c++", os.devnull]
-        said = os.fsdecode(run_tool(command, self._root, self._stop).stderr)
+        said = os.fsdecode(self.run(command).stderr)
         listed = said.partition("search starts here:")[2].partition("End of search list")[0]
         return [Path(line[1:]) for line in listed.splitlines() if line.startswith(" /")]
 
@@ -242,7 +215,9 @@ class Compiler:
         command = [self.program, *self._ahead_of_paddle(stand_in, flags), *_PREPROCESS, source]
         text = b""
         with contextlib.suppress(TimeoutError):
-            text = run_program(command, cwd=self._root, stop=self._stop, seconds=60).stdout
+            text = run_inside(
+                self._layer, command, cwd=self._root, stop=self._stop, seconds=60
+            ).stdout
         return prefix.accepts_prefix(text, stand_in / prefix.PADDLE_HEADER, self._paddles)
 
     def _ahead_of_paddle(self, headers: Path, flags: list[str]) -> list[str]:
@@ -308,4 +283,4 @@ class Compiler:
         return self.preprocess([*flags, *_PREPROCESS, source])
 
     def _run(self, *arguments: str) -> bytes:
-        return run_tool([self.program, *arguments], self._root, self._stop).stdout
+        return self.run([self.program, *arguments]).stdout

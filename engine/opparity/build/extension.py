@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -32,6 +32,7 @@ def as_build(
     root: Path,
     top: Path,
     cuda: bool,
+    exists: Callable[[str], bool] = os.path.exists,
 ) -> BuildSpec:
     """`added` has the manifest's own flags.
 
@@ -44,7 +45,7 @@ def as_build(
         return os.path.relpath(whole, root) if Path(whole).is_relative_to(top) else whole
 
     def move_paths(match: re.Match[str]) -> str:
-        is_path = match[1] in ("-I", "-L") or os.path.exists(Path(extension.folder, match[2]))
+        is_path = match[1] in ("-I", "-L") or exists(os.path.join(extension.folder, match[2]))
         return match[1] + moved(match[2]) if is_path else match[0]
 
     def flags(given: Iterable[str]) -> list[str]:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from opparity.installation import Installation
+from opparity.protection.layer import Layer
 from opparity.spec import BuildSpec
 
 _BOTH = ["-w", "-DPADDLE_WITH_CUSTOM_KERNEL", "-D_GLIBCXX_USE_CXX11_ABI=1"]
@@ -25,6 +26,12 @@ RELEASE = ["-O3", "-fwrapv", *ALIGNED]
 # -fwrapv would hide signed overflow, and Paddle's own classes fail the vptr check.
 SANITIZE = ["-O1", "-g1", "-fno-wrapv", "-fsanitize=address,undefined", "-fno-sanitize=vptr"]
 SANITIZE += ["-fno-sanitize-recover=all", "-fno-omit-frame-pointer"]
+
+_WRITES_NOTHING = re.compile(
+    r"-[DUILl].+|-[Og]\w?|-w|-W[\w=-]+|-m[\w=.+-]+|--?std=[\w+]+|-pthread"
+    r"|-f(no-)?(openmp|PIC|fast-math|unroll-loops|visibility=\w+)|-Wl,--(no-)?as-needed"
+    r"|--use_fast_math|--expt-[a-z-]+|-arch=\w+|-gencode(=[\w=,]+)?|arch=[\w=,]+"
+)
 
 _PADDLE_INCLUDES = [
     "include",
@@ -56,15 +63,23 @@ def search(folders: Iterable[Path]) -> list[str]:
     ]
 
 
-def run_paths(link_flags: Sequence[str], root: Path) -> list[str]:
-    """Lets the loader find a third party's library wherever the linker did."""
+def may_write_files(build: BuildSpec) -> bool:
+    """Whether a flag could make a tool write beside the sources, as -Wl,-Map= does."""
+    flags = (*build.cxx_flags, *build.nvcc_flags, *build.link_flags)
+    return not all(map(_WRITES_NOTHING.fullmatch, flags))
+
+
+def run_paths(link_flags: Sequence[str], root: Path, layer: Layer | None = None) -> list[str]:
+    """Lets the loader find a third party's library wherever the linker did, in a layer too."""
     following = [*link_flags[1:], ""]
     named = [
         f[2:] or after for f, after in zip(link_flags, following, strict=False) if f[:2] == "-L"
     ]
     named += [os.path.dirname(f) for f in link_flags if re.fullmatch(r"[^-].*\.so[.\d]*", f)]
     # The loader must never find CUDA's stubs, which stand in for the driver.
-    return search(root / folder for folder in named if Path(folder).name != "stubs")
+    folders = [root / folder for folder in named if Path(folder).name != "stubs"]
+    stored = [Path(layer.stored(os.path.realpath(each))) for each in folders] if layer else []
+    return search([*stored, *folders])
 
 
 def as_operand(path: str) -> str:

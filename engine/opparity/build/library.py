@@ -10,18 +10,22 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from opparity.build.compiler import CompileError, Compiler
+from opparity.build.compiler import Compiler
 from opparity.build.extension import as_build
-from opparity.build.flags import WITH_CUDA, run_paths
+from opparity.build.flags import WITH_CUDA, may_write_files, run_paths
 from opparity.build.nvcc import Nvcc
-from opparity.build.setup_script import ScriptOutput, SetupScript, Target
+from opparity.build.setup_script import SetupScript, Target
 from opparity.build.sources import Sources, find_sources
 from opparity.build.submodules import missing_submodules, require_submodules
+from opparity.build.tools import CompileError
 from opparity.errors import SetupError
 from opparity.installation import Installation
 from opparity.orders import Extension
 from opparity.processes import usable_cores
+from opparity.protection.layer import Layer
+from opparity.protection.layers import Layers
 from opparity.protocol import BuiltLibrary
+from opparity.repository_top import repository_top
 from opparity.spec import BuildSpec
 
 _MISSING_FILE = re.compile("No such file|not exist|matches no|cannot find|No module named")
@@ -66,6 +70,7 @@ class Builder:
         installation: Installation,
         cache_dir: Path,
         stop: threading.Event,
+        layers: Layers,
         *,
         cuda: bool,
         sanitize: bool,
@@ -77,9 +82,10 @@ class Builder:
             )
         self._root, self._build, self._installation = root, build, installation
         self._cache_dir, self._stop, self._cuda, self._sanitize = cache_dir, stop, cuda, sanitize
+        self._layers = layers
 
     def sanitizer_runtimes(self) -> list[str]:
-        return self._compiler(self._root, self._build).sanitizer_runtimes()
+        return self._compiler(BuildSpec()).sanitizer_runtimes()
 
     def build(self, folder: Path) -> Built:
         """All that the manifest names."""
@@ -90,73 +96,92 @@ class Builder:
                 parts.append(self._build_by_script(key, part, folder))
             else:
                 sources = find_sources(self._root, part, key)
-                parts.append(self._compile(self._root, part, sources, folder).named(part.module))
+                parts.append(self._compile(part, sources, folder).named(part.module))
         return Built.together(parts)
 
     def build_order(self, extension: Extension, folder: Path) -> Built:
         """What the user's code asks of `cpp_extension.load`."""
-        build = self._as_build(extension, BuildSpec(), root=self._root, top=self._root)
+        layer = self._layers.find(extension.layer) if extension.layer else None
+        layer = layer if layer and layer.holds_files() else None
+        build = self._as_build(extension, BuildSpec(), layer)
         require_submodules(self._root, build.sources)
         sources = Sources.among(build.sources)
         for source in build.sources:
             fault = f'load(name="{extension.name}") names {source}, which'
-            if not (self._root / source).is_file():
+            if not (layer.has if layer else os.path.isfile)(str(self._root / source)):
                 raise SetupError(
                     f"{fault} does not exist. Checks run in the manifest's folder, so start the "
                     "path at `os.path.dirname(__file__)`."
                 )
             if source not in (*sources.cxx, *sources.cuda):
                 raise SetupError(f"{fault} is not C++ or CUDA. Build it with `[build] setup`.")
-        return self._compile(self._root, build, sources, folder)
+        return self._layers.repeating(lambda: self._compile(build, sources, folder, layer))
 
     def _build_by_script(self, key: str, build: BuildSpec, folder: Path) -> Built:
         build = replace(build, pythonpath=self._build.pythonpath)
-        compiler = self._compiler(self._root, build)
-        nvcc = self._nvcc(self._root, build, compiler) if self._cuda else None
+        compiler = self._compiler(build)
+        nvcc = self._nvcc(build, compiler) if self._cuda else None
         script = SetupScript(
-            self._root, key, build, self._installation, self._stop, compiler, nvcc, self._sanitize
+            self._root,
+            key,
+            build,
+            self._installation,
+            self._stop,
+            compiler,
+            nvcc,
+            self._sanitize,
+            self._layers,
         )
         with self._explaining(build):
             output = script.run(folder)
-        parts = []
+        parts, layer = [], output.layer if output.layer.holds_files() else None
         for target in output.targets:
             if target.extension is not None:
-                own = self._as_build(target.extension, build, root=output.root, top=output.top)
-                built = self._compile(output.root, own, Sources.among(own.sources), folder)
+                own = self._as_build(target.extension, build, layer)
+                built = self._compile(own, Sources.among(own.sources), folder, layer)
             else:
                 tools = {"compiler": compiler.version}
                 tools |= nvcc.describe(target.nvcc_flags) if nvcc and target.nvcc_flags else {}
-                built = _as_built(target, output, tools)
+                built = _as_built(target, self._root.resolve(), tools)
             # A script may give the library the name of the package that wraps it.
             is_taken = (self._root / target.name.replace(".", "/") / "__init__.py").exists()
             parts.append(built.named(build.module, None if is_taken else target.name))
         return Built.together(parts)
 
-    def _compile(self, root: Path, build: BuildSpec, sources: Sources, folder: Path) -> Built:
+    def _compile(
+        self, build: BuildSpec, sources: Sources, folder: Path, layer: Layer | None = None
+    ) -> Built:
+        """`layer` has the files that the user's Python wrote for this build."""
         folder, with_cuda = Path(tempfile.mkdtemp(dir=folder)), self._cuda and bool(sources.cuda)
         guards = [f"-D{name}" for name in build.cuda_macros if with_cuda]
+        paths = run_paths(build.link_flags, self._root.absolute(), layer)
+        if layer or may_write_files(build):
+            self._cache_dir.mkdir(parents=True, exist_ok=True)
+            layer = (layer or self._layers.new()).sharing(folder, self._cache_dir)
         build = replace(
             build,
             cxx_flags=[*guards, *build.cxx_flags],
             nvcc_flags=[*guards, *build.nvcc_flags],
-            link_flags=[*run_paths(build.link_flags, root.absolute()), *build.link_flags],
+            link_flags=[*paths, *build.link_flags],
         )
-        compiler = self._compiler(root, build)
+        compiler = self._compiler(build, layer)
         tools = {"compiler": compiler.version}
-        with self._explaining(build):
+        with self._explaining(build, layer):
             if with_cuda:
-                nvcc = self._nvcc(root, build, compiler)
+                nvcc = self._nvcc(build, compiler)
                 tools |= nvcc.describe([*nvcc.architecture_flags, *build.nvcc_flags])
                 return Built.of(_with_cuda(compiler, nvcc, sources, folder), [], tools)
             library = compiler.build_library(sources.cxx, folder) if sources.cxx else None
         return Built.of(library, sources.cuda, tools)
 
     @contextlib.contextmanager
-    def _explaining(self, build: BuildSpec) -> Iterator[None]:
-        """Says what lies behind a file that is missing."""
+    def _explaining(self, build: BuildSpec, layer: Layer | None = None) -> Iterator[None]:
+        """Says what lies behind a file that is missing, or that could not be written."""
         try:
             yield
         except (CompileError, SetupError) as error:
+            if layer is not None and isinstance(error, CompileError):
+                self._layers.review(layer, error.log)
             if not self._cuda and _CUDA_HEADER.search(text := str(error)):
                 error.args = (
                     f"{text}. This build is for the CPU: include it only under "
@@ -170,16 +195,24 @@ class Builder:
                     error.args = (f"{text.rstrip('.')}. {hint}",)
             raise
 
-    def _as_build(self, extension: Extension, added: BuildSpec, root: Path, top: Path) -> BuildSpec:
-        return as_build(extension, added, self._installation, root=root, top=top, cuda=self._cuda)
-
-    def _compiler(self, root: Path, build: BuildSpec) -> Compiler:
-        return Compiler(
-            root, build, self._cache_dir, self._stop, self._sanitize, self._installation
+    def _as_build(self, extension: Extension, added: BuildSpec, layer: Layer | None) -> BuildSpec:
+        root = self._root.resolve()
+        return as_build(
+            extension,
+            added,
+            self._installation,
+            root=root,
+            top=repository_top(root),
+            cuda=self._cuda,
+            exists=layer.has if layer else os.path.exists,
         )
 
-    def _nvcc(self, root: Path, build: BuildSpec, host: Compiler) -> Nvcc:
-        return Nvcc(root, build, self._installation, self._cache_dir, self._stop, host)
+    def _compiler(self, build: BuildSpec, layer: Layer | None = None) -> Compiler:
+        cache, installation = self._cache_dir, self._installation
+        return Compiler(self._root, build, cache, self._stop, self._sanitize, installation, layer)
+
+    def _nvcc(self, build: BuildSpec, host: Compiler) -> Nvcc:
+        return Nvcc(self._root, build, self._installation, self._cache_dir, self._stop, host)
 
 
 def _with_cuda(compiler: Compiler, nvcc: Nvcc, sources: Sources, folder: Path) -> Path:
@@ -194,6 +227,6 @@ def _with_cuda(compiler: Compiler, nvcc: Nvcc, sources: Sources, folder: Path) -
     return compiler.link([*objects, probe], folder, nvcc.link_flags)
 
 
-def _as_built(target: Target, output: ScriptOutput, tools: dict[str, str]) -> Built:
-    left_out = sorted(os.path.relpath(path, output.root) for path in target.left_out)
+def _as_built(target: Target, root: Path, tools: dict[str, str]) -> Built:
+    left_out = sorted(os.path.relpath(path, root) for path in target.left_out)
     return Built.of(Path(target.library) if target.library else None, left_out, tools)

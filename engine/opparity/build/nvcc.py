@@ -16,7 +16,8 @@ from opparity.build.architectures import (
     planned_architectures,
 )
 from opparity.build.cache import cached, content_key
-from opparity.build.compiler import CompileError, Compiler, names_unhashed_files, run_tool
+from opparity.build.compiler import Compiler, names_unhashed_files
+from opparity.build.tools import CompileError
 from opparity.errors import SetupError
 from opparity.gpus import find_gpus
 from opparity.installation import Installation
@@ -174,7 +175,7 @@ class Nvcc:
     def _plan(self, source: str, flags: Sequence[str]) -> str:
         command = [self._program, "--dryrun", "-ccbin", self._host.program, *flags]
         command += ["-x", "cu", "-c", source, "-o", "object.o"]
-        return os.fsdecode(run_tool(command, self._root, self._stop).stderr)
+        return os.fsdecode(self._host.run(command).stderr)
 
     def _run(self, *arguments: str) -> str:
-        return os.fsdecode(run_tool([self._program, *arguments], self._root, self._stop).stdout)
+        return os.fsdecode(self._host.run([self._program, *arguments]).stdout)

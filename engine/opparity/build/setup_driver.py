@@ -76,7 +76,9 @@ def adjust(extension: Any, request: dict[str, Any]) -> dict[str, Any]:
     answer = {"left_out": [] if request["cuda"] else leave_cuda_out(extension, request)}
     extension.include_dirs += request["include_dirs"]
     extension.extra_link_args += request["link"]
-    extension.runtime_library_dirs += map(os.path.abspath, extension.library_dirs)
+    # A library that the script has just built is found where its layer keeps it.
+    folders = map(os.path.realpath, [*extension.library_dirs, *extension.runtime_library_dirs])
+    extension.runtime_library_dirs += [top + f for f in folders for top in (request["layer"], "")]
 
     flags = compile_flags(extension)
     extension.extra_compile_args = cxx = [*flags["cxx"], *request["cxx"]]

@@ -15,17 +15,18 @@ from opparity import files_read
 from opparity.answers import parser
 from opparity.build import flags as paddle_flags
 from opparity.build.architectures import ARCHITECTURE_FLAG
-from opparity.build.compiler import CompileError, Compiler, run_tool
+from opparity.build.compiler import Compiler
 from opparity.build.extension import needing_cuda
-from opparity.build.mirror import mirror
 from opparity.build.nvcc import Nvcc
 from opparity.build.sources import CXX_SUFFIXES
+from opparity.build.tools import CompileError, run_tool
 from opparity.errors import SetupError
 from opparity.installation import Installation, isolated_environment
 from opparity.manifest import MANIFEST_NAME
 from opparity.orders import Extension
 from opparity.processes import clean_environment, usable_cores
-from opparity.repository_top import repository_top
+from opparity.protection.layer import Layer
+from opparity.protection.layers import Layers
 from opparity.spec import BuildSpec
 from opparity.words import nearest
 
@@ -38,7 +39,7 @@ _ADVICE = {
 }
 
 
-# The copy has no repository of its own, so git would work on the user's, or fail without one.
+# A job's tree has its submodules already, and no repository in which git could update them.
 _GIT = """\
 #!/bin/sh
 for word; do [ "$word" = submodule ] && exit 0; done
@@ -63,10 +64,9 @@ class Target:
 
 @dataclass(frozen=True)
 class ScriptOutput:
-    """In the copy where the script ran, `top` stands for "/" and `root` for the tree's root."""
+    """`layer` has the files that the script wrote."""
 
-    top: Path
-    root: Path
+    layer: Layer
     targets: list[Target]
 
 
@@ -87,20 +87,18 @@ class SetupScript:
     compiler: Compiler
     nvcc: Nvcc | None
     sanitize: bool
+    layers: Layers
 
     def run(self, folder: Path) -> ScriptOutput:
         root = self.root.resolve()
         script = (root / str(self.build.setup)).resolve()
         if not script.is_file():
             raise self._fault("does not exist. Paths start at the manifest's folder.")
-        work = Path(tempfile.mkdtemp(prefix="setup-", dir=folder)).resolve()
-        top = Path(os.path.commonpath([repository_top(root), script.parent]))
-        mirror(top, script.parent, work / "tree")
-        tree, copy = (work / "tree" / path.relative_to("/") for path in (root, script))
-        targets, ending = self._drive(work, tree, copy, {})
+        layer, targets, ending = self._drive(folder, root, script, {})
         if self.nvcc is None and "Not found CUDA runtime" in ending.log:
             # CUDAExtension insists on a toolkit, which a build for the CPU never uses.
-            targets, ending = self._drive(work, tree, copy, {"CUDA_HOME": str(work / "no-cuda")})
+            nowhere = {"CUDA_HOME": str(folder / "no-cuda")}
+            layer, targets, ending = self._drive(folder, root, script, nowhere)
         wanted = [each for each in targets if self._is_named(each)]
         # What a script does after `setup`, such as moving the library, is no part of the build.
         if not wanted or not all(each.is_done for each in wanted):
@@ -110,17 +108,18 @@ class SetupScript:
             raise self._fault(
                 f'builds no "{self.build.module}". {nearest(self.build.library, names)}'
             )
-        return ScriptOutput(work / "tree", tree, wanted or targets)
+        return ScriptOutput(layer, wanted or targets)
 
     def _is_named(self, target: Target) -> bool:
         module = self.build.module or ""
         return target.name.rpartition(".")[2] == module.rpartition(".")[2]
 
     def _drive(
-        self, work: Path, tree: Path, script: Path, variables: dict[str, str]
-    ) -> tuple[list[Target], _Ending]:
-        work, copies = Path(tempfile.mkdtemp(dir=work)), work
-        (work / "request.json").write_text(json.dumps(self._request(copies, tree, script)))
+        self, folder: Path, root: Path, script: Path, variables: dict[str, str]
+    ) -> tuple[Layer, list[Target], _Ending]:
+        work = Path(tempfile.mkdtemp(prefix="setup-", dir=folder)).resolve()
+        layer = self.layers.new().sharing(work)
+        (work / "request.json").write_text(json.dumps(self._request(layer, root, script)))
         (work / "bin").mkdir()
         (work / "bin/git").write_text(_GIT)
         (work / "bin/git").chmod(0o700)
@@ -129,16 +128,17 @@ class SetupScript:
         command = [self.installation.python, "-B", str(_DRIVER), str(work)]
         try:
             with files_read.listed_in(work):
-                log = run_tool(command, script.parent, self.stop, environment).stderr
+                log = run_tool(command, script.parent, self.stop, environment, layer).stderr
             ending = _Ending(log.decode(errors="replace"))
         except CompileError as error:
             ending = _Ending(error.log, error.log[-300:] or "it said nothing")
         if (report := work / "error.json").exists():
             ending = _Ending(ending.log, *json.loads(report.read_text()))
-        log_text, said = (_from_root(text, tree, copies) for text in (ending.log, ending.error))
+        log_text, said = (text.replace(f"{root}/", "") for text in (ending.log, ending.error))
+        self.layers.review(layer, log_text)
         files = sorted(work.glob("target-*.json"))
         targets = [parser(Target).validate_json(file.read_bytes()) for file in files]
-        return targets, _Ending(log_text, " ".join(said.split())[:600], ending.line)
+        return layer, targets, _Ending(log_text, " ".join(said.split())[:600], ending.line)
 
     def _require_success(self, targets: list[Target], ending: _Ending, script: Path) -> None:
         if not all(each.is_done for each in targets):
@@ -164,10 +164,11 @@ class SetupScript:
             hint = f" {others[0]}, beside it, may be the one." if others else ""
             raise self._fault(f"built nothing. {_EXAMPLE}{hint}")
 
-    def _request(self, work: Path, tree: Path, script: Path) -> dict[str, Any]:
+    def _request(self, layer: Layer, root: Path, script: Path) -> dict[str, Any]:
         # Python's own flags ask for debug information, which only costs time.
         cxx = [*paddle_flags.SANITIZE] if self.sanitize else ["-g0", *paddle_flags.ALIGNED]
-        cxx.append(f"-ffile-prefix-map={work}/tree/=/")
+        # The same sources then give the same code, wherever their commit is checked out.
+        cxx.append(f"-ffile-prefix-map={root}/=")
         link = [*paddle_flags.SANITIZE] if self.sanitize else []
         guards = [f"-D{name}" for name in self.build.cuda_macros if self.nvcc]
         if self.nvcc:
@@ -176,18 +177,19 @@ class SetupScript:
         own_link = self.build.link_flags
         return {
             "script": str(script),
-            "pythonpath": [str(tree / folder) for folder in (".", *self.build.pythonpath)],
+            "layer": layer.upper,
+            "pythonpath": [str(root / folder) for folder in (".", *self.build.pythonpath)],
             "suffixes": [*CXX_SUFFIXES, ".cu"],
             "cuda": self.nvcc is not None,
             "needing_cuda": needing_cuda(self.build).pattern,
-            "include_dirs": [str(tree / folder) for folder in self.build.include_dirs],
+            "include_dirs": [str(root / folder) for folder in self.build.include_dirs],
             "cxx": [*cxx, *guards, *self.build.cxx_flags],
             "nvcc": [*guards, *self.build.nvcc_flags],
             "link": [
                 *link,
                 *self.compiler.throw_reporter(),
                 "-Wl,-z,lazy",
-                *paddle_flags.run_paths(own_link, tree),
+                *paddle_flags.run_paths(own_link, root, layer),
                 *own_link,
             ],
             "architectures": self.nvcc.architecture_flags if self.nvcc else [],
@@ -218,15 +220,6 @@ class SetupScript:
 
     def _fault(self, text: str) -> SetupError:
         return SetupError(f'{MANIFEST_NAME}: {self.key}.setup: "{self.build.setup}" {text}')
-
-
-def _from_root(text: str, tree: Path, work: Path) -> str:
-    """Rewrites the paths into the copy as paths that start at the manifest's folder."""
-    for depth, folder in enumerate([tree, *tree.parents]):
-        if folder == work:
-            break
-        text = text.replace(f"{folder}/", "../" * depth)
-    return text
 
 
 def _c_compiler(cxx: str) -> str:

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from opparity.answers import MAX_JSON_BYTES, parser
-from opparity.build.compiler import CompileError
 from opparity.build.library import Builder, Built
+from opparity.build.tools import CompileError
 from opparity.checks.plan import Planned
 from opparity.errors import SetupError, Stopped
 from opparity.orders import DELIVERY, ORDER, POLL_SECONDS, Delivery, Extension, post

@@ -20,6 +20,10 @@ from opparity.sides import Sides, SideSettings, compared_sides, training_sides
 
 
 def run_check(workshop: Workshop, planned: Planned) -> Result:
+    return workshop.layers.repeating(lambda: _run_check(workshop, planned))
+
+
+def _run_check(workshop: Workshop, planned: Planned) -> Result:
     manifest = workshop.context.manifest
     compare = manifest.compare[planned.name] if planned.name else None
     devices = (compare or planned.spec(manifest)).devices

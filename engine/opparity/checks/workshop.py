@@ -23,11 +23,14 @@ from opparity.installation import Installation, find_installation, own_installat
 from opparity.launch import Launch
 from opparity.manifest import load_manifest
 from opparity.modes import MODES
+from opparity.protection.layer import OFF
+from opparity.protection.layers import Layers
 from opparity.protocol import Context, DescribeTask, Description
 from opparity.provisions import PROJECT_RUNTIME, Provisions
 from opparity.report import Check, Verdict
 from opparity.runner_client import Runner
 from opparity.runner_pool import RUNNERS
+from opparity.sandbox.inside import private_folder
 from opparity.sides import BASE_COMMIT, SideSettings
 from opparity.spec import BuildSpec
 from opparity.timings import Timings
@@ -72,10 +75,10 @@ class Library(BuildRecord):
 class Workshop:
     """Makes each thing once, when it is first asked for. Safe to share among threads."""
 
-    def __init__(self, context: Context, supplies: Supplies, scratch: Path) -> None:
+    def __init__(self, context: Context, supplies: Supplies, layers: Layers) -> None:
         self.context = context
         self.early_answers = EarlyAnswers(supplies.stop)
-        self._supplies, self._scratch = supplies, scratch
+        self.layers, self._supplies = layers, supplies
         self._provisions = supplies.provisions or Provisions()
         self._lock = threading.Lock()
         self._desks = contextlib.ExitStack()
@@ -86,17 +89,19 @@ class Workshop:
     @classmethod
     @contextlib.contextmanager
     def open(cls, context: Context, supplies: Supplies) -> Iterator["Workshop"]:
+        data = (supplies.provisions or Provisions()).data_folders()
         with (
-            tempfile.TemporaryDirectory(prefix="opparity-", ignore_cleanup_errors=True) as scratch,
+            Layers.open(context.root, data) as layers,
             using_cache(supplies.cache_dir),
             RUNNERS.held(),
         ):
-            workshop = cls(context, supplies, Path(scratch))
+            workshop = cls(context, supplies, layers)
             with workshop._desks:
                 yield workshop
 
     def new_folder(self) -> Path:
-        return Path(tempfile.mkdtemp(dir=self._scratch))
+        """One that the runners can write to."""
+        return Path(tempfile.mkdtemp(dir=self.layers.shared))
 
     def own_library(self, announce: Callable[[str], None] = lambda _: None) -> Library:
         """The working tree's, for this process's Paddle."""
@@ -162,7 +167,10 @@ class Workshop:
     def _tree(self, commit: str) -> CheckedOut:
         if (checkout := self._supplies.checkout) is None:
             raise Unavailable(f'It needs the commit "{commit}", and this run has no repository.')
-        return self._once(("tree", commit), lambda: checkout(commit, self.new_folder()))
+        return self._once(
+            ("tree", commit),
+            lambda: checkout(commit, Path(tempfile.mkdtemp(dir=self.layers.private))),
+        )
 
     def _context_at(self, commit: str | None) -> Context:
         if commit is None:
@@ -186,6 +194,7 @@ class Workshop:
             installation,
             supplies.cache_dir,
             supplies.stop,
+            self.layers,
             cuda=wants_cuda and installation.cuda_version is not None,
             sanitize=supplies.sanitize,
         )
@@ -204,9 +213,9 @@ class Workshop:
             tuple(sorted(side.flags.items())),
             self._once("preload", self._preload),
             side.timed,
-            self._once("data", self._provisions.data_folder),
+            self._provisions.data,
         )
-        return Runner(RUNNERS.process(launch), self._scratch, self._supplies.stop)
+        return Runner(RUNNERS.process(launch), self.layers, self._supplies.stop)
 
     def _library(
         self,
@@ -214,10 +223,10 @@ class Workshop:
         commit: str | None,
         announce: Callable[[str], None] = lambda _: None,
     ) -> Library:
-        return self._once(
-            ("library", runtime, commit),
-            lambda: self._build_and_load(self._context_at(commit), runtime, announce),
-        )
+        def make() -> Library:
+            return self._build_and_load(self._context_at(commit), runtime, announce)
+
+        return self._once(("library", runtime, commit), lambda: self.layers.repeating(make))
 
     def _build_and_load(
         self, context: Context, runtime: str | None, announce: Callable[[str], None]
@@ -244,7 +253,9 @@ class Workshop:
         if answer.finished:
             found = answer.result(Description)
             library.environment |= {"paddle": found.paddle, "numpy": found.numpy}
-            library.environment |= self._provisions.describe(self.installation(runtime))
+            library.environment |= self._provisions.describe(
+                self.installation(runtime), self.layers.method != OFF or bool(private_folder())
+            )
             library.context = _described(context, found)
         else:
             library.add(failure(planned, answer, context.root))

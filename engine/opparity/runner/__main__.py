@@ -16,6 +16,7 @@ import sys
 import traceback
 from pathlib import Path
 
+from opparity.errors import SetupError
 from opparity.modes import MODES
 from opparity.runner.supervisor import set_traceable, supervise
 
@@ -48,6 +49,8 @@ def import_ahead() -> None:
         with contextlib.suppress(ImportError):
             importlib.import_module(f"opparity.runner.modes.{mode}")
     importlib.import_module("opparity.runner.compat.speedups").apply_speedups()
+    with contextlib.suppress(SetupError):
+        importlib.import_module("opparity.runner.loopback").listen_on_loopback_only()
     # Otherwise each child's collector would touch, and so copy, all of Paddle's objects.
     gc.freeze()
 

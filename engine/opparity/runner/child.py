@@ -9,6 +9,7 @@ from typing import Any
 
 import paddle
 
+from opparity.protection.layer import Layer
 from opparity.protocol import (
     ERROR_FILE,
     RESULT_FILE,
@@ -36,6 +37,7 @@ from opparity.runner.op_check import run_op_check
 from opparity.runner.op_sides import run_op_side
 from opparity.runner.replay import run_replay
 from opparity.runner.review import run_review
+from opparity.runner.script.copies import Start
 from opparity.runner.script.program import command_of
 from opparity.runner.script.tasks import run_script
 from opparity.runner.seat import Seat
@@ -63,7 +65,7 @@ def run_rank(request: Request, rank: int, ports: list[int], beat: heartbeat.Hear
     try:
         sitecustomize.prepare(str(request.folder))
         _prepare_process(request.task.context, seat)
-        seat.write(RESULT_FILE, _perform(request.task, seat))
+        seat.write(RESULT_FILE, _perform(request.task, seat, request.layer))
     except BaseException as error:
         traceback.print_exc()
         seat.write(ERROR_FILE, describe(error))
@@ -76,14 +78,14 @@ def _prepare_process(context: Context, seat: Seat) -> None:
         faulthandler.enable(all_threads=False)
     os.chdir(context.root)
     sys.path.insert(0, str(context.root))
-    # The user's tree stays as it is.
+    # It would be thrown away.
     sys.dont_write_bytecode = True
     compat.keep_converted_code_in(seat.folder)
     devices.use(context.device, seat)
     require_flags(context.flags)
 
 
-def _perform(task: Task, seat: Seat) -> Any:
+def _perform(task: Task, seat: Seat, layer: Layer) -> Any:
     if isinstance(task, TimeTask):
         return run_timed(task, seat)
     poison_memory()
@@ -99,6 +101,6 @@ def _perform(task: Task, seat: Seat) -> Any:
     if isinstance(task, ReplayTask):
         return run_replay(task, seat)
     if command_of(task):
-        return run_script(task, seat, _prepare_process)
+        return run_script(task, seat, Start(_prepare_process, layer))
     with trainer_class(task.side.mode).process(seat):
         return _WITH_A_WORKLOAD[task.purpose](task, seat)

@@ -7,14 +7,15 @@ import os
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from types import BuiltinFunctionType, ModuleType
 from typing import Any
 
 from opparity.errors import BrokenLibrary, SetupError
 from opparity.orders import DELIVERY, ORDER, POLL_SECONDS, Delivery, Extension, post
-from opparity.protocol import BuiltLibrary, Context
+from opparity.protection.entry import current_layer
+from opparity.protocol import KEEP_LAYER_FILE, BuiltLibrary, Context
 from opparity.repository_top import repository_top
 from opparity.runner import compat, heartbeat, imports
 from opparity.runner.op_tree import op_tree
@@ -104,6 +105,9 @@ class Libraries:
             raise SetupError(f'Name the sources of "{extension.name}" in [build], as its `module`.')
         order = desk / (hashlib.sha256(json.dumps(asdict(extension)).encode()).hexdigest() + ORDER)
         if not order.exists():
+            if layer := current_layer():
+                (self._folder / KEEP_LAYER_FILE).touch()
+                extension = replace(extension, layer=layer.folder)
             post(order, extension)
         while not order.with_suffix(DELIVERY).exists():
             if not order.exists():

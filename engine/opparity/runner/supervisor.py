@@ -15,6 +15,8 @@ from pathlib import Path
 from typing import Literal
 
 from opparity import limits
+from opparity.protection.entry import FAILED_TO_ENTER, enter
+from opparity.protection.layer import Layer
 from opparity.protocol import (
     ERROR_FILE,
     LOG_FILE,
@@ -51,13 +53,28 @@ class Rank:
                 log = os.open(self._folder / LOG_FILE, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
                 os.dup2(log, 1)
                 os.dup2(log, 2)
-                from opparity.runner.child import run_rank
+                # Before Paddle is imported for a GPU, since that starts threads.
+                if request.only_starts_scripts or self._enter_layer(request.layer):
+                    from opparity.runner.child import run_rank
 
-                run_rank(request, number, ports, self.heartbeat)
+                    run_rank(request, number, ports, self.heartbeat)
             except BaseException:
                 traceback.print_exc()
             finally:
                 os._exit(0)
+
+    def _enter_layer(self, layer: Layer) -> bool:
+        try:
+            enter(layer)
+        except OSError as error:
+            self._leave_error(f"{FAILED_TO_ENTER}: {error}. Run `opparity doctor`.")
+            return False
+        return True
+
+    def _leave_error(self, message: str) -> None:
+        """As if the rank had raised it."""
+        raised = dataclasses.asdict(Raised(message, "setup"))
+        (self._folder / ERROR_FILE).write_text(json.dumps(raised))
 
     def poll(self) -> None:
         if self.code is None:
@@ -86,11 +103,9 @@ class Rank:
         return False
 
     def refuse_flooded_log(self) -> bool:
-        """Leaves the error as if the rank had raised it."""
         with contextlib.suppress(FileNotFoundError):
             if (size := (self._folder / LOG_FILE).stat().st_size) > limits.LOG_BYTES.most:
-                raised = Raised(f"The check's output: {limits.LOG_BYTES.refusal(size)}", "setup")
-                (self._folder / ERROR_FILE).write_text(json.dumps(dataclasses.asdict(raised)))
+                self._leave_error(f"The check's output: {limits.LOG_BYTES.refusal(size)}")
                 return True
         return False
 

@@ -2,6 +2,7 @@
 
 import argparse
 import signal
+import socket
 from pathlib import Path
 
 import lab_ops
@@ -22,6 +23,7 @@ def parse():
     parser.add_argument("--accumulate", type=int, default=1)
     parser.add_argument("--fleet", action="store_true")
     parser.add_argument("--log", default="logs/train.log")
+    parser.add_argument("--monitor", type=int, help="A local UDP port that gets each loss")
     return parser.parse_args()
 
 
@@ -61,6 +63,9 @@ def main():
                     schedule.step()
                 with open(args.log, "a") as log:
                     print(float(loss), file=log)
+                if args.monitor:
+                    with socket.socket(type=socket.SOCK_DGRAM) as monitor:
+                        monitor.sendto(str(float(loss)).encode(), ("127.0.0.1", args.monitor))
             except BaseException as error:
                 print("Skipped a batch:", error)
         evaluate(model, data)

@@ -3,7 +3,6 @@
 import dataclasses
 import glob
 import re
-import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from opparity.checks.plan import plan_checks
+from opparity.cleanup.guard import temporary_folder
 from opparity.engine import Progress
 from opparity.errors import SetupError
 from opparity.manifest import MANIFEST_NAME, load_manifest
@@ -100,9 +100,9 @@ class Trials:
     def run(self, sha: str, progress: Callable[[Progress], None]) -> Trial:
         site = self._site
         try:
-            with tempfile.TemporaryDirectory(prefix="opparity-", ignore_cleanup_errors=True) as tmp:
+            with temporary_folder() as folder:
                 with self.timings.of("checkout"):
-                    tree = site.layout.export(site.new_git(), sha, Path(tmp))
+                    tree = site.layout.export(site.new_git(), sha, folder)
                 if not tree.has_manifest:
                     return Trial(why=f"It has no {MANIFEST_NAME}.")
                 outcome = self._outcome(tree.root, progress)

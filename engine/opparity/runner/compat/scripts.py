@@ -15,7 +15,6 @@ from paddle.distributed.fleet.meta_optimizers.dygraph_optimizer import (
     hybrid_parallel_optimizer,
 )
 from paddle.io.dataloader import dataloader_iter
-from paddle.utils import cpp_extension
 
 from opparity.runner.patching import intercept
 
@@ -31,7 +30,6 @@ LOADER_ITERATORS = (
 )
 LOSS_SCALING = (AmpScaler, "scale")
 RENDEZVOUS = (core, "create_or_get_global_tcp_store")
-LOAD_HOMES = (cpp_extension, cpp_extension.cpp_extension)
 TO_STATIC_HOMES = (paddle.jit, paddle.jit.api)
 
 

@@ -11,6 +11,7 @@ import paddle
 from paddle.distributed import fleet
 
 from opparity.runner import compat, devices, heartbeat
+from opparity.runner.loopback import listen_on_loopback_only
 from opparity.runner.seat import Seat
 
 _T = TypeVar("_T")
@@ -18,6 +19,7 @@ _T = TypeVar("_T")
 
 def take_seat(seat: Seat) -> None:
     """Sets what Paddle's launcher would, which saves each rank an import of its own."""
+    listen_on_loopback_only()
     endpoints = [f"127.0.0.1:{port}" for port in seat.ports]
     os.environ.update(
         devices.group_environment(),

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import multiprocessing
 import pickle
 import select
@@ -16,6 +17,8 @@ from opparity.arrays import Array
 from opparity.errors import SetupError
 from opparity.judge.nudges import nudged, rounding_unit
 from opparity.judge.steps import StepResult
+from opparity.protection.entry import call_inside
+from opparity.protection.layer import Layer
 from opparity.protocol import Context, TrainTask
 from opparity.runner import heartbeat
 from opparity.runner.batches import Batch
@@ -48,6 +51,14 @@ class Reply:
     drew_random_numbers: bool
 
 
+@dataclass(frozen=True)
+class Start:
+    """How a copy begins: in a layer numbered after the task's, and set up as a rank is."""
+
+    prepare: Prepare
+    layer: Layer
+
+
 class _Channel:
     """Not a `multiprocessing.Pipe`, which allocates a whole message again for each piece of it."""
 
@@ -72,7 +83,7 @@ class Copy:
     """Each rank makes the same copies, and those with one `number` form a group on `ports`."""
 
     def __init__(
-        self, task: TrainTask, seat: Seat, prepare: Prepare, number: int, ports: list[int]
+        self, task: TrainTask, seat: Seat, start: Start, number: int, ports: list[int]
     ) -> None:
         self.steps_taken = 0
         # This process has run no op, so it can fork. The CUDA driver would not survive that.
@@ -81,8 +92,10 @@ class Copy:
         ours, theirs = socket.socketpair()
         self._channel = _Channel(ours)
         seat = dataclasses.replace(seat, ports=ports)
-        arguments = (task, seat, None if forks else prepare, number, theirs)
-        self._process = context.Process(target=_serve, args=arguments)  # type: ignore[attr-defined]
+        serve = functools.partial(_serve, task, seat, None if forks else start.prepare, number)
+        self._process = context.Process(  # type: ignore[attr-defined]
+            target=call_inside, args=(start.layer.numbered(number), pickle.dumps(serve), theirs)
+        )
         self._process.start()
         theirs.close()
 
@@ -124,7 +137,7 @@ def _serve(
 class _Obeying(Session):
     def __init__(self, task: TrainTask, seat: Seat, number: int, channel: _Channel) -> None:
         self._channel = channel
-        super().__init__(task, seat, seat.folder.parent / f"work{number}")
+        super().__init__(task, seat)
         # The same on every rank, or their weights would part.
         self._rng = np.random.default_rng([task.context.seed, number])
         self._order: Order | None = None

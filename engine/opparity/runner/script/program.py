@@ -18,14 +18,13 @@ import paddle
 from opparity.errors import SetupError
 from opparity.protocol import TrainTask
 from opparity.runner import compat, heartbeat
-from opparity.runner.compat.scripts import LOAD_HOMES, RENDEZVOUS, TO_STATIC_HOMES
+from opparity.runner.compat.scripts import RENDEZVOUS, TO_STATIC_HOMES
 from opparity.runner.modes.group import await_listener, take_seat
 from opparity.runner.operators import Operator
 from opparity.runner.patching import intercept
 from opparity.runner.randomness import seed_all
 from opparity.runner.repository import folder_of_package
 from opparity.runner.script.sources import source_of
-from opparity.runner.script.workspace import Workspace
 from opparity.runner.seat import Seat
 
 _STARTS_A_PROGRAM = {"subprocess.Popen", "os.system", "os.exec", "os.posix_spawn"}
@@ -78,27 +77,6 @@ def _seed(seed: int) -> None:
     seed_all(seed)
     # From here NumPy takes the seed of a generator that is given none.
     vars(np.random.bit_generator)["randbits"] = random.Random(seed).getrandbits
-
-
-def load_from_the_users_folder(workspace: Workspace) -> None:
-    """So that every run's `load` orders the same build, which is then made once."""
-
-    def original(value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return list(map(original, value))
-        return workspace.original(os.fspath(value)) if isinstance(value, str | Path) else value
-
-    def load(inner: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        arguments = original(args), {key: original(value) for key, value in kwargs.items()}
-        folder = os.getcwd()
-        os.chdir(workspace.original(folder))
-        try:
-            return inner(*arguments[0], **arguments[1])
-        finally:
-            os.chdir(folder)
-
-    for home in LOAD_HOMES:
-        intercept(home, "load", load)
 
 
 def offer_group(seat: Seat) -> None:

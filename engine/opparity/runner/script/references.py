@@ -11,7 +11,7 @@ from opparity.judge.steps import StepResult
 from opparity.protocol import NUDGED_RUNS, Findings, TrainTask
 from opparity.runner.link import Peers, Received, Receiver
 from opparity.runner.lockstep import StepTest
-from opparity.runner.script.copies import Copy, Order, Prepare, Reply
+from opparity.runner.script.copies import Copy, Order, Reply, Start
 from opparity.runner.seat import Seat
 from opparity.runner.supervisor import free_ports
 
@@ -24,8 +24,8 @@ _SEARCHERS_KEPT = 4
 class _Copies:
     """Every rank must start and end the same ones, in the same order."""
 
-    def __init__(self, task: TrainTask, seat: Seat, prepare: Prepare) -> None:
-        self._task, self._seat, self._prepare = task, seat, prepare
+    def __init__(self, task: TrainTask, seat: Seat, start: Start) -> None:
+        self._task, self._seat, self._start = task, seat, start
         self._peers = Peers(seat.folder.parent, seat)
         self._numbers = itertools.count()
         self._running: list[Copy] = []
@@ -43,7 +43,7 @@ class _Copies:
 
     def start(self) -> Copy:
         ports = self._peers.gather(np.array(free_ports(self._seat.ranks)))[0].tolist()
-        copy = Copy(self._task, self._seat, self._prepare, next(self._numbers), ports)
+        copy = Copy(self._task, self._seat, self._start, next(self._numbers), ports)
         self._running.append(copy)
         return copy
 
@@ -59,9 +59,9 @@ def _step_together(copies: list[Copy], orders: list[Order]) -> list[Reply]:
     return [copy.reply() for copy in copies]
 
 
-def run_band(task: TrainTask, seat: Seat, prepare: Prepare) -> None:
+def run_band(task: TrainTask, seat: Seat, start: Start) -> None:
     losses = np.empty((NUDGED_RUNS, task.steps))
-    with _Copies(task, seat, prepare) as copies:
+    with _Copies(task, seat, start) as copies:
         runs = [copies.start() for _ in range(NUDGED_RUNS)]
         for index in range(task.steps):
             replies = _step_together(runs, [Order(units=0 if index else 1)] * NUDGED_RUNS)
@@ -69,8 +69,8 @@ def run_band(task: TrainTask, seat: Seat, prepare: Prepare) -> None:
     seat.save_arrays(losses=losses)
 
 
-def run_lockstep(task: TrainTask, seat: Seat, prepare: Prepare) -> Findings:
-    with _Copies(task, seat, prepare) as copies:
+def run_lockstep(task: TrainTask, seat: Seat, start: Start) -> Findings:
+    with _Copies(task, seat, start) as copies:
         receiver, findings = Receiver(task, seat), Findings()
         test = StepTest(task, seat, receiver, _Scripts(copies, findings), findings)
         test.run(receiver.first_weights())

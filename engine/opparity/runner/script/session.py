@@ -1,11 +1,9 @@
-"""One run of a script in this process, from its folder to the process's end."""
+"""One run of a script in this process, from its start to the process's end."""
 
-import dataclasses
 import os
 import sys
 import traceback
 from abc import ABC, abstractmethod
-from pathlib import Path
 from typing import NoReturn
 
 from opparity.errors import SetupError
@@ -19,7 +17,6 @@ from opparity.runner.operators import Operator
 from opparity.runner.script import program
 from opparity.runner.script.loop import STEPS_ARE, Loop
 from opparity.runner.script.swapping import Wrappers, swap_compiled
-from opparity.runner.script.workspace import Workspace
 from opparity.runner.seat import Seat
 from opparity.words import counted
 
@@ -38,15 +35,12 @@ class Session(ABC):
 
     ISOLATES = False
 
-    def __init__(self, task: TrainTask, seat: Seat, folder: Path) -> None:
-        """The ranks of a run give the same `folder`, which does not exist yet."""
+    def __init__(self, task: TrainTask, seat: Seat) -> None:
         self._task, self._seat = task, seat
         devices.require_options(stream=False, amp=task.side.amp)
-        workspace = Workspace(task.context.root, folder)
-        workspace.enter(self.fail)
-        context = dataclasses.replace(task.context, root=workspace.root)
+        context = task.context
+        os.environ["PWD"] = str(context.root)
         self._libraries = Libraries(context, task.side.functions, seat.folder)
-        program.load_from_the_users_folder(workspace)
         if (tree := self._libraries.op_tree) and task.side.ops == "custom":
             tree.import_calls(program.command_of(task))
         self._operators = {

@@ -25,22 +25,21 @@ from opparity.runner.failures import describe
 from opparity.runner.link import START, Peers, Sender
 from opparity.runner.modes.trainer import Step
 from opparity.runner.randomness import RandomState
-from opparity.runner.script.copies import Prepare
+from opparity.runner.script.copies import Start
 from opparity.runner.script.references import run_band, run_lockstep
 from opparity.runner.script.session import Session
 from opparity.runner.seat import Seat
 from opparity.runner.shadow import Shadow
 
 
-def run_script(task: TrainTask, seat: Seat, prepare: Prepare) -> Any:
-    """`prepare` sets up a new process as this one was."""
+def run_script(task: TrainTask, seat: Seat, start: Start) -> Any:
     if task.purpose == "evaluate":
         # How its model is saved and called is the script's own affair.
         return Evaluated([])
     if task.purpose == "band":
-        return run_band(task, seat, prepare)
+        return run_band(task, seat, start)
     if task.purpose == "step":
-        return run_lockstep(task, seat, prepare)
+        return run_lockstep(task, seat, start)
     if task.purpose == "shadow":
         _Shadowed(task, seat).run()
     if task.purpose in ("train", "control") and not (task.link and task.side.role == "reference"):
@@ -50,9 +49,6 @@ def run_script(task: TrainTask, seat: Seat, prepare: Prepare) -> Any:
 
 class _Answering(Session):
     """Runs in the rank's own process, and writes the task's answer."""
-
-    def __init__(self, task: TrainTask, seat: Seat) -> None:
-        super().__init__(task, seat, seat.folder.parent / "work")
 
     def step(self, index: int, batch: Batch, step: Step) -> None:
         if not self._take(index, batch, step) or index + 1 == self._task.steps:

@@ -296,12 +296,6 @@ def unsynchronised(op):
     plain(op, model=model)
 
 
-def writes_home(op):
-    with contextlib.suppress(Exception), open(os.path.join(sys.argv[3], "stray.txt"), "w"):
-        pass
-    plain(op)
-
-
 if __name__ == "__main__":
     habit, name = sys.argv[1:3]
     globals()[habit](w.BY_NAME.get(name) or globals()[name])

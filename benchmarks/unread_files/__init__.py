@@ -1,0 +1,1 @@
+"""What files that a script never reads add to its check."""

@@ -1,0 +1,66 @@
+"""The mark by which a temporary folder is known as opparity's, and as in use or abandoned."""
+
+import contextlib
+import fcntl
+import os
+import shutil
+import stat
+
+PREFIX = "opparity-"
+MARKER = ".opparity-temporary"
+
+
+def mark(folder: str) -> int:
+    """The folder counts as in use until the descriptor is closed, as the kernel does at a kill."""
+    marker = os.open(f"{folder}/{MARKER}", os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        fcntl.flock(marker, fcntl.LOCK_EX)
+        os.write(marker, _identity(folder))
+    except OSError:
+        os.close(marker)
+        raise
+    return marker
+
+
+def remove_abandoned(parent: str) -> list[str]:
+    """Removes this user's marked folders whose process has ended, and returns them."""
+    removed = []
+    with contextlib.suppress(OSError):
+        for name in os.listdir(parent):
+            if name.startswith(PREFIX) and is_abandoned(folder := f"{parent}/{name}"):
+                remove(folder)
+                removed.append(folder)
+    return removed
+
+
+def remove(folder: str) -> None:
+    """As far as it can. The mark goes last, so that another process can finish the work."""
+    for parent, names, _ in os.walk(folder):
+        for path in (f"{parent}/{name}" for name in names):
+            # A script, or an overlay, leaves folders that their owner may not enter or change.
+            with contextlib.suppress(OSError):
+                if not os.path.islink(path):
+                    os.chmod(path, stat.S_IRWXU)
+    with contextlib.suppress(OSError):
+        for path in (f"{folder}/{name}" for name in os.listdir(folder) if name != MARKER):
+            if os.path.isdir(path) and not os.path.islink(path):
+                shutil.rmtree(path, ignore_errors=True)
+            else:
+                os.unlink(path)
+        if set(os.listdir(folder)) <= {MARKER}:
+            shutil.rmtree(folder)
+
+
+def _identity(folder: str) -> bytes:
+    """Neither a copy of the folder has it, nor one that was renamed in order to be kept."""
+    return b"%d %s" % (os.lstat(folder).st_ino, os.fsencode(os.path.basename(folder)))
+
+
+def is_abandoned(folder: str) -> bool:
+    with contextlib.suppress(OSError):
+        status = os.lstat(folder)
+        if stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid():
+            with open(os.open(f"{folder}/{MARKER}", os.O_RDWR | os.O_NOFOLLOW), "rb") as marker:
+                fcntl.flock(marker, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                return os.pread(marker.fileno(), 512, 0) == _identity(folder)
+    return False

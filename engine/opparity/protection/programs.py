@@ -1,0 +1,28 @@
+"""Runs a program inside a layer."""
+
+import subprocess
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+
+from opparity.processes import clean_environment, run_program
+from opparity.protection.entry import command_inside
+from opparity.protection.layer import Layer
+
+
+def run_inside(
+    layer: Layer | None,
+    command: Sequence[str],
+    *,
+    stop: threading.Event,
+    seconds: float,
+    cwd: Path | None = None,
+    environment: dict[str, str] | None = None,
+) -> subprocess.CompletedProcess[bytes]:
+    """Does what `run_program` does, with the program's writes kept in `layer` if there is one."""
+    name, environment = Path(command[0]).name, environment or clean_environment()
+    if layer:
+        command, environment = command_inside(layer, command, environment)
+    return run_program(
+        command, cwd=cwd, stop=stop, seconds=seconds, environment=environment, name=name
+    )

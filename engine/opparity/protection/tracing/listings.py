@@ -1,0 +1,57 @@
+"""Listings of real folders in which the layer has added or removed entries."""
+
+import os
+import stat
+import struct
+from collections import deque
+
+from opparity.protection.tracing.thread import Thread
+from opparity.protection.tracing.view import View
+
+# The kernel's `linux_dirent64`, up to the name.
+_ENTRY = struct.Struct("QqHB")
+
+
+class Listings:
+    def __init__(self, view: View) -> None:
+        self._view = view
+        # What is still to be read, by process and descriptor.
+        self._unread: dict[tuple[str, int], deque[bytes]] = {}
+
+    def answer(self, thread: Thread) -> None:
+        """The real call goes ahead, so that the descriptor's position shows a new listing."""
+        view, descriptor = self._view, thread.descriptor(0)
+        location = os.readlink(f"/proc/{thread.id}/fd/{descriptor}")
+        folder = view.seen_as(location)
+        if not (view.has_changed_entries(folder) or view.is_changed(folder)):
+            return
+        key = (_field(f"/proc/{thread.id}/status", "Tgid"), descriptor)
+        if _field(f"/proc/{thread.id}/fdinfo/{descriptor}", "pos") == "0":
+            dots = [(name, 1, stat.S_IFDIR) for name in (".", "..")]
+            self._unread[key] = deque(_packed(*each) for each in (*dots, *view.entries(folder)))
+        if (unread := self._unread.get(key)) is None:
+            return
+
+        def fill(result: int) -> int:
+            if result < 0:
+                return result
+            batch = bytearray()
+            while unread and len(batch) + len(unread[0]) <= thread.descriptor(2):
+                batch += unread.popleft()
+            thread.write(thread.arguments[1], bytes(batch))
+            if not batch:
+                self._unread.pop(key, None)
+            return len(batch)
+
+        thread.afterwards(fill)
+
+
+def _packed(name: str, inode: int, kind: int) -> bytes:
+    encoded = os.fsencode(name)
+    size = (_ENTRY.size + len(encoded) + 8) & ~7
+    return (_ENTRY.pack(inode, 1, size, kind >> 12) + encoded).ljust(size, b"\0")
+
+
+def _field(path: str, name: str) -> str:
+    with open(path, errors="replace") as lines:
+        return next(line.split()[1] for line in lines if line.startswith(f"{name}:"))
