@@ -215,6 +215,26 @@ def test_data_that_a_job_may_not_read_is_named(run, tmp_path, monkeypatch):
     assert f"may not read the data folder {data}." in run({"opparity.toml": OP})["summary"]
 
 
+def test_a_clone_on_the_import_path_is_shown_without_its_secrets(run, tmp_path, monkeypatch):
+    clone = tmp_path / "clone"
+    names = ["models.py", ".git/config", ".env", ".env.local", "pip.conf"]
+    for name in names:
+        (clone / name).parent.mkdir(parents=True, exist_ok=True)
+        (clone / name).write_text(f"text_of_{name}\n")
+    monkeypatch.setenv("PYTHONPATH", f"{clone}:{os.environ.get('PYTHONPATH', '')}")
+    script = f"cd {clone}; cat {' '.join(names)} >&2; exit 1"
+
+    def seen():
+        report = json.dumps(run(at_compile_time(script)))
+        return [name for name in names if f"text_of_{name}" in report]
+
+    assert seen() == ["models.py"]
+    # An editor replaces the file, which takes it out from under a waiting sandbox's cover.
+    (clone / "new").write_text("text_of_.env\n")
+    (clone / "new").replace(clone / ".env")
+    assert seen() == ["models.py"]
+
+
 def test_a_runtime_in_the_workers_home_is_found(run, tmp_path, monkeypatch):
     (python := tmp_path / "user/old/python").parent.mkdir(parents=True)
     python.write_text("#!/bin/sh\n")

@@ -112,7 +112,9 @@ def _file_system(policy: Policy, is_sized: bool) -> list[str]:
             # In a writable folder, the way to a mount could be renamed and replaced.
             options += ["--tmpfs" if parent.parent in WRITABLE else "--dir", str(parent)]
             sealed += [str(parent)] if parent.parent in WRITABLE else []
-        if mount.source is None:
+        if mount.source is None and os.path.isfile(mount.path):
+            options += ["--ro-bind", os.devnull, mount.path]
+        elif mount.source is None:
             options += ["--tmpfs", mount.path]
             sealed.append(mount.path)
         elif _stays_a_link(mount.path, mount.source):

@@ -24,6 +24,11 @@ _IN_ETC = ("alternatives", "group", "hosts", "ld.so.*", "localtime", "os-release
 _PROCESSORS = ("/sys/devices/system/cpu", "/sys/devices/system/node")
 _GPU_DEVICES = ("/dev/nvidia*", "/dev/dxg")
 _PASSED_ON = ("CUDA_HOME", "CUDA_VISIBLE_DEVICES")
+# What tools leave at the top of a clone or an environment, with passwords or history in it.
+_PRIVATE_NAMES = (
+    *(".git", ".git-credentials", ".hg", ".svn", ".env", ".env.*", ".envrc", ".netrc"),
+    *(".aws", ".ssh", ".condarc", "condarc", ".pypirc", "pip.conf", "uv.toml"),
+)
 _MOST_LINKS = 40
 _QUESTION = """
 import json, sys
@@ -70,7 +75,9 @@ def make_policy(
         )
     paths = [part for path in needed if os.path.isabs(path) for part in _narrowed(path, too_wide)]
     devices = [path for name in _GPU_DEVICES for path in glob.glob(name) if device == "gpu"]
-    mounts = _mounts([*paths, *named], hidden)
+    # Not in the data, where git-annex keeps the files themselves below .git.
+    private = _private_entries(paths) - {Path(os.path.realpath(each)) for each in [*paths, *named]}
+    mounts = _mounts([*paths, *named], hidden, private)
     return Policy(limits, mounts, environment, tuple(sorted(devices)), provisions)
 
 
@@ -141,6 +148,13 @@ def _narrowed(path: str, too_wide: set[str]) -> list[str]:
     return [os.path.join(path, part) for part in parts] if is_too_wide else [path]
 
 
+def _private_entries(folders: Iterable[str]) -> set[Path]:
+    """An editable install, or PYTHONPATH, can name the top of a clone."""
+    patterns = (f"{glob.escape(each)}/{name}" for each in {*folders} for name in _PRIVATE_NAMES)
+    found = (Path(path) for pattern in patterns for path in glob.glob(pattern))
+    return {path.resolve() for path in found if path.is_file() or path.is_dir()}
+
+
 def _way_to(path: str) -> Iterator[Path]:
     """The path, and each link that it leads through."""
     for _ in range(_MOST_LINKS):
@@ -150,14 +164,14 @@ def _way_to(path: str) -> Iterator[Path]:
         path = os.path.join(os.path.realpath(os.path.dirname(path)), os.readlink(path))
 
 
-def _mounts(paths: Iterable[str], hidden: Sequence[Path]) -> tuple[Mount, ...]:
+def _mounts(paths: Iterable[str], hidden: Sequence[Path], private: set[Path]) -> tuple[Mount, ...]:
     """Each comes after those that it lies in. A path is shown as given, and where it leads."""
     sources: dict[Path, Path | None] = {}
     for path in filter(os.path.exists, {*paths}):
         real = Path(os.path.realpath(path))
         sources |= dict.fromkeys([*_way_to(path), real], real)
-    for secret in (each.resolve() for each in hidden if each.is_dir()):
-        if secret in sources:
+    for secret in [*(each.resolve() for each in hidden if each.is_dir()), *sorted(private)]:
+        if secret in sources and secret not in private:
             raise SetupError(
                 f"{secret} holds the service's own files, and the sandbox would have to show it "
                 "to commits. Give the home, the database and the artifacts folders of their own."
@@ -170,7 +184,7 @@ def _mounts(paths: Iterable[str], hidden: Sequence[Path]) -> tuple[Mount, ...]:
     for place, source in sorted(sources.items()):
         around = next((sources[parent] for parent in place.parents if parent in sources), None)
         if source is None:
-            mounts += [Mount(str(place))] if around else []
+            mounts += [Mount(str(place), None, place.stat().st_ino)] if around else []
         elif around is None:
             mounts.append(Mount(str(place), str(source), source.stat().st_ino))
     return tuple(mounts)
