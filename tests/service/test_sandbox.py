@@ -143,7 +143,11 @@ def test_a_commit_reaches_nothing_and_a_forks_leaves_nothing(
 
     def attempt(number, **options):
         daemon = f'setsid sleep {mark} </dev/null >/dev/null 2>&1 &\nexec "$@"'
-        files = nosy | at_compile_time(daemon) | {"a.cc": f"int a{number};\n"}
+        files = nosy | at_compile_time(daemon) | {"a.cc": "int wrapped;\n"}
+        # What a wrapper compiles is never reused, so another library shows what the cache does.
+        plain = '[build]\nsources = ["plain.cc"]\n[build.libraries.wrapped]'
+        files["opparity.toml"] = files["opparity.toml"].replace("[build]", plain)
+        files["plain.cc"] = f"int a{number};\n"
         before = {*cache.glob("*/object.o")}
         report = run(files, **options)
         worked, sandbox = told_by(report)
@@ -151,7 +155,9 @@ def test_a_commit_reaches_nothing_and_a_forks_leaves_nothing(
         assert report["environment"]["isolation"] == "bubblewrap"
         assert report["environment"]["data_read_only"]
         wait_for(lambda: not marked(mark), 10)
-        return sandbox, len({*cache.glob("*/object.o")} - before)
+        new = {*cache.glob("*/object.o")} - before
+        assert not (new and options.get("fork"))
+        return sandbox, sum(b"wrapped\0" not in path.read_bytes() for path in new)
 
     first, added = attempt(1)
     assert added == 1
