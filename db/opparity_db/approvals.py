@@ -19,7 +19,7 @@ _UNREVIEWED = "Its checks were not compared with those of its target."
 
 @dataclass(frozen=True)
 class Review:
-    """What a pull request does to the checks that judge it. Only `loosened` needs approval."""
+    """What a commit does to the checks that judge it. Only `loosened` needs approval."""
 
     loosened: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import ColumnElement, Integer, Select, Subquery, exists, literal_column, select
-from sqlalchemy.orm import Session, aliased, contains_eager
+from sqlalchemy.orm import Session, contains_eager
 
 from opparity.report import Verdict
 from opparity_db.models import BENCHMARK, BISECT, EQUIVALENCE, Commit, Job, Project, StoredCheck
 from opparity_db.paging import Rows, Window, in_turn, newest_first
+from opparity_db.questions import stands
 from opparity_db.scopes import Scope, Selection, on_device
 
 # Not `slower`, which is against its own base and says nothing of a run of commits.
@@ -86,7 +87,7 @@ def standing_jobs(
 ) -> dict[int, list[Job]]:
     """For each commit's id, the jobs whose verdicts stand."""
     by_commit: dict[int, list[Job]] = {commit.id: [] for commit in commits}
-    query = select(Job.commit_id, Job).where(Job.commit_id.in_(by_commit), _stands())
+    query = select(Job.commit_id, Job).where(Job.commit_id.in_(by_commit), stands())
     query = query.where(on_device(device))
     for commit_id, job in session.execute(query.order_by(Job.kind.desc(), Job.device)):
         assert commit_id is not None
@@ -96,7 +97,7 @@ def standing_jobs(
 
 def standing_job(session: Session, commit: Commit, device: str) -> Job | None:
     query = select(Job).filter_by(commit_id=commit.id, kind=EQUIVALENCE, device=device)
-    return session.scalar(query.where(_stands()))
+    return session.scalar(query.where(stands()))
 
 
 def timing_job(session: Session, base: Commit, head: Commit, device: str) -> Job | None:
@@ -116,7 +117,7 @@ def checks_in(
             .join(StoredCheck.job)
             .join(Job.commit)
             .join(part, part.c.commit_id == Commit.id)
-            .where(on_device(selection.device), selection.checks, _stands())
+            .where(on_device(selection.device), selection.checks, stands())
             .options(contains_eager(StoredCheck.job).contains_eager(Job.commit)),
             (part.c.position, part.c.commit_id, StoredCheck.id),
         )
@@ -151,7 +152,7 @@ def failing_since(session: Session, job: Job, check_id: str) -> FailingRun | Non
 
 def _before(session: Session, job: Job, check_id: str) -> Iterator[tuple[int, str | None, bool]]:
     """The standing jobs like this one at its commit's first parents, the nearest first."""
-    like_it = (Job.kind == job.kind) & (Job.device == job.device) & _stands()
+    like_it = (Job.kind == job.kind) & (Job.device == job.device) & stands()
     verdict = select(StoredCheck.verdict).filter_by(job_id=Job.id, check_id=check_id).limit(1)
     start, steps = job.commit and job.commit.parent_id, 8
     while start is not None:
@@ -180,17 +181,3 @@ def commits_named(session: Session, project: Project, name: str) -> Sequence[Com
 
 def _placed(part: Subquery) -> Select[Commit, int, bool]:
     return select(Commit, part.c.position, part.c.merged).join(part, part.c.commit_id == Commit.id)
-
-
-def _stands() -> ColumnElement[bool]:
-    """A verdict stands until a later job of the same commit, kind and device is done."""
-    later = aliased(Job)
-    superseded = exists().where(
-        later.commit_id == Job.commit_id,
-        later.kind == Job.kind,
-        later.device == Job.device,
-        later.id > Job.id,
-        later.state == "done",
-    )
-    # A bisection's verdict is about another commit than its own.
-    return (Job.state == "done") & (Job.kind != BISECT) & ~superseded

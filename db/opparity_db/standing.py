@@ -7,7 +7,7 @@ from sqlalchemy import exists, or_, select
 from sqlalchemy.orm import Session
 
 from opparity.report import Verdict
-from opparity_db import approvals, history
+from opparity_db import approvals, history, questions
 from opparity_db.models import BENCHMARK, BISECT, EQUIVALENCE, Commit, Job, Project
 from opparity_db.paging import Window
 from opparity_db.scopes import Scope, on_device
@@ -22,7 +22,7 @@ class Standing:
         unfinished: Its jobs, cancelled ones too, for a kind or a device that has no verdict.
         newer: How many commits come after it, as far as a worker has seen.
         unfetched: A later job for a commit that no worker has seen here.
-        unapproved: Whether a pull request's status waits for a maintainer.
+        unapproved: Whether its status waits for a maintainer.
     """
 
     commit: Commit
@@ -61,24 +61,24 @@ def standing_of(session: Session, scope: Scope, device: str | None = None) -> St
         for job in (*coming, *_cancelled(session, scope.project, commit, device))
         if (job.kind, job.device) not in judged
     ]
-    unapproved = scope.pull_request is not None and any(
-        approvals.awaited(session, job) for job in jobs
-    )
+    unapproved = any(approvals.awaited(session, job) for job in jobs)
     newer, unfetched = _newer(session, scope, placed), _unfetched(session, scope, jobs, device)
     return Standing(commit, jobs, unfinished, newer, unfetched, unapproved)
 
 
-def _speaker(session: Session, scope: Scope, latest: Job) -> Job:
-    """A later job that asked another question of the commit does not answer the scope's own."""
-    alike = select(Job).filter_by(commit_id=latest.commit_id, kind=latest.kind, state="done")
-    alike = alike.filter_by(device=latest.device).order_by(Job.id.desc()).limit(1)
-    own = alike.where(scope.submitted_for)
-    if scope.pull_request is not None:
-        return session.scalar(own) or latest
-    if scope.branch is None or latest.base_sha is None:
-        return latest
-    pushed = session.scalar(own.where(Job.delivery.is_not(None), Job.base_sha.is_not(None)))
-    return session.scalars(alike.filter_by(base_sha=pushed.base_sha)).one() if pushed else latest
+def _speaker(session: Session, scope: Scope, standing: Job) -> Job:
+    """The gravest answer to the scope's own questions. Without one, the commit's own verdict."""
+    if scope.branch is None and scope.pull_request is None:
+        return standing
+    own = questions.answers(session, standing, asked=scope.submitted_for, done=True)
+    return min(
+        own.values(),
+        key=lambda job: (
+            not approvals.awaited(session, job) if job.passed else False,
+            Verdict(job.verdict).rank,
+        ),
+        default=standing,
+    )
 
 
 def _cancelled(

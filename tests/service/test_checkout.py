@@ -47,6 +47,17 @@ def test_every_kind_of_ref_resolves_to_the_full_sha(fetch, repository):
     assert fetch("main")[0].sha == first
 
 
+def test_a_tag_cannot_stand_in_for_the_branch_of_its_name(fetch, repository):
+    old = commit_all(repository, "Old")
+    git(repository, "tag", "--annotate", "main", "--message", "Not the branch")
+    assert fetch("main")[0].sha == old
+    new = commit_all(repository, "New")
+    for ref in ("main", "main~1"):
+        with pytest.raises(SetupError, match="Write refs/heads/main or refs/tags/main"):
+            fetch(ref)
+    assert [fetch(f"refs/{kind}/main")[0].sha for kind in ("heads", "tags")] == [new, old]
+
+
 def test_a_repository_whose_head_is_unborn_has_no_head(fetch, repository):
     sha = fetch("HEAD")[0].sha
     git(repository, "symbolic-ref", "HEAD", "refs/heads/nothing")

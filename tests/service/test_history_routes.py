@@ -167,3 +167,26 @@ def test_the_badge_is_green_only_for_a_pass_at_the_tip(url, api, service, projec
         with service.database.write() as session:
             session.get(Project, project.id).public = True
         assert "outdated" in stranger.get(f"{url}/projects/ops/badge.svg").text
+
+
+def test_the_gravest_answer_stands_until_its_own_question_is_asked_again(api, service, project):
+    def ask(verdict, found_base, **job):
+        found = {"base_sha": sha_of(found_base), "conditions": "same"}
+        checks = [training("dygraph", verdict)]
+        return store_result(service, project, 3, checks, found=found, **job)
+
+    def standing():
+        (commit,) = api.read("/projects/ops/commits")["items"]
+        (check,) = api.read("/projects/ops/history")["items"]
+        assert [each["job"] for each in commit["verdicts"]] == [check["job"]]
+        return check["job"]
+
+    store_result(service, project, 3, [training("dygraph", "error")], base="misspelt")
+    red = ask("diverged", 1, base="v1")
+    ask("identical", 2, base="v1")
+    ask("identical", 2, delivery="tag")
+    ask("diverged", 3, base=sha_of(3))
+    assert standing() == red
+    ask("identical", 3, base=sha_of(3))
+    again = ask("equivalent", 1, base=sha_of(1))
+    assert standing() == again

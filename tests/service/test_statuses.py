@@ -3,9 +3,11 @@
 import re
 
 import pytest
+from sqlalchemy import select
 
 from opparity.report import Check, Report, Verdict
 from opparity_db import jobs
+from opparity_db.models import Branch, Project
 from opparity_db.settings import Settings
 from tests.service.forge_support import PUBLIC_URL, end, post_all, run, start
 from tests.service.stand_ins import STAND_INS
@@ -200,3 +202,39 @@ def test_users_text_stays_text_in_a_comment_that_fits(api, service, forge, hooks
         assert line.isprintable()
         ours = re.sub(r"\]\(<https://opparity\.example/jobs/\d>\)", "", line)
         assert re.fullmatch(r"(#+ |- |$)[\w *\[:,.'-]*", re.sub("`[^`]+`", "", ours)), line
+
+
+@every_forge
+def test_no_later_push_replaces_a_verdict(api, service, hooks, shown):
+    red = run(service, hooks.push(A, before=B)["job"], "diverged")
+    for ref, before in (("tags/v1", "0" * 40), ("heads/main", A), ("heads/other", B)):
+        job = run(service, hooks.push(A, f"refs/{ref}", before)["job"], "identical")
+        assert shown(A)[1] == "1 diverged"
+        assert api.read(f"/jobs/{job}/status")["decided_by"] == red
+    run(service, hooks.pull("open", A, target="lenient")["job"], "identical")
+    assert shown(A)[1] == "1 diverged"
+
+
+def test_cancelling_a_push_lets_no_tag_answer_for_it(api, service, hooks, shown):
+    api.create(f"/jobs/{hooks.push(A, before=B)['job']}/cancel")
+    run(service, hooks.push(A, "refs/tags/v1")["job"], "identical")
+    assert shown(A)[0] == "error"
+    run(service, api.submit(A, base=B), "identical", sha=A)
+    api.create(f"/jobs/{hooks.push(A, 'refs/heads/other')['job']}/cancel")
+    assert shown(A)[0] == "success"
+
+
+def test_only_a_pull_request_to_the_default_branch_settles_other_questions(
+    api, service, hooks, shown
+):
+    with service.database.write() as session:
+        line = {"tip": B, "is_default": True, "length": 1, "shared": 0}
+        session.add(Branch(project_id=session.scalar(select(Project.id)), name="main", **line))
+    run(service, hooks.push(A, "refs/heads/topic", B)["job"], "diverged")
+    run(service, hooks.pull("open", A, target="release")["job"], "diverged")
+    run(service, hooks.pull("edit", A)["job"], "identical")
+    assert shown(A)[0] == "success"
+
+    run(service, hooks.pull("open", B, number=8)["job"], "identical", loosened=[LOOSER])
+    run(service, hooks.pull("edit", B, number=8, target="lenient")["job"], "identical")
+    assert shown(B)[0] == "pending"

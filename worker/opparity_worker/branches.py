@@ -15,7 +15,7 @@ from opparity_worker.mirror import fetch_commit
 
 logger = logging.getLogger(__name__)
 _HEADS = "refs/heads/"
-_USUAL_DEFAULTS = ("main", "master", "develop")
+USUAL_DEFAULTS = ("main", "master", "develop")
 _TRIES = 5
 
 
@@ -69,4 +69,4 @@ def _named_by_head(git: Git, url: str) -> str | None:
 
 
 def _default_among(names: Collection[str], named: str | None) -> str | None:
-    return next((name for name in (named, *_USUAL_DEFAULTS, *names) if name in names), None)
+    return next((name for name in (named, *USUAL_DEFAULTS, *names) if name in names), None)

@@ -2,12 +2,10 @@
 
 import functools
 import hashlib
-import itertools
 import json
 import os
 import platform
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -20,23 +18,29 @@ from opparity.prerequisites import find_compiler, find_nvcc
 from opparity.provisions import PROJECT_RUNTIME
 from opparity_worker.commits import Layout
 from opparity_worker.engine_calls import Engine
-
-# A data set may have millions of files, and every job would wait for the listing.
-_DATA_FILES_SEEN = 2000
+from opparity_worker.surroundings import stamp, surroundings
 
 
 def conditions_of(engine: Engine, layout: Layout) -> str | None:
-    """A digest, or None if this machine cannot run the checks at all."""
+    """A digest, or None if they cannot all be known, or this machine cannot run the checks."""
+    python, data = engine.provisions.python, engine.provisions.data
     try:
+        found = (
+            find_installation(PROJECT_RUNTIME, python, engine.stop)
+            if python
+            else own_installation()
+        )
+        files = surroundings(found.paddle.parent, data or os.environ.get("OPPARITY_DATA"))
+        if files is None:
+            return None
         facts = [
             _fixed_facts(),
-            _packages(engine),
+            [python, found.paddle_build, files],
             _compilers(engine.device),
             engine.device,
             [gpu.name for gpu in find_gpus()] if engine.device == "gpu" else None,
             engine.seed,
             [os.environ.get(name) for name in ("PYTHONPATH", "LD_LIBRARY_PATH")],
-            _data(engine.provisions.data or os.environ.get("OPPARITY_DATA")),
             layout.subfolder,
             sorted(layout.stored.items()),
             layout.submodules and sorted(layout.submodules.sources),
@@ -58,38 +62,9 @@ def _fixed_facts() -> list[Any]:
     return [source.hexdigest(), platform.platform(), platform.python_version(), processor]
 
 
-def _packages(engine: Engine) -> list[Any]:
-    python = engine.provisions.python
-    found = (
-        find_installation(PROJECT_RUNTIME, python, engine.stop) if python else own_installation()
-    )
-    # These names hold each package's version.
-    installed = sorted(name for name in os.listdir(found.paddle.parent) if name.endswith("-info"))
-    return [python, found.paddle_build, installed]
-
-
 def _compilers(device: str) -> list[Any]:
     found = []
     for find in (find_compiler, find_nvcc) if device == "gpu" else (find_compiler,):
         with suppress(SetupError):
-            found.append(_stamp(find()))
+            found.append(stamp(find()))
     return found
-
-
-def _data(folder: Path | str | None) -> list[Any]:
-    def entries(top: str) -> Iterator[str]:
-        for parent, folders, files in os.walk(top, followlinks=True):
-            folders.sort()
-            yield parent
-            yield from (os.path.join(parent, name) for name in sorted(files))
-
-    paths = entries(os.path.abspath(os.path.expanduser(folder))) if folder else ()
-    return [_stamp(path) for path in itertools.islice(paths, _DATA_FILES_SEEN)]
-
-
-def _stamp(path: str) -> list[Any]:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return [path]
-    return [path, status.st_size, status.st_mtime_ns]

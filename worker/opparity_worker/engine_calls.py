@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -29,6 +29,11 @@ class Engine:
     provisions: Provisions = field(default_factory=Provisions)
     sandboxing: Sandboxing | None = None
 
+    def for_subfolder(self, subfolder: str) -> "Engine":
+        """The same engine, for a tree that has its manifest in another folder."""
+        sandboxing = self.sandboxing and replace(self.sandboxing, subfolder=subfolder)
+        return replace(self, sandboxing=sandboxing)
+
     def check(
         self,
         root: Path,
@@ -47,14 +52,22 @@ class Engine:
         return run_checks(root, artifact_dir=artifact_dir, ops_from=ops_from, **options)
 
     def bench(
-        self, root: Path, checkout: Checkout, progress: Tell, only: Sequence[str] = ()
+        self,
+        root: Path,
+        checkout: Checkout,
+        progress: Tell,
+        only: Sequence[str] = (),
+        ops_from: str | None = None,
     ) -> Outcome:
         if self.sandboxing:
-            return self._sandboxed(self.sandboxing, "bench", checkout, progress, only).of(root)
+            run = self._sandboxed(
+                self.sandboxing, "bench", checkout, progress, only, None, ops_from
+            )
+            return run.of(root)
         # It imports SciPy, which no other job should wait for.
         from opparity.bench import run_benchmarks
 
-        return run_benchmarks(root, **self._options(checkout, progress, only))
+        return run_benchmarks(root, ops_from=ops_from, **self._options(checkout, progress, only))
 
     def _options(self, checkout: Checkout, progress: Tell, only: Sequence[str]) -> dict[str, Any]:
         own = {name: value for name, value in vars(self).items() if name != "sandboxing"}

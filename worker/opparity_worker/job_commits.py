@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from opparity.errors import SetupError, Unavailable
@@ -15,11 +16,20 @@ _MOST_OUTSIDERS = 1000
 
 
 class JobCommits:
-    """`sha` is the job's own commit. Each checkout gets a new Git, and so a deadline of its own."""
+    """`sha` is the job's own commit. Each checkout gets a new Git, and so a deadline of its own.
+
+    `earlier_base` is the merge base that an earlier job found for the same commit and target.
+    """
 
     def __init__(
-        self, new_git: Callable[[], Git], job: Job, sha: str, layout: Layout | None = None
+        self,
+        new_git: Callable[[], Git],
+        job: Job,
+        sha: str,
+        layout: Layout | None = None,
+        earlier_base: str | None = None,
     ) -> None:
+        self._earlier_base = earlier_base
         self._new_git = new_git
         self._job = job
         self.sha = sha
@@ -50,22 +60,41 @@ class JobCommits:
         self._admitted.update(found)
         return found
 
-    def merge_bases(self) -> list[str]:
+    def has_branch(self, name: str) -> bool:
+        return self._new_git().has(f"refs/heads/{name}")
+
+    def tip(self, target: str) -> str:
+        """The commit of that branch. Git itself would prefer a tag of the same name."""
+        return self._resolve(f"refs/heads/{target}" if self.has_branch(target) else target)
+
+    def shares_history(self, target: str) -> bool:
+        return self._new_git().merge_base(self.sha, self.tip(target)) is not None
+
+    def is_ancestor(self, older: str, newer: str) -> bool:
+        return self._new_git().merge_base(older, newer) == older
+
+    def edited_since(self, sha: str) -> list[str]:
+        listed = self._new_git().run("diff-tree", "-r", "-z", "--name-only", sha, self.sha)
+        return listed.split("\0")[:-1]
+
+    def merge_bases(self, target: str) -> list[str]:
         """Where the commit's history leaves its target's. Crossed merges make several."""
-        target = self._resolve(self._job.target or "")
+        tip = self.tip(target)
         try:
-            found = self._new_git().run("merge-base", "--all", self.sha, target).split()
+            found = self._new_git().run("merge-base", "--all", self.sha, tip).split()
         except GitError:
             raise SetupError(
-                f"{self.sha[:8]} shares no history with the target '{self._job.target}'. "
+                f"{self.sha[:8]} shares no history with the target '{target}'. "
                 "Name another target, or give the job a `base`."
             ) from None
         # Once the target has the commit, it would be compared with itself, and pass.
         return [sha for sha in found if sha != self.sha]
 
-    def export(self, sha: str, tree: Path) -> Tree:
+    def export(self, sha: str, tree: Path, subfolder: str | None = None) -> Tree:
+        """`subfolder` is where that commit has its manifest, if not in the project's own."""
         tree.mkdir(exist_ok=True)
-        return self._layout.export(self._new_git(), self._allowed(sha), tree)
+        layout = self._layout if subfolder is None else replace(self._layout, subfolder=subfolder)
+        return layout.export(self._new_git(), self._allowed(sha), tree)
 
     def check_out(self, name: str, tree: Path) -> Tree:
         if name == BASE_COMMIT:
@@ -106,11 +135,14 @@ class JobCommits:
         base, was_pushed = self._job.base, self._job.delivery is not None
         if base is not None and not was_pushed:
             return self._resolve(base)
-        # What a forced push replaced is the project's no longer, and nobody asked for it by name.
-        if base and self._new_git().has(base) and not unreached(self._new_git(), [base]):
-            return self._resolve(base)
-        if self._job.target is not None and (forks := self.merge_bases()):
+        # A forced push starts where it leaves the old history. Gitea's test has no start.
+        if base and (start := self._new_git().merge_base(base, self.sha)) not in (None, self.sha):
+            return str(start)
+        if self._job.target is not None and (forks := self.merge_bases(self._job.target)):
             return forks[0]
+        # The target has the commit by now, and its parent alone would be an easier base.
+        if self._earlier_base is not None:
+            return self._earlier_base
         with suppress(UnknownRef):
             return self._resolve(f"{self.sha}~1")
         raise Unavailable(

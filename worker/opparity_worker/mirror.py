@@ -102,11 +102,22 @@ def _fetch(git: Git, url: str, ref: str) -> None:
 def _show(git: Git, url: str, ref: str, layout: str) -> str:
     try:
         head = FROM_HEAD.fullmatch(checked_ref(ref))
-        name = f"{_DEFAULT}{head[1] or ''}" if head else ref
+        name = f"{_DEFAULT}{head[1] or ''}" if head else _unambiguous(git, ref)
         options = ("-1", "--encoding=UTF-8", f"--format={layout}")
         return git.run("log", *options, f"{name}^{{commit}}", "--")
     except (GitError, ValueError):
         raise _unknown(url, ref) from None
+
+
+def _unambiguous(git: Git, ref: str) -> str:
+    """Git would take the tag, so whoever pushes one would choose the commit that is checked."""
+    name = re.split("[~^]", ref)[0]
+    branch, tag = f"refs/heads/{name}", f"refs/tags/{name}"
+    if not _SHA.fullmatch(name) and git.has(tag) and git.has(branch):
+        commits = git.run("rev-parse", f"{branch}^{{commit}}", f"{tag}^{{commit}}").split()
+        if len(set(commits)) > 1:
+            raise SetupError(f"'{name}' is both a branch and a tag. Write {branch} or {tag}.")
+    return ref
 
 
 def _unknown(url: str, ref: str) -> UnknownRef:

@@ -13,7 +13,7 @@ from opparity.manifest import MANIFEST_NAME
 from opparity.outcome import Outcome
 from opparity.report import Report, Visit
 from opparity.sandbox.pool import SANDBOXES
-from opparity_db import jobs
+from opparity_db import jobs, questions
 from opparity_db.models import BENCHMARK, BISECT, Job, Project
 from opparity_db.results import StoredResults
 from opparity_db.service import Service
@@ -75,7 +75,10 @@ class _Work:
         commit = fetch_commit(setup.new_git(), job.project.repo_url, job.sha or job.ref, job.ref)
         jobs.record_commit(self._service.database, self._lease, commit)
         record_branches(self._service.database, self._lease, setup.new_git, commit.sha)
-        others = JobCommits(setup.new_git, job, commit.sha, setup.layout)
+        job.sha = commit.sha
+        with self._service.database.read() as session:
+            earlier_base = questions.earlier_base(session, job)
+        others = JobCommits(setup.new_git, job, commit.sha, setup.layout, earlier_base)
         admit(self._service.database, self._lease, commit.sha, others.outsiders())
         engine = setup.engine(job)
         if job.kind == BISECT:
@@ -95,12 +98,8 @@ class _Work:
                 outcome = engine.check(tree.root, others.check_out, self._note, artifact_dir=files)
         self._attempt.found = {"base_sha": others.base_sha, "conditions": conditions.result()}
         report = tree.noted_in(outcome.report, others.left_out)
-        run = engine.bench if job.kind == BENCHMARK else engine.check
-        Reviewer(self._service.database, self._lease, others).review(
-            report,
-            conditions.result(),
-            lambda root, only: run(root, others.check_out, self._note_of_base, only),
-        )
+        reviewer = Reviewer(self._service.database, self._lease, others, engine, self._note_of_base)
+        reviewer.review(report, conditions.result())
         return dataclasses.replace(outcome, report=report.with_timings(timings))
 
     def _bisect(self, setup: ProjectSetup, engine: Engine, others: JobCommits, bad: str) -> Outcome:

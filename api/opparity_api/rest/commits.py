@@ -5,6 +5,7 @@ from typing import Any
 
 from fastapi import APIRouter
 from pydantic import BaseModel
+from sqlalchemy.orm import Session
 
 from opparity.changes.bits import Bits
 from opparity.changes.compare import Change, Precision, Tally
@@ -13,10 +14,10 @@ from opparity_api.access import needs
 from opparity_api.comparison import TwoCommits, two_commits
 from opparity_api.history_filters import InScope, OnDevice, Selected
 from opparity_api.lookups import NamedProject, PageWindow, Reader
+from opparity_api.outsiders import shown
 from opparity_api.rest import history_export
 from opparity_api.rest.shapes import Page, page_of
-from opparity_db import history
-from opparity_db.approvals import has_passed
+from opparity_db import approvals, history
 from opparity_db.models import Commit, Device, Job, Project, StoredCheck
 
 router = APIRouter(prefix="/projects/{name}", tags=["commits"], dependencies=[needs("read")])
@@ -29,6 +30,8 @@ class JobVerdict(BaseModel):
     device: str
     verdict: Verdict
     passed: bool
+    # Why it waits for a maintainer. While there is a reason, `passed` is false.
+    awaits_approval: list[str]
 
 
 class CommitView(BaseModel):
@@ -80,7 +83,7 @@ def list_commits(
 ) -> Page[CommitView]:
     rows = history.commits_in(session, scope, window)
     jobs = history.standing_jobs(session, [row.commit for row in rows.items], device)
-    return page_of(rows, lambda row: _view_commit(row.commit, jobs[row.commit.id]))
+    return page_of(rows, lambda row: _view_commit(session, row.commit, jobs[row.commit.id]))
 
 
 @router.get("/history")
@@ -103,8 +106,8 @@ def compare(
         for each in two.changes
     ]
     return Comparison(
-        base=_view_commit(two.base.commit, [two.base.job]),
-        head=_view_commit(two.head.commit, [two.head.job]),
+        base=_view_commit(session, two.base.commit, [two.base.job]),
+        head=_view_commit(session, two.head.commit, [two.head.job]),
         checks=pairs,
         summary=two.tally,
         speed=_view_speed(two, project),
@@ -136,9 +139,16 @@ def _published(check: Check | None) -> dict[str, Any] | None:
     return check.model_dump(mode="json", exclude_none=True) if check else None
 
 
-def _view_commit(commit: Commit, jobs: list[Job]) -> CommitView:
+def _view_commit(session: Session, commit: Commit, jobs: list[Job]) -> CommitView:
     verdicts = [
-        JobVerdict(job=j.id, kind=j.kind, device=j.device, verdict=j.verdict, passed=has_passed(j))
+        JobVerdict(
+            job=j.id,
+            kind=j.kind,
+            device=j.device,
+            verdict=j.verdict,
+            passed=approvals.has_passed(j),
+            awaits_approval=shown(session, approvals.awaited(session, j)),
+        )
         for j in jobs
     ]
     return CommitView(

@@ -89,7 +89,7 @@ class Job(Base):
     held: Mapped[bool] = mapped_column(default=False, server_default=false())
     # The commits that it is held for, where a worker has listed them.
     unapproved: Mapped[list[str] | None] = mapped_column(AnyJson())
-    # A pull request's `approvals.Review`.
+    # Its `approvals.Review`, if its commit was held to the checks of a merge base.
     review: Mapped[dict[str, Any] | None]
     # The state that its forge's status was last drafted for.
     reported_as: Mapped[str | None] = mapped_column(index=True)

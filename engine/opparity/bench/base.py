@@ -70,10 +70,11 @@ class LoadedCode:
 
     def _identity(self, benchmark: Benchmark) -> tuple[str | None, list[tuple[str, str]]]:
         spec = benchmark.spec(self.context.manifest)
-        files = sorted((self._name(path), digest) for path, digest in self.digests.items())
+        files = sorted({(self._name(path), digest) for path, digest in self.digests.items()})
         return spec.call if isinstance(spec, OpSpec) else spec.factory, files
 
     def _name(self, path: str) -> str:
         """Empty for a file outside the tree, such as the library, whose folder is a run's own."""
-        root = self.context.root.resolve()
-        return str(Path(path).relative_to(root)) if Path(path).is_relative_to(root) else ""
+        roots = (each.root.resolve() for each in (self.context, self.context.ops) if each)
+        root = next(filter(Path(path).is_relative_to, roots), None)
+        return str(Path(path).relative_to(root)) if root else ""

@@ -33,6 +33,7 @@ def run_benchmarks(
     seed: int = 0,
     runtimes: Mapping[str, str] | None = None,
     checkout: Checkout | None = None,
+    ops_from: str | None = None,
     provisions: Provisions | None = None,
     progress: Callable[[Progress], None] | None = None,
     stop: threading.Event | None = None,
@@ -40,6 +41,7 @@ def run_benchmarks(
     """Whatever goes wrong comes back as a report. Raises Stopped if `stop` is set.
 
     The base is what `checkout` gives for "base". If that is Unavailable, each check is `measured`.
+    With `ops_from`, the head is `root` with that commit's ops.
     """
     environment = base_environment(device, seed)
     tell = progress or (lambda _: None)
@@ -49,6 +51,8 @@ def run_benchmarks(
         runtimes=runtimes or {},
         checkout=checkout,
         provisions=provisions,
+        ops_from=ops_from,
+        base_ops_apart=ops_from is not None,
     )
     try:
         manifest = load_manifest(root)

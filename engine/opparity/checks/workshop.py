@@ -52,7 +52,10 @@ Checkout = Callable[[str, Path], CheckedOut]
 
 @dataclass(frozen=True)
 class Supplies:
-    """What the caller of a run provides. `cuda_build` builds the CUDA sources in a CPU run too."""
+    """What the caller of a run provides. `cuda_build` builds the CUDA sources in a CPU run too.
+
+    With `base_ops_apart`, the base's ops are called as those of `ops_from` are, at the same cost.
+    """
 
     cache_dir: Path
     stop: threading.Event
@@ -62,6 +65,7 @@ class Supplies:
     checkout: Checkout | None = None
     provisions: Provisions | None = None
     ops_from: str | None = None
+    base_ops_apart: bool = False
 
 
 @dataclass
@@ -178,10 +182,12 @@ class Workshop:
         root = self._tree(commit).root
         try:
             manifest = load_manifest(root)
-            return dataclasses.replace(self.context, root=root, manifest=manifest, ops=None)
         except SetupError as error:
             kind = Unavailable if commit == BASE_COMMIT else SetupError
             raise kind(f'The commit "{commit}" has no manifest to go by. {error}') from error
+        context = dataclasses.replace(self.context, root=root, manifest=manifest, ops=None)
+        is_apart = commit == BASE_COMMIT and self._supplies.base_ops_apart
+        return dataclasses.replace(context, ops=context) if is_apart else context
 
     def _builder(self, context: Context, runtime: str | None) -> Builder:
         supplies, installation = self._supplies, self.installation(runtime)

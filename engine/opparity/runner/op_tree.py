@@ -149,6 +149,11 @@ def op_tree(context: Context) -> OpTree | None:
     return next(iter(_trees), None)
 
 
+def modules_set_aside() -> list[ModuleType]:
+    """Those that are loaded, and not in `sys.modules` while the other tree's code runs."""
+    return [module for tree in _trees for module in tree._modules.values()]
+
+
 def _set_environment(now: Mapping[str, str], wanted: Mapping[str, str]) -> None:
     for name in now.keys() - wanted.keys():
         del os.environ[name]

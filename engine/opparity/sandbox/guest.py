@@ -64,12 +64,12 @@ class Guest:
             "runtimes": order.runtimes,
             "provisions": order.provisions,
             "checkout": self._check_out,
+            "ops_from": order.ops_from,
             "progress": self._tell,
         }
         if order.kind == "check":
             files = _FILES if order.keeps_files else None
-            options |= {"artifact_dir": files, "ops_from": order.ops_from}
-            return run_checks(_TREE / order.subfolder, **options)
+            return run_checks(_TREE / order.subfolder, artifact_dir=files, **options)
         # It imports SciPy, which no other job should wait for.
         from opparity.bench import run_benchmarks
 

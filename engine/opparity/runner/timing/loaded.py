@@ -6,10 +6,13 @@ from pathlib import Path
 
 import xxhash
 
+from opparity.runner.op_tree import modules_set_aside
+
 
 def loaded_files() -> set[str]:
     """The sources of its Python modules, and its shared libraries."""
-    modules = [getattr(each, "__dict__", {}).get("__file__") for each in list(sys.modules.values())]
+    imported = [*sys.modules.values(), *modules_set_aside()]
+    modules = [getattr(each, "__dict__", {}).get("__file__") for each in imported]
     regions = Path("/proc/self/maps").read_text(errors="surrogateescape").splitlines()
     fields = [region.split(maxsplit=5) for region in regions]
     libraries = [each[5] for each in fields if len(each) == 6 and "x" in each[1]]

@@ -1,0 +1,129 @@
+"""Which of a commit's jobs count, when several have the same kind and device.
+
+A job's question is what it holds the commit to: its base and its target. A verdict is replaced
+only by a later job with the same question. Of the answers to different questions, the gravest
+stands, so that no later job can pass a commit by asking an easier one.
+"""
+
+from typing import Any
+
+from sqlalchemy import ColumnElement, and_, case, exists, func, or_, select, true
+from sqlalchemy.orm import Session, aliased
+
+from opparity.report import Verdict
+from opparity_db.models import BISECT, Job
+from opparity_db.models.jobs import RERUN
+
+_FAULTS = [verdict.value for verdict in Verdict if verdict.exit_code == 1]
+_PASSES = [verdict.value for verdict in Verdict if verdict.passed]
+
+
+def stands() -> ColumnElement[bool]:
+    """Whether a job's verdict is the one that its commit shows. Of equals, it is the oldest."""
+    other = aliased(Job)
+    is_graver = (_gravity(other) < _gravity(Job)) | (
+        (_gravity(other) == _gravity(Job)) & (other.id < Job.id)
+    )
+    overruled = exists().where(_done_alike(other, Job), is_graver, ~_replaced(other))
+    # A bisection's verdict is about another commit than its own.
+    return (Job.state == "done") & (Job.kind != BISECT) & ~_replaced(Job) & ~overruled
+
+
+def answers(
+    session: Session, like: Job, asked: ColumnElement[bool] | None = None, done: bool = False
+) -> dict[Job, Job]:
+    """For each webhook's job, the latest job with its question. The oldest question is first.
+
+    They have the commit, kind and device of `like`. `asked` selects among the webhooks' jobs, and
+    `done` leaves out all that have no verdict. A cancelled job replaces none.
+    """
+    later = aliased(Job)
+    same = {name: getattr(like, name) for name in ("project_id", "sha", "kind", "device")}
+    repeats = and_(
+        *(getattr(later, name) == value for name, value in same.items()),
+        later.state == "done" if done else later.state != "cancelled",
+        _repeats(later, Job),
+    )
+    query = select(Job).filter_by(**same).add_columns(later).outerjoin(later, repeats)
+    query = query.where(_is_hooked(Job), true() if asked is None else asked)
+    found: dict[Job, Job] = {}
+    repeated: set[Job] = set()
+    for job, repeat in session.execute(query.order_by(Job.id, later.id)):
+        if job not in repeated:
+            found[job] = repeat or job
+            repeated.add(repeat)
+    return {job: answer for job, answer in found.items() if answer.state == "done" or not done}
+
+
+def earlier_base(session: Session, job: Job) -> str | None:
+    """The base that the latest job of the same commit and target found."""
+    if job.target is None:
+        return None
+    query = select(Job.base_sha).filter_by(project_id=job.project_id, sha=job.sha)
+    query = query.where(_branch(Job.target) == _branch(job.target), Job.base_sha.is_not(None))
+    return session.scalar(query.order_by(Job.id.desc()).limit(1))
+
+
+def _repeats(later: Any, earlier: Any) -> ColumnElement[bool]:
+    """Whether `later` has the question of `earlier`, given the same commit, kind and device."""
+    same_target = and_(
+        _branch(later.target) == _branch(earlier.target),
+        later.base.is_(None),
+        earlier.pull_request.is_(None) | (later.pull_request == earlier.pull_request),
+    )
+    same_base = case(
+        (
+            later.base_sha.is_not(None) & earlier.base_sha.is_not(None),
+            later.base_sha == earlier.base_sha,
+        ),
+        else_=or_(
+            later.base.is_not_distinct_from(earlier.base),
+            later.base == earlier.base_sha,
+            # It ran its checks, and none of them needed a base.
+            later.conditions.is_not(None) & later.base_sha.is_(None) & earlier.base_sha.is_(None),
+        ),
+    )
+    # A push is no request to try again, so it clears no fault, even one that comes and goes.
+    may_replace = ~_is_hooked(later) | func.coalesce(earlier.verdict, "").not_in(_FAULTS)
+    neither_has_a_target = and_(
+        *(each.is_(None) for each in (later.target, earlier.target)),
+        *(each.is_(None) for each in (later.pull_request, earlier.pull_request)),
+    )
+    # A submitted job with a misspelt ref asked nothing.
+    was_void = and_(
+        earlier.delivery.is_(None),
+        earlier.base_sha.is_(None),
+        earlier.verdict == Verdict.ERROR.value,
+    )
+    same_push = neither_has_a_target & same_base & may_replace
+    return and_(later.id > earlier.id, or_(same_target, same_push, was_void))
+
+
+def _replaced(job: Any) -> ColumnElement[bool]:
+    later = aliased(Job)
+    return exists().where(_done_alike(later, job), _repeats(later, job)).correlate_except(later)
+
+
+def _done_alike(other: Any, job: Any) -> ColumnElement[bool]:
+    return and_(
+        other.commit_id == job.commit_id,
+        other.kind == job.kind,
+        other.device == job.device,
+        other.id != job.id,
+        other.state == "done",
+    )
+
+
+def _gravity(job: Any) -> ColumnElement[int]:
+    """The least is the gravest. A pass that loosens the checks comes before the other passes."""
+    rank = case({verdict.value: verdict.rank for verdict in Verdict}, value=job.verdict)
+    is_plain_pass = job.verdict.in_(_PASSES) & job.review["loosened", 0].as_string().is_(None)
+    return case((is_plain_pass, rank + len(Verdict)), else_=rank)
+
+
+def _is_hooked(job: Any) -> ColumnElement[bool]:
+    return and_(job.delivery.is_not(None), ~job.delivery.startswith(RERUN))
+
+
+def _branch(target: Any) -> ColumnElement[str]:
+    return func.replace(target, "refs/heads/", "")
