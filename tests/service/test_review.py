@@ -192,6 +192,29 @@ def test_a_push_waits_too_if_its_pull_requests_event_is_lost(
     assert push(fourth, "heads/topic", before=third)[1] == "pending"
 
 
+@pytest.mark.parametrize(
+    "named_by", ["a pull request", pytest.param("the settings", marks=pytest.mark.long)]
+)
+def test_a_push_is_held_to_a_release_branch_that_it_comes_from(
+    api, service, hooks, repository, named_by
+):
+    git(repository, "checkout", "--quiet", "-b", "release/1")
+    added = {name: FILES[name] + "def more(x):\n    return x * 5\n" for name in BOTH_WRONG}
+    manifest = {"opparity.toml": MANIFEST + MANIFEST.replace("twice", "more")}
+    release = commit_files(repository, "Add an op", added | manifest)
+    if named_by == "the settings":
+        api.patch("/projects/ops", json={"branches": ["main", "release/*"]}).raise_for_status()
+    else:
+        hooks.pull("close", release, target="release/1")
+    git(repository, "checkout", "--quiet", "-b", "topic")
+    both = {name: text.replace("5", "6") for name, text in added.items()}
+    sha = commit_files(repository, "Change both", both)
+    git(repository, "tag", "v1")
+    run_job(service, job := hooks.push(sha, "refs/tags/v1")["job"], ["cpu"])
+    awaits = api.read(f"/jobs/{job}/status")["awaits"]
+    assert awaits == [not_passing(release).replace("twice", "more")]
+
+
 def test_a_job_that_is_submitted_with_a_target_waits_too(api, url, service, repository, opparity):
     main = commit_files(repository, "Add the op", FILES)
     api.register(repository)

@@ -1,5 +1,6 @@
 """Finds a job's baselines: the earlier commits whose checks its own commit must pass too."""
 
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from sqlalchemy import select
@@ -7,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from opparity_db import approvals
 from opparity_db.database import Database
-from opparity_db.models import Approval, Job
+from opparity_db.models import Approval, Branch, Job, PullRequest
 from opparity_db.scopes import find_branch
 from opparity_worker.branches import USUAL_DEFAULTS
 from opparity_worker.job_commits import JobCommits
@@ -35,15 +36,43 @@ def find_baselines(database: Database, job: Job, commits: JobCommits, target: st
     if job.target is not None:
         return commits.merge_bases(target)
     if not commits.shares_history(target):
-        return [commits.tip(target)]
-    if not (forks := commits.merge_bases(target)):
+        found = [commits.tip(target)]
+    elif not (found := commits.merge_bases(target)):
         return []
-    # Otherwise each push to a long-lived branch would wait for what was approved there once.
+    else:
+        found = _approved_since(database, job, commits, target, found) or found
+    # A push does not say which branch it is for, and a release may have ops of its own.
+    others = (name for name in _merged_into(database, job) if commits.has_branch(name))
+    forks = {
+        sha for name in filter(commits.shares_history, others) for sha in commits.merge_bases(name)
+    }
+    later = [sha for sha in sorted(forks) if not any(commits.is_ancestor(sha, f) for f in found)]
+    return [*found, *commits.newest(later)]
+
+
+def _approved_since(
+    database: Database, job: Job, commits: JobCommits, target: str, forks: list[str]
+) -> list[str]:
+    """Otherwise each push to a long-lived branch would wait for what was approved there once."""
     for sha in _approved_commits(database, job, target):
         is_ours = commits.is_ancestor(sha, commits.sha)
         if is_ours and all(commits.is_ancestor(each, sha) for each in forks):
             return [sha]
-    return forks
+    return []
+
+
+def _merged_into(database: Database, job: Job) -> list[str]:
+    """The other branches that a pull request has had as its target, or that `branches` names."""
+    own = {"project_id": job.project_id}
+    with database.read() as session:
+        targets = set(session.scalars(select(PullRequest.target).filter_by(**own).distinct()))
+        names = session.scalars(select(Branch.name).filter_by(**own, is_default=False)).all()
+    patterns = [each for each in job.project.branches or () if each != "*"]
+    return [
+        name
+        for name in names
+        if f"refs/heads/{name}" in targets or any(fnmatchcase(name, each) for each in patterns)
+    ]
 
 
 def _can_set_a_status(session: Session, job: Job) -> bool:

@@ -73,6 +73,10 @@ class JobCommits:
     def is_ancestor(self, older: str, newer: str) -> bool:
         return self._new_git().merge_base(older, newer) == older
 
+    def newest(self, shas: list[str]) -> list[str]:
+        """Those that are no ancestor of another."""
+        return self._new_git().run("merge-base", "--independent", *shas).split() if shas else []
+
     def edited_since(self, sha: str) -> list[str]:
         listed = self._new_git().run("diff-tree", "-r", "-z", "--name-only", sha, self.sha)
         return listed.split("\0")[:-1]
