@@ -7,6 +7,7 @@ import threading
 
 import pytest
 
+from opparity.build.compiler import Compiler
 from opparity.build.library import Builder
 from opparity.build.sources import find_sources
 from opparity.build.tools import CompileError
@@ -85,12 +86,40 @@ def test_flags_are_part_of_the_key_also_from_a_response_file(objects, root, tmp_
 
 
 @pytest.mark.slow
-def test_abs_of_a_float_means_what_it_does_in_paddles_own_build(objects, root, tmp_path):
+def test_abs_of_a_float_truncates_where_it_does_in_paddles_own_build(objects, root, tmp_path):
     source = (
         '#include <cmath>\n#include <cstdlib>\nextern "C" int answer() { return 2 * abs(-1.5f); }'
     )
     (root / "a.cc").write_text(source)
-    assert answer(objects(), tmp_path) == 3
+    assert answer(objects(), tmp_path) == 2
+
+
+@pytest.mark.slow
+def test_it_does_so_only_ahead_of_paddles_header(objects, root):
+    gives = "static_assert(std::is_same_v<decltype(abs(-1.5f)), {}>);\n".format
+    (root / "a.cc").write_text(
+        f"#include <cmath>\n#include <cstdlib>\n{gives('int')}"
+        f'#include "paddle/extension.h"\n{gives("float")}'
+    )
+    assert objects()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("before", "condition"),
+    [
+        ("", "#ifdef HAVE_LOG1P"),
+        ("int code;", "#define HAS PY_MAJOR_VERSION\n#if 0 || \\\n HAS"),
+        pytest.param("", "#ifndef PADDLE_NO_PYTHON", marks=pytest.mark.long),
+        pytest.param("", "#ifdef REGISTER_IR_PASS", marks=pytest.mark.long),
+    ],
+)
+def test_a_source_sees_the_macros_of_paddles_own_build(root, cache_dir, before, condition):
+    (root / "a.cc").write_text(f'{before}\n#include "paddle/extension.h"\n#include "value.h"\n')
+    (root / "include/inner.h").write_text(f"{condition}\n#error seen\n#endif\n")
+    spec = BuildSpec(sources=["a.cc"], include_dirs=["include"])
+    with pytest.raises(CompileError, match="#error seen"):
+        Compiler(root, spec, cache_dir, threading.Event(), sanitize=False).compile("a.cc")
 
 
 @pytest.mark.slow

@@ -20,7 +20,7 @@ from pathlib import Path
 
 from opparity import files_read
 from opparity.build import flags as paddle_flags
-from opparity.build import prefix, throws
+from opparity.build import macros, prefix, throws
 from opparity.build.cache import cached, content_key
 from opparity.build.tools import CompileError, run_tool
 from opparity.errors import SetupError
@@ -90,14 +90,24 @@ class Compiler:
         source = paddle_flags.as_operand(source)
         flags = self._flags(self._build, cuda_flags)
         quick = [*flags, paddle_flags.NO_PYTHON]
-        without_python = [*quick, "-include", "math.h", "-include", "stdlib.h"]
         has_python = self._installation.has_python_headers
         with contextlib.suppress(CompileError):
             if self._accepts_prefix(source, quick) and (header := self._prefix(cuda_flags)):
-                return self._compile(source, quick, header)
+                return self._compile(source, quick, header, has_fewer_headers=True)
             if has_python:
-                return self._compile(source, without_python)
-        return self._compile(source, flags if has_python else without_python)
+                return self._compile(source, self._with_c_headers(quick), has_fewer_headers=True)
+        return self._compile(source, flags if has_python else self._with_c_headers(quick))
+
+    def require_same_macros(self, source: str, text: bytes, *installed: Path) -> None:
+        """Raises CompileError if the source, preprocessed as `text` with fewer headers than Paddle
+        gives it, may test a macro of the others. What lies in `installed` is not the user's.
+        """
+        others = (self._paddles, self._installation.python_include, self._cache_dir, *installed)
+        folders = tuple(f"{folder}/" for folder in others)
+        files = [path for path in macros.included_files(text) if not path.startswith(folders)]
+        tested = macros.tested_by(self.run(["cat", "--", source, *files]).stdout)
+        if tested and (unseen := tested & self._macros_left_out()):
+            raise CompileError(f"{source} tests {min(unseen).decode()}.")
 
     def compile_text(self, text: str, flags: Sequence[str]) -> Path:
         """For code of our own, which the manifest's flags must not touch."""
@@ -192,12 +202,20 @@ class Compiler:
         includes = paddle_flags.includes(build, self._installation)
         return [*paddle_flags.CXX, *self._optimisation, *includes, *cuda_flags, *build.cxx_flags]
 
-    def _compile(self, source: str, flags: list[str], header: Path | None = None) -> Path:
+    def _compile(
+        self,
+        source: str,
+        flags: list[str],
+        header: Path | None = None,
+        has_fewer_headers: bool = False,
+    ) -> Path:
         """With a precompiled `header`, one line of the text names that header's own key."""
         # Added late, so that libraries share a precompiled header.
         flags = [*flags, paddle_flags.extension_name(self._build)]
         first = ["-include", str(header), "-fpch-preprocess"] if header else []
         text = self._preprocess(source, [*flags, *first])
+        if has_fewer_headers:
+            self.require_same_macros(source, text)
 
         def make(draft: Path) -> None:
             (preprocessed := draft / "source.ii").write_bytes(text)
@@ -225,6 +243,34 @@ class Compiler:
         at = flags.index(f"-I{self._paddles}")
         return [*flags[:at], f"-I{headers}", *flags[at:]]
 
+    def _with_c_headers(self, flags: list[str]) -> list[str]:
+        if not self._paddles.is_dir():
+            return flags
+        stand_in = self._stored({prefix.PADDLE_HEADER: prefix.WITH_C_HEADERS})
+        return self._ahead_of_paddle(stand_in, flags)
+
+    def _with_fewest_headers(self, flags: list[str]) -> list[str]:
+        """For Paddle's header alone, so that a source which names another gets the real one."""
+        left_out = dict.fromkeys(prefix.pass_headers(self._paddles), prefix.INSTEAD_OF_PASSES)
+        return self._ahead_of_paddle(self._stored(left_out), [*flags, paddle_flags.NO_PYTHON])
+
+    def _macros_left_out(self) -> set[bytes]:
+        """Those that Paddle's header defines otherwise in the precompiled one."""
+        if not self._paddles.is_dir():
+            return set()
+        header = self._stored({"prefix.h": prefix.PREFIX_HEADER}) / "prefix.h"
+        flags = self._flags(BuildSpec(), ())
+        whole = flags if self._installation.has_python_headers else [*flags, paddle_flags.NO_PYTHON]
+        fewest = self._with_fewest_headers(flags)
+        listing = ["-E", "-dM", "-fdirectives-only", "-x", "c++", str(header)]
+
+        def make(draft: Path) -> None:
+            lists = [self._run(*f, *listing) for f in (whole, fewest)]
+            (draft / "names").write_bytes(b" ".join(sorted(macros.differing(*lists))))
+
+        key = content_key([self.version, self._installation.paddle_build, *whole, *listing])
+        return set((cached(self._cache_dir, key, make) / "names").read_bytes().split())
+
     def _prefix(self, cuda_flags: Sequence[str]) -> Path | None:
         with self._prefix_lock:
             if (known := tuple(cuda_flags)) not in self._prefixes:
@@ -237,13 +283,9 @@ class Compiler:
         It cannot be made from preprocessed text, so it is made without sight of the user's files.
         """
         header = self._stored({"prefix.h": prefix.PREFIX_HEADER}) / "prefix.h"
-        # For this compile alone, so that a source which names one of them gets the real one.
-        left_out = dict.fromkeys(prefix.pass_headers(self._paddles), prefix.INSTEAD_OF_PASSES)
         without_files = BuildSpec(cxx_flags=prefix.flags_without_files(self._build.cxx_flags))
         flags, users = (
-            self._ahead_of_paddle(
-                self._stored(left_out), [*self._flags(build, cuda_flags), paddle_flags.NO_PYTHON]
-            )
+            self._with_fewest_headers(self._flags(build, cuda_flags))
             for build in (without_files, self._build)
         )
 

@@ -102,11 +102,11 @@ class Nvcc:
             *self.architecture_flags,
             *own,
         ]
-        try:
-            return self._compile(source, [*flags, paddle_flags.NO_PYTHON])
-        except CompileError:
-            if not self._installation.has_python_headers:
-                raise
+        quick = [*flags, paddle_flags.NO_PYTHON]
+        if not self._installation.has_python_headers:
+            return self._compile(source, quick)
+        with contextlib.suppress(CompileError):
+            return self._compile(source, quick, has_fewer_headers=True)
         return self._compile(source, flags)
 
     def error_probe(self) -> Path:
@@ -123,7 +123,7 @@ class Nvcc:
         architectures = planned_architectures(self._plan(os.devnull, flags))
         return {"nvcc": self._version, "architectures": architectures}
 
-    def _compile(self, source: str, flags: list[str]) -> Path:
+    def _compile(self, source: str, flags: list[str], has_fewer_headers: bool = False) -> Path:
         """nvcc takes no preprocessed text, so what it did compile is compared with the key's."""
         plan = _SETTING.sub("", self._plan(source, flags))
         # A source is preprocessed for the host and for each architecture; `nvcc -E` shows one.
@@ -132,6 +132,9 @@ class Nvcc:
             raise SetupError(f"{self._program} plans no compilation. Check build.nvcc_flags.")
         commands = [step[1 : step.index("-o")] for step in steps]
         texts = [self._host.preprocess(command) for command in commands]
+        if has_fewer_headers:
+            toolkit = [Path(flag.removeprefix("-I")) for flag in self.include_flags]
+            self._host.require_same_macros(source, b"\n".join(texts), self.home, *toolkit)
         root = str(self._root.resolve())
         # Under -g, one line names the working folder, which is another in every job.
         folder = os.fsencode(f'\n# 1 "{root}//"\n')

@@ -7,16 +7,18 @@ from pathlib import Path
 
 # Python.h brings in these C headers when Paddle builds an op. Without math.h and stdlib.h,
 # abs(1.5f) would call the integer function and exp(1.5f) the double one.
-PREFIX_HEADER = """\
+_C_HEADERS = """\
 #include <assert.h>
 #include <limits.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include "paddle/extension.h"
 """
 PADDLE_HEADER = "paddle/extension.h"
+PREFIX_HEADER = f'{_C_HEADERS}#include "{PADDLE_HEADER}"\n'
+# Stands for Paddle's header, so that only the code after that one gets the C headers.
+WITH_C_HEADERS = f"#include_next <{PADDLE_HEADER}>\n{_C_HEADERS}"
 # Stands for each of the headers for graph passes, and brings in the standard ones that they do.
 INSTEAD_OF_PASSES = "".join(
     f"#include <{name}>\n"
