@@ -119,10 +119,11 @@ def test_a_reference_side_that_loads_the_op_itself_is_an_error(root, cache_dir):
     plain = [path for path in objects if b"PyInit" not in path.read_bytes()]
     base = find_paddle() / "base"
     link = ["g++", "-shared", plain[0], f"-L{base}", "-l:libpaddle.so", "-o", root / "own.so"]
-    # Stripped, or it would be known for an earlier build and refused before it loads.
-    subprocess.run([*link, "-s"], check=True)
+    subprocess.run(link, check=True)
     with (root / "refs.py").open("a") as refs:
-        refs.write("paddle.utils.cpp_extension.load_op_meta_info_and_register_op('./own.so')\n")
+        # By the usual way, it would be known for an earlier build and refused.
+        refs.write("paddle.base.libpaddle.load_op_meta_info_and_register_op('./own.so')\n")
+        refs.write("paddle.base.framework.OpProtoHolder.instance().update_op_proto([])\n")
     result, _ = check(root, "--only", "*tiny_mlp/dygraph*")
     assert result.returncode == 2
     assert "The reference's side loaded custom_relu itself" in result.stdout

@@ -269,8 +269,13 @@ STUB = """\
 """
 
 
-@pytest.mark.parametrize("build", [[], ['build.sources = ["csrc/late.cc"]']])
-def test_an_installed_build_is_never_checked_in_place_of_the_tree(tmp_path, cache_dir, build):
+@pytest.mark.parametrize(
+    ("build", "is_stripped"),
+    [([], False), ([], True), (['build.sources = ["csrc/late.cc"]'], False)],
+)
+def test_an_installed_build_is_never_checked_in_place_of_the_tree(
+    tmp_path, cache_dir, build, is_stripped
+):
     manifest = ['pythonpath = ["../site"]', *build, op("wrapped", "wrapper:late")]
     files = {
         "csrc/late.cc": source("late"),
@@ -290,6 +295,8 @@ def test_an_installed_build_is_never_checked_in_place_of_the_tree(tmp_path, cach
         sanitize=False,
     )
     shutil.copy(builder.build(tmp_path).library, tmp_path / "site/old_ops_pd_.so")
+    if is_stripped:
+        subprocess.run(["strip", tmp_path / "site/old_ops_pd_.so"], check=True)
     (check,) = run_checks(root, cache_dir=cache_dir).report.checks
     assert check.verdict == Verdict.ERROR
     assert "old_ops_pd_.so, which is an earlier build" in check.summary
@@ -311,6 +318,36 @@ def test_a_package_is_never_taken_from_outside_the_tree(tmp_path, cache_dir):
     assert 'not from this repository. Set `pythonpath = ["src"]`' in checks["shadowed"].summary
     assert 'no module other. Set `pythonpath = ["python"]`' in checks["unfound"].summary
     assert 'set `module = "my_ext"` in [build]' in checks["unbuilt"].summary
+
+
+def test_nor_is_one_of_a_project_inside_the_tree_or_one_imported_late(tmp_path, cache_dir):
+    doubled = "def doubled(x): return x + x"
+    late = "def doubled(x): import pkg; return pkg.doubled(x)"
+    manifest = [
+        'pythonpath = ["../site"]',
+        op("late", "late:doubled"),
+        op("nested", "fused:doubled"),
+        op("single", "single:doubled"),
+        op("vendored", "theirs:doubled"),
+        op("namesake", "namesake:doubled"),
+        workload("net", "models:net"),
+    ]
+    own = ["src/pkg/__init__.py", "ops/fused/src/fused/__init__.py", "ops/fused/single.py"]
+    installed = [f"../site/{name}.py" for name in ("pkg", "fused", "single", "theirs", "namesake")]
+    files = dict.fromkeys([*own, *installed, "third_party/theirs/theirs.py"], doubled) | {
+        "ops/fused/pyproject.toml": "tool.setuptools.py-modules = ['single']",
+        "ops/fused/namesake.py": "",
+        "third_party/theirs/setup.py": "",
+        "late.py": late,
+        "models.py": "import refs\ndef net(ops): return refs.around(ops.late)",
+    }
+    root = write(tmp_path / "tree", manifest, files)
+    checks = {c.subject: c for c in run_checks(root, cache_dir=cache_dir).report.checks}
+    assert checks["vendored"].verdict == checks["namesake"].verdict == Verdict.IDENTICAL
+    folders = {"late": "src", "net": "src", "nested": "ops/fused/src", "single": "ops/fused"}
+    for name, folder in folders.items():
+        assert checks[name].verdict == Verdict.ERROR, name
+        assert f'Set `pythonpath = ["{folder}"]`' in checks[name].summary
 
 
 def test_nor_is_one_that_lies_above_the_manifest(tmp_path, cache_dir):

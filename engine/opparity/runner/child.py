@@ -30,6 +30,7 @@ from opparity.runner.compat.amp import watch_auto_cast
 from opparity.runner.description import describe_libraries
 from opparity.runner.failures import describe
 from opparity.runner.flags import require_flags
+from opparity.runner.libraries import require_fresh_code
 from opparity.runner.lockstep import run_lockstep
 from opparity.runner.memory import poison_memory
 from opparity.runner.modes import trainer_class
@@ -65,7 +66,10 @@ def run_rank(request: Request, rank: int, ports: list[int], beat: heartbeat.Hear
     try:
         sitecustomize.prepare(str(request.folder))
         _prepare_process(request.task.context, seat)
-        seat.write(RESULT_FILE, _perform(request.task, seat, request.layer))
+        answer = _perform(request.task, seat, request.layer)
+        if not isinstance(request.task, DescribeTask):
+            require_fresh_code()
+        seat.write(RESULT_FILE, answer)
     except BaseException as error:
         traceback.print_exc()
         seat.write(ERROR_FILE, describe(error))

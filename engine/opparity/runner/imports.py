@@ -18,11 +18,9 @@ from typing import Any
 from opparity.errors import SetupError, Unavailable
 from opparity.protocol import Context
 from opparity.repository_top import repository_top
+from opparity.runner.repository import PACKAGE_FOLDERS, installable_modules, is_own_file
 
 Function = Callable[..., Any]
-
-# Where a repository keeps its packages, if not at its top.
-_PACKAGE_FOLDERS = ("src", "python", "lib")
 
 # A process is one rank of one side, so it has one view of each library.
 _provided: dict[str, ModuleType] = {}
@@ -30,6 +28,7 @@ _modules: list[ModuleType] = []
 _swapped: dict[str, Function] = {}
 _own_folders: list[str] = []
 _own_packages: dict[str, Path] = {}
+_imported_by_us: set[str] = set()
 
 
 def extend_path(context: Context) -> None:
@@ -43,9 +42,10 @@ def extend_path(context: Context) -> None:
             )
     _own_folders[:] = [os.path.normpath(root / folder) for folder in (".", *folders)]
     sys.path[1:1] = _own_folders[1:]
+    _imported_by_us.update(sys.modules, sys.stdlib_module_names)
     top = repository_top(root)
     for above in (root, *(each for each in root.parents if each.is_relative_to(top))):
-        for home in (above, *(above / name for name in _PACKAGE_FOLDERS)):
+        for home in (above, *(above / name for name in PACKAGE_FOLDERS)):
             if str(home) not in _own_folders and not (home / "__init__.py").exists():
                 for package in (path.parent for path in home.glob("*/__init__.py")):
                     if package.name not in sys.modules:
@@ -67,7 +67,7 @@ def looking_in(folders: list[str]) -> Iterator[None]:
 
 def require_own_packages() -> None:
     """An edit to the tree's package would not show in an installed copy of it."""
-    for name, package in _own_packages.items():
+    for name, package in (_installed_from_the_tree() | _own_packages).items():
         file = getattr(sys.modules.get(name), "__file__", None)
         if file is None or name in _provided:
             continue
@@ -81,6 +81,19 @@ def require_own_packages() -> None:
                 f"Your code imports {name} from {Path(file).parent}, and not from this repository. "
                 f'Set `pythonpath = ["{folder}"]` at the top of opparity.toml.'
             )
+
+
+def _installed_from_the_tree() -> dict[str, Path]:
+    """By name, the tree's own copy of each module that the user's code got from outside it."""
+    if not _own_folders:
+        return {}
+    top = repository_top(Path(_own_folders[0]))
+    names = [name for name in sys.modules.keys() - _imported_by_us if "." not in name]
+    files = {name: getattr(sys.modules[name], "__dict__", {}).get("__file__") for name in names}
+    outside = [name for name, file in files.items() if file and not is_own_file(Path(file), top)]
+    # Most runs import nothing else, and so need not search the tree.
+    own = installable_modules(top) if outside else {}
+    return {name: own[name] for name in outside if name in own}
 
 
 def before_extensions(examine: Callable[[Path], None]) -> None:

@@ -6,7 +6,7 @@ import json
 import os
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, replace
 from pathlib import Path
 from types import BuiltinFunctionType, ModuleType
@@ -25,6 +25,8 @@ from opparity.sides import Side
 from opparity.symbols import Symbols
 
 Function = Callable[..., Any]
+
+_in_this_process: list["Libraries"] = []
 
 
 class Libraries:
@@ -45,10 +47,11 @@ class Libraries:
         self.refusal: Exception | None = None
         self._context, self.side, self._folder = context, side, folder
         self._ordered: dict[str, ModuleType] = {}
+        _in_this_process.append(self)
         imports.extend_path(context)
         self.op_tree = op_tree(context)
         compat.intercept_load(self._remembering(self._answer_load))
-        compat.before_other_libraries(self._remembering(self._keep_other_builds_out))
+        compat.watch_other_libraries(self._remembering(self._keep_other_builds_out))
         imports.before_extensions(self._examine_extension)
         for library in context.libraries:
             if side == "candidate":
@@ -125,10 +128,12 @@ class Libraries:
         if not path.is_relative_to(self._folder) and Symbols(path).needs_paddle():
             self._keep_other_builds_out(path)
 
-    def _keep_other_builds_out(self, path: Path) -> None:
+    def _keep_other_builds_out(self, path: Path, ops: Iterable[str] = ()) -> None:
         """An edit to the tree's sources would not show in an installed build of them."""
-        symbols, root = Symbols(path), repository_top(self._context.root)
-        names = [*symbols.ops(), *symbols.python_modules()]
+        root, names = repository_top(self._context.root), list(ops)
+        if not names and path.is_file():
+            symbols = Symbols(path)
+            names = [*symbols.ops(), *symbols.python_modules()]
         known = {*self.ops, *self._context.signatures}
         # Any macro may stand between an op's name and PD_BUILD_OP.
         defining = rf"\b[A-Z][A-Z\d_]+\(\s*({'|'.join(names)})\s*[,)]"
@@ -141,14 +146,25 @@ class Libraries:
             )
 
     def _remembering(self, answer: Function) -> Function:
-        def remembering(argument: Any) -> Any:
+        def remembering(*arguments: Any) -> Any:
             try:
-                return answer(argument)
+                return answer(*arguments)
             except Exception as error:
                 self.refusal = error
                 raise
 
         return remembering
+
+
+def require_fresh_code() -> None:
+    """Raises if the user's code got, or was refused, an earlier copy of itself.
+
+    Ask when a task ends: a function may import when it is called, and may catch a refusal.
+    """
+    imports.require_own_packages()
+    for libraries in _in_this_process:
+        if libraries.refusal is not None:
+            raise libraries.refusal
 
 
 def _counted(name: str, function: Function) -> Function:

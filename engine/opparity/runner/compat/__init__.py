@@ -35,6 +35,7 @@ BUILT_IN_OPS = frozenset(OpProtoHolder.instance().op_proto_map)
 HAS_EMPTY_TENSORS = not paddle.__version__.startswith("2.")
 
 compiled_op_runs: Counter[str] = Counter()
+_register_library = core.load_op_meta_info_and_register_op
 
 
 def _count_compiled_op_runs() -> None:
@@ -79,7 +80,8 @@ def load_library(path: Path, name: str, folder: Path, protos: list[str] | None) 
     extension_utils.logger.setLevel(logging.WARNING)
     # Otherwise Paddle serializes all of its own ops to find the new ones, which takes 30 ms.
     listed = core.get_all_op_protos if protos is None else lambda: list(map(bytes.fromhex, protos))
-    with mock.patch.object(core, "get_all_op_protos", listed):
+    ours = {"get_all_op_protos": listed, "load_op_meta_info_and_register_op": _register_library}
+    with mock.patch.multiple(core, **ours):
         module: ModuleType = extension_utils._import_module_from_library(name, str(folder))
     devices.watch_library(path)
     return module
@@ -95,15 +97,21 @@ def intercept_load(answer: Callable[[dict[str, Any]], ModuleType]) -> None:
     cpp_extension.load = cpp_extension.cpp_extension.load = load
 
 
-def before_other_libraries(examine: Callable[[Path], None]) -> None:
-    """`examine` sees each library that an installed package is about to register."""
+def watch_other_libraries(examine: Callable[[Path, Iterable[str]], None]) -> None:
+    """`examine` sees each library that the user's code registers, before and after it does.
+
+    The second time it also gets the library's ops, which a stripped one shows in no other way.
+    """
 
     def register(path: str) -> Any:
         if Path(path).is_file():
-            examine(Path(path))
-        return extension_utils.load_op_meta_info_and_register_op(path)
+            examine(Path(path), ())
+        before = set(core.get_all_op_names())
+        answer = _register_library(path)
+        examine(Path(path), set(core.get_all_op_names()) - before)
+        return answer
 
-    cpp_extension.load_op_meta_info_and_register_op = register
+    core.load_op_meta_info_and_register_op = register
 
 
 def custom_op_names() -> list[str]:
