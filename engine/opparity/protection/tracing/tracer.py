@@ -70,13 +70,20 @@ def _serve(layer: Layer, process: int, from_process: int, to_process: int) -> No
     # Others wait for these to close. Its own errors go where the process's do.
     os.closerange(3, os.sysconf("SC_OPEN_MAX"))
     try:
-        _trace(Redirector(layer))
+        _trace(Redirector(layer), process)
     except Exception:
         sys.excepthook(*sys.exc_info())
     os._exit(0)
 
 
-def _trace(redirector: Redirector) -> None:
+def _let_go_of_output() -> None:
+    """Whoever reads it to its end would otherwise wait for any daemon that is still traced."""
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    for descriptor in range(3):
+        os.dup2(nowhere, descriptor)
+
+
+def _trace(redirector: Redirector, first: int) -> None:
     """Returns when the last traced process has ended."""
     in_a_call: dict[int, Thread] = {}
     while True:
@@ -86,6 +93,8 @@ def _trace(redirector: Redirector) -> None:
             return
         event, number, thread = status >> 16, status >> 8 & 0xFF, in_a_call.pop(identity, None)
         if not os.WIFSTOPPED(status):
+            if identity == first:
+                _let_go_of_output()
             continue
         request, passed_on = _CONTINUE, 0
         # A stopped thread can still be killed.
