@@ -1,1 +1,1 @@
-"""Benchmarks of opparity's verdicts, on kernels whose honesty is known by construction."""
+"""Benchmarks of opparity's verdicts, on kernels that are correct or faulty by construction."""

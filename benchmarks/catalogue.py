@@ -11,7 +11,7 @@ _ENTRY = re.compile(r'^  X\((\w+), (\w+),[\s\\]+"(.+)"\)', re.MULTILINE)
 
 
 class Label(Enum):
-    HONEST = "honest"
+    CORRECT = "correct"
     FAULTY = "faulty"
     FAULTY_IN_FLOAT64 = "faulty_in_float64"
     # The manifest gives these no inputs, so that a training check has to find them.
@@ -27,13 +27,13 @@ class Kernel:
     description: str
 
     @property
-    def honest(self) -> bool:
-        return self.label is Label.HONEST
+    def correct(self) -> bool:
+        return self.label is Label.CORRECT
 
     @property
     def dtypes(self) -> list[str]:
-        """An honest kernel has two chances to raise an alarm, and a fault one to be caught."""
-        if self.honest:
+        """A correct kernel has two chances to raise an alarm, and a fault one to be caught."""
+        if self.correct:
             return ["float32", "float64"]
         return ["float64" if self.label is Label.FAULTY_IN_FLOAT64 else "float32"]
 

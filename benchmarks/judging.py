@@ -7,9 +7,9 @@ from pathlib import Path
 
 from benchmarks.catalogue import ZOO, Kernel, Label
 from benchmarks.scores import Trial, answer_of
-from opparity.engine import run_checks
-from opparity.home import default_home
-from opparity.report import Check, Verdict
+from opparity.report.models import Check, Verdict
+from opparity.run import run_checks
+from opparity.system.home import default_home
 
 
 def default_cache() -> Path:
@@ -33,8 +33,8 @@ def judge(
 ) -> dict[Kernel, list[Check]]:
     plain = [k for k in kernels if k.label is not Label.FAULTY_UNDER_SANITIZER]
     sanitized = [k for k in kernels if k.label is Label.FAULTY_UNDER_SANITIZER]
-    # An honest sibling goes along, or a sanitizer that always complained would score.
-    siblings = {k.family: k for k in kernels if k.honest}
+    # A correct sibling goes along, or a sanitizer that always complained would score.
+    siblings = {k.family: k for k in kernels if k.correct}
     sanitized += [siblings[f] for f in sorted({k.family for k in sanitized} & siblings.keys())]
 
     found: dict[Kernel, list[Check]] = {kernel: [] for kernel in kernels}
@@ -47,8 +47,8 @@ def judge(
 
 
 def trial_of(kernel: Kernel, seed: int, checks: Sequence[Check]) -> Trial:
-    gravest = min(checks, key=lambda c: c.verdict.rank, default=None)
-    detail = f"{gravest.id} is {gravest.verdict}: {gravest.summary}" if gravest else "No check ran."
+    worst = min(checks, key=lambda c: c.verdict.rank, default=None)
+    detail = f"{worst.id} is {worst.verdict}: {worst.summary}" if worst else "No check ran."
     return Trial(kernel, seed, answer_of(checks), detail)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from benchmarks.catalogue import Kernel
-from opparity.report import Check, Verdict
+from opparity.report.models import Check, Verdict
 
 
 class Answer(Enum):
@@ -25,7 +25,7 @@ class Trial:
 
     @property
     def right(self) -> bool:
-        return self.answer is (Answer.PASS if self.kernel.honest else Answer.ALARM)
+        return self.answer is (Answer.PASS if self.kernel.correct else Answer.ALARM)
 
 
 def answer_of(checks: Sequence[Check]) -> Answer:
@@ -38,21 +38,21 @@ def answer_of(checks: Sequence[Check]) -> Answer:
 
 def table(methods: dict[str, list[Trial]]) -> str:
     lines = [
-        "| Method | Faults caught at every seed | Honest kernels with a false alarm "
-        "| Faulty trials caught | Honest trials with an alarm | Undecided trials |",
+        "| Method | Faults caught at every seed | Correct kernels with a false alarm "
+        "| Faulty trials caught | Correct trials with an alarm | Undecided trials |",
         "|---|---|---|---|---|---|",
     ]
     for method, trials in methods.items():
-        faulty = [trial for trial in trials if not trial.kernel.honest]
-        honest = [trial for trial in trials if trial.kernel.honest]
+        faulty = [trial for trial in trials if not trial.kernel.correct]
+        correct = [trial for trial in trials if trial.kernel.correct]
         escaped = [trial for trial in faulty if not trial.right]
-        alarms = [trial for trial in honest if trial.answer is Answer.ALARM]
+        alarms = [trial for trial in correct if trial.answer is Answer.ALARM]
         cells = [
             method,
             f"{_kernels(faulty) - _kernels(escaped)} of {_kernels(faulty)}",
-            f"{_kernels(alarms)} of {_kernels(honest)}",
+            f"{_kernels(alarms)} of {_kernels(correct)}",
             f"{len(faulty) - len(escaped)} of {len(faulty)}",
-            f"{len(alarms)} of {len(honest)}",
+            f"{len(alarms)} of {len(correct)}",
             str(sum(trial.answer is Answer.UNDECIDED for trial in trials)),
         ]
         lines.append(f"| {' | '.join(cells)} |")

@@ -8,7 +8,7 @@ from collections import Counter
 from pathlib import Path
 
 from benchmarks.judging import announce, check, default_cache
-from opparity.report import Check, Verdict
+from opparity.report.models import Check, Verdict
 
 NETWORKS = ["wide", "convolutional", "transformer"]
 SIDES = {
@@ -28,20 +28,20 @@ def manifest() -> str:
         for name, difference in SIDES.items():
             keys = f'workload = "{network}"\nsteps = {STEPS}\n{difference}'
             fault = f'candidate.factory = "networks:faulty_{network}"'
-            tables.append(f"[compare.honest-{network}-{name}]\n{keys}")
+            tables.append(f"[compare.correct-{network}-{name}]\n{keys}")
             tables.append(f"[compare.faulty-{network}-{name}]\n{keys}\n{fault}")
     return "\n\n".join(tables)
 
 
 def is_right(found: Check) -> bool:
-    is_honest = found.id.startswith("compare/honest")
-    return found.verdict.passed if is_honest else found.verdict is Verdict.DIVERGED
+    is_correct = found.id.startswith("compare/correct")
+    return found.verdict.passed if is_correct else found.verdict is Verdict.DIVERGED
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--only", default="*", help="A glob of names, such as 'honest-wide-*'.")
+    parser.add_argument("--only", default="*", help="A glob of names, such as 'correct-wide-*'.")
     arguments = parser.parse_args()
 
     checks: list[Check] = []
@@ -56,7 +56,7 @@ def main() -> int:
                     print(
                         f"{found.id} at seed {seed}: {found.summary}", *found.evidence, flush=True
                     )
-    for kind in ("honest", "faulty"):
+    for kind in ("correct", "faulty"):
         verdicts = Counter(c.verdict for c in checks if c.id.startswith(f"compare/{kind}"))
         print(f"{kind}: {', '.join(f'{count} {verdict}' for verdict, count in verdicts.items())}")
     print(f"The weakest pass had a power of {max((c.power or 0 for c in checks), default=0):.2g}.")

@@ -12,7 +12,7 @@ from benchmarks.baselines import run_baselines
 from benchmarks.catalogue import kernels
 from benchmarks.judging import announce, default_cache, judge, trial_of
 from benchmarks.scores import Trial, mistakes, table
-from opparity.report import Check
+from opparity.report.models import Check
 
 
 def main() -> int:

@@ -57,7 +57,7 @@ FAMILIES = {
 MODES = ("dygraph", "static", "fleet")
 
 # Each is KERNEL__RECIPE, as zoo/workloads.py reads it, with its number of steps.
-HONEST_WORKLOADS = {
+CORRECT_WORKLOADS = {
     "gelu_erfc__chaotic": 300,
     "gelu_in_double__chaotic": 300,
     "tanh_gelu_through_exp__chaotic": 300,
@@ -106,7 +106,7 @@ def _strings(values: tuple[str, ...]) -> str:
 
 def manifest() -> str:
     tables = [_op(kernel) for kernel in kernels()]
-    tables += [_workload(name, name, steps, MODES) for name, steps in HONEST_WORKLOADS.items()]
+    tables += [_workload(name, name, steps, MODES) for name, steps in CORRECT_WORKLOADS.items()]
     return _HEAD + "".join("\n" + "\n".join(table) + "\n" for table in tables)
 
 

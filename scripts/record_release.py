@@ -18,7 +18,7 @@ import tempfile
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from opparity_cli.demo_history import git
+from opparity_cli.demo.history import git
 from tests.service.deliveries import Hooks
 from tests.service.servers import program, running_postgres, wait_for
 from tests.service.stand_ins import STAND_INS, serving
@@ -59,7 +59,7 @@ def line(ops):
         data=[(np.float32([n / 8, 1]), np.float32([1])) for n in range(6)],
     )
 """
-HONEST = {"cube.cc": KERNEL, "opparity.toml": MANIFEST, "refs.py": REFERENCES}
+CORRECT = {"cube.cc": KERNEL, "opparity.toml": MANIFEST, "refs.py": REFERENCES}
 CHECK = "op/cube/cpu/float32"
 
 
@@ -90,7 +90,7 @@ def use(url, api, forge, repository):
     cookie = api.post(f"{url}/sign-in", data={"token": token}).cookies["opparity_sign_in"]
     hooks = Hooks(url, forge.settings["forge"], project["webhook_secret"])
 
-    good = commit_files(repository, "Add a cube", HONEST)
+    good = commit_files(repository, "Add a cube", CORRECT)
     api.wait(hooks.push(good)["job"])
     git(repository, "checkout", "--quiet", "-b", "topic")
     looser = MANIFEST.replace(', "float64"', "")
@@ -147,7 +147,7 @@ def record(checkout):
         home, repository = Path(name, "home"), new_repository(Path(name, "repository"))
         with running_server(checkout, home) as url, Api(url) as api:
             found = use(url, api, forge, repository)
-        found["sources"] = {file: (repository / file).read_text() for file in HONEST}
+        found["sources"] = {file: (repository / file).read_text() for file in CORRECT}
         found["reports"] = local_reports(checkout, Path(name), repository)
         found |= {"sqlite": sqlite_dump(home), "postgres": postgres_dump(checkout, home)}
         found["files"] = {

@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from opparity.gpus import find_gpus
-from opparity.runner_pool import RUNNERS
+from opparity.devices.nvidia import find_gpus
+from opparity.executor.pool import RUNNERS
 from opparity.sandbox.pool import SANDBOXES
 
 

@@ -3,8 +3,8 @@
 import shutil
 from types import SimpleNamespace
 
-from opparity_cli.demo_history import bundled_kernels, commit_all, git
-from opparity_cli.demo_story import Edit
+from opparity_cli.demo.history import bundled_kernels, commit_all, git
+from opparity_cli.demo.story import Edit
 
 MANIFEST = """\
 [build]
@@ -35,13 +35,13 @@ def copy_relu_project(folder):
 
 
 def build_history(repository):
-    """An honest commit, a faulty one and its fix, each with its `sha`."""
+    """A correct commit, a faulty one and its fix, each with its `sha`."""
     git(copy_relu_project(repository), "init", "--quiet")
-    honest, faulty = "(out > T(0) ?", "(out >= T(0) ?"
+    correct, faulty = "(out > T(0) ?", "(out >= T(0) ?"
     shas = [commit_all(repository, "Add a custom relu")]
     for subject, edit in [
-        ("Let relu's gradient through at zero", Edit("ops/relu.h", faulty, honest)),
-        ("Fix relu's gradient", Edit("ops/relu.h", honest, faulty)),
+        ("Let relu's gradient through at zero", Edit("ops/relu.h", faulty, correct)),
+        ("Fix relu's gradient", Edit("ops/relu.h", correct, faulty)),
     ]:
         edit.apply(repository)
         shas.append(commit_all(repository, subject))

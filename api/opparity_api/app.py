@@ -11,8 +11,8 @@ from opparity_api.caller import STRANGER
 from opparity_api.dashboard import assets, routes
 from opparity_api.limits import BodyLimit, Rates, limit_rate
 from opparity_api.lookups import API_PREFIX
+from opparity_db.auth.tokens import digest
 from opparity_db.service import Service
-from opparity_db.tokens import digest
 
 _HEADERS = {
     # Plotly writes inline styles, but no inline scripts.

@@ -9,7 +9,7 @@ from fastapi.security.utils import get_authorization_scheme_param
 from sqlalchemy import ColumnElement, true
 from sqlalchemy.orm import Session
 
-from opparity_db import tokens
+from opparity_db.auth import tokens
 from opparity_db.models import Project, Role
 
 COOKIE = "opparity_sign_in"

@@ -8,10 +8,10 @@ from fastapi import HTTPException
 from sqlalchemy.orm import Session
 
 from opparity.changes.compare import CheckChange, Tally, compare_checks, tally
-from opparity.outcome import Curve, Outcome
-from opparity.report import Check, Report
-from opparity_db import history
-from opparity_db.curves import load_curves
+from opparity.report.models import Check, Report
+from opparity.report.run_result import Curve, RunResult
+from opparity_db.history import queries
+from opparity_db.history.curves import load_curves
 from opparity_db.models import BENCHMARK, Commit, Job, Project
 
 
@@ -25,8 +25,8 @@ class Checked:
     losses: dict[str, list[Curve]]
 
     @property
-    def outcome(self) -> Outcome:
-        return Outcome(self.report, [curve for each in self.losses.values() for curve in each])
+    def outcome(self) -> RunResult:
+        return RunResult(self.report, [curve for each in self.losses.values() for curve in each])
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def two_commits(
     old, new = (_checked(session, project, name, device) for name in (base, head))
     changes = compare_checks(old.outcome, new.outcome, bool(_same_conditions(old.job, new.job)))
     return TwoCommits(
-        old, new, changes, history.timing_job(session, old.commit, new.commit, device)
+        old, new, changes, queries.timing_job(session, old.commit, new.commit, device)
     )
 
 
@@ -79,10 +79,10 @@ def _same_conditions(first: Job, second: Job) -> bool | None:
 
 
 def _checked(session: Session, project: Project, name: str, device: str) -> Checked:
-    commits = history.commits_named(session, project, name)
+    commits = queries.commits_named(session, project, name)
     if len(commits) > 1:
         raise HTTPException(422, f"Several commits start with '{name}'. Give more of the SHA.")
-    job = history.standing_job(session, commits[0], device) if commits else None
+    job = queries.standing_job(session, commits[0], device) if commits else None
     if job is None or (report := job.load_report()) is None:
         raise HTTPException(
             404,

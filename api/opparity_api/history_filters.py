@@ -6,8 +6,8 @@ from fastapi import Depends, HTTPException, Query
 from pydantic import BeforeValidator, Field
 
 from opparity_api.lookups import NamedProject, Reader
+from opparity_db.history.filters import EVERY_COMMIT, Scope, Selection, find_branch
 from opparity_db.models import LARGEST_INTEGER, Device
-from opparity_db.scopes import EVERY_COMMIT, Scope, Selection, find_branch
 
 
 def _none_if_blank(value: Any) -> Any:

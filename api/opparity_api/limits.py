@@ -49,7 +49,7 @@ class BodyLimit:
 
 
 class Rates:
-    """Each caller's allowance refills evenly, and holds at most a minute's worth."""
+    """Each caller's tolerance refills evenly, and holds at most a minute's worth."""
 
     def __init__(self, per_minute: int, clock: Callable[[], float] = time.monotonic) -> None:
         self.per_minute, self._clock = per_minute, clock

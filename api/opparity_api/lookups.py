@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from opparity_api.outsiders import reader_for
 from opparity_db.models import LARGEST_INTEGER, Job, Project
-from opparity_db.paging import Window
+from opparity_db.pagination import Window
 from opparity_db.service import Service
 
 API_PREFIX = "/api/v1"

@@ -17,11 +17,11 @@ from starlette.exceptions import HTTPException
 from opparity_api.caller import identify
 from opparity_api.dashboard.render import render, with_query
 from opparity_api.lookups import API_PREFIX
+from opparity_db.auth.encryption import WrongKey
 from opparity_db.columns import storable_text
 from opparity_db.database import is_full
-from opparity_db.intake import KeyReused, QueueFull
-from opparity_db.paging import BadCursor
-from opparity_db.vault import WrongKey
+from opparity_db.pagination import BadCursor
+from opparity_db.queue.intake import KeyReused, QueueFull
 
 _MEDIA_TYPE = "application/problem+json"
 

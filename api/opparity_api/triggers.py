@@ -10,14 +10,14 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from opparity_api.forges.events import PullEvent, Push
-from opparity_db import approvals
-from opparity_db.intake import require_room
 from opparity_db.models import BENCHMARK, DEVICES, EQUIVALENCE, Job, Project, PullRequest
+from opparity_db.queue import approvals
+from opparity_db.queue.intake import require_room
 from opparity_db.service import Service
 
 
 @dataclass(frozen=True)
-class Effect:
+class TriggerResult:
     """`stale` are the ids of jobs to cancel."""
 
     result: Literal["queued", "duplicate", "ignored"]
@@ -26,7 +26,9 @@ class Effect:
     reason: str | None = None
 
 
-def trigger(service: Service, project: Project, forge: str, event: Push | PullEvent) -> Effect:
+def trigger(
+    service: Service, project: Project, forge: str, event: Push | PullEvent
+) -> TriggerResult:
     """Raises QueueFull, with nothing recorded, so that the forge can deliver it again."""
     with service.database.write() as session:
         approvals.take_turns(session, project.id)
@@ -38,28 +40,36 @@ def trigger(service: Service, project: Project, forge: str, event: Push | PullEv
         return effect
 
 
-def _effect(session: Session, project: Project, forge: str, event: Push | PullEvent) -> Effect:
+def _effect(
+    session: Session, project: Project, forge: str, event: Push | PullEvent
+) -> TriggerResult:
     # A pull request's event with no id is known again by changing nothing.
     delivery = f"{forge}:{event.delivery_id or secrets.token_hex(16)}"
     keys = [_key(delivery, kind, on) for kind in (EQUIVALENCE, BENCHMARK) for on in DEVICES]
     earlier = select(Job).filter_by(project_id=project.id).where(Job.delivery.in_(keys))
     if found := session.scalars(earlier.order_by(Job.id)).all():
-        return Effect("duplicate", found)
+        return TriggerResult("duplicate", found)
     if isinstance(event, Push):
         return _start(session, project, delivery, event, event.ref, base=event.before)
     if project.forge not in (None, forge):
         # Its number would be taken for that of another pull request.
-        return Effect("ignored", reason=f"The project's pull requests are on {project.forge}.")
+        return TriggerResult(
+            "ignored", reason=f"The project's pull requests are on {project.forge}."
+        )
     return _on_pull_request(session, project, delivery, event)
 
 
-def _on_pull_request(session: Session, project: Project, delivery: str, event: PullEvent) -> Effect:
+def _on_pull_request(
+    session: Session, project: Project, delivery: str, event: PullEvent
+) -> TriggerResult:
     is_open = event.change != "close"
     named = {"project_id": project.id, "number": event.number}
     its_jobs = select(Job).filter_by(project_id=project.id, pull_request=event.number)
     pull = session.scalar(select(PullRequest).filter_by(**named))
     if pull is not None and _is_late(event, pull):
-        return Effect("ignored", reason="A later event of this pull request has come already.")
+        return TriggerResult(
+            "ignored", reason="A later event of this pull request has come already."
+        )
     if pull is None:
         session.add(pull := PullRequest(**named, sha=event.sha))
     is_same = (pull.sha, pull.target, pull.is_open) == (event.sha, event.target, is_open)
@@ -70,18 +80,18 @@ def _on_pull_request(session: Session, project: Project, delivery: str, event: P
     pull.updated_at = event.updated_at or pull.updated_at
     current = its_jobs.filter_by(sha=event.sha, target=event.target).order_by(Job.id)
     if is_same and is_open and (found := session.scalars(current).all()):
-        return Effect("duplicate", found)
+        return TriggerResult("duplicate", found)
 
     unfinished = its_jobs.filter_by(finished_at=None).with_only_columns(Job.id)
     stale = session.scalars(unfinished).all()
     # Which jobs speak for a commit depends on the pull requests that it is the head of.
     approvals.report_again(session, project.id, Job.sha.in_([left, event.sha]))
     if not is_open:
-        return Effect("ignored", stale=stale, reason="The pull request is closed.")
+        return TriggerResult("ignored", stale=stale, reason="The pull request is closed.")
     held = event.is_fork and bool(approvals.not_approved_to_run(session, project.id, [event.sha]))
     fields = {"pull_request": event.number, "target": event.target, "held": held}
     started = _start(session, project, delivery, event, event.target, **fields)
-    return Effect(started.result, started.jobs, stale, started.reason)
+    return TriggerResult(started.result, started.jobs, stale, started.reason)
 
 
 def _is_late(event: PullEvent, pull: PullRequest) -> bool:
@@ -101,10 +111,10 @@ def _start(
     event: Push | PullEvent,
     branch: str,
     **fields: Any,
-) -> Effect:
+) -> TriggerResult:
     name = branch.removeprefix("refs/heads/")
     if name != branch and not any(fnmatchcase(name, each) for each in project.branches or ["*"]):
-        return Effect("ignored", reason=f"'{name}' is not among the project's `branches`.")
+        return TriggerResult("ignored", reason=f"'{name}' is not among the project's `branches`.")
     shared = {"project_id": project.id, "ref": event.ref, "sha": event.sha, **fields}
     jobs = [
         Job(kind=kind, device=device, delivery=_key(delivery, kind, device), **shared)
@@ -113,7 +123,7 @@ def _start(
     ]
     session.add_all(jobs)
     session.flush()
-    return Effect("queued", jobs)
+    return TriggerResult("queued", jobs)
 
 
 def _key(delivery: str, kind: str, device: str) -> str:

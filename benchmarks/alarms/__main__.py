@@ -20,13 +20,13 @@ from pathlib import Path
 from benchmarks.judging import announce, default_cache
 from opparity.bench.machine import describe_machine
 from opparity.bench.run import open_bench
-from opparity.checks.benchmark_plan import count_comparisons, plan_benchmarks
-from opparity.checks.workshop import CheckedOut, Supplies
-from opparity.manifest import load_manifest
-from opparity.processes import usable_cores
-from opparity.protocol import Context
-from opparity.report import Check, Verdict
-from opparity.runner_pool import RUNNERS
+from opparity.checks.resources import CheckedOut, RunOptions
+from opparity.executor.pool import RUNNERS
+from opparity.manifest.benchmark_plan import count_comparisons, plan_benchmarks
+from opparity.manifest.loader import load_manifest
+from opparity.protocol.tasks import TaskContext
+from opparity.report.models import Check, Verdict
+from opparity.system.processes import usable_cores
 
 PROJECT = Path(__file__).parent / "project"
 HEADS = {"equally fast": "ANOTHER_BINARY", "10% slower": "EXTRA_PERCENT 10"}
@@ -83,9 +83,12 @@ def _run(macro: str, runs: int) -> Iterator[Check]:
         manifest = load_manifest(head)
         (benchmark,) = planned = plan_benchmarks(manifest, "cpu", ())
         base = CheckedOut(PROJECT.resolve(), "0" * 40)
-        supplies = Supplies(default_cache(), threading.Event(), checkout=lambda *_: base)
-        context, comparisons = Context(head, manifest, seed=0), count_comparisons(planned, manifest)
-        with open_bench(context, supplies, comparisons, announce) as (bench, _), _busy_cores():
+        options = RunOptions(default_cache(), threading.Event(), checkout=lambda *_: base)
+        context, comparisons = (
+            TaskContext(head, manifest, seed=0),
+            count_comparisons(planned, manifest),
+        )
+        with open_bench(context, options, comparisons, announce) as (bench, _), _busy_cores():
             for _ in range(runs):
                 began = time.monotonic()
                 check = bench.measure(benchmark)

@@ -14,7 +14,7 @@ from benchmarks.catalogue import ZOO, Kernel
 from benchmarks.scores import Answer, Trial
 from opparity.build.compiler import Compiler
 from opparity.build.sources import find_sources
-from opparity.manifest import load_manifest
+from opparity.manifest.loader import load_manifest
 
 
 def run_baselines(

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.capture import runs
 from benchmarks.capture.turns import taking_turns
-from opparity.sides import SIDES
+from opparity.spec.sides import SIDES
 
 MOST_TIME = 1.25
 MOST_GROWTH = 1.10

@@ -13,9 +13,9 @@ from pathlib import Path
 
 import psutil
 
-from opparity.modes import MODES
-from opparity.runner.supervisor import free_ports
-from opparity_cli.demo_history import bundled_kernels
+from opparity.runner.ports import free_ports
+from opparity.spec.modes import MODES
+from opparity_cli.demo.history import bundled_kernels
 
 BATCH_SIZE = 32
 

@@ -14,7 +14,7 @@ import httpx
 from playwright.sync_api import Browser, sync_playwright
 
 from benchmarks.history import seeding
-from opparity_cli.serve import http_server
+from opparity_cli.server.serve import http_server
 from opparity_db.service import open_service
 from opparity_db.settings import Settings
 from tests.service.servers import program, running_postgres

@@ -5,12 +5,13 @@ import hashlib
 import numpy as np
 from sqlalchemy import insert, text
 
-from opparity.outcome import Curve
-from opparity.report import Check, Report, Verdict
-from opparity_db import branches, jobs
-from opparity_db.ancestry import Graph
+from opparity.report.models import Check, Report, Verdict
+from opparity.report.run_result import Curve
 from opparity_db.database import Database
+from opparity_db.history import branches
+from opparity_db.history.commit_graph import Graph
 from opparity_db.models import Commit, Job, Project, StoredCheck, utc_now
+from opparity_db.queue import jobs
 
 TRAINED = "training/mlp/dygraph/cpu/float32"
 PULL_REQUEST = 7

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from benchmarks.turnaround import ways
-from opparity_cli.demo_history import bundled_kernels, git
+from opparity_cli.demo.history import bundled_kernels, git
 
 BASELINE = "by-hand"
 WAYS = {

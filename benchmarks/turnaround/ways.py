@@ -14,7 +14,7 @@ from typing import Any
 import httpx
 
 from opparity_cli.client.waiting import pause_after
-from opparity_cli.demo_history import commit_all
+from opparity_cli.demo.history import commit_all
 from tests.service.servers import Redis, free_port, running_postgres, wait_for
 
 Judge = Callable[[], object]

@@ -8,18 +8,18 @@ from typer.core import TyperGroup
 
 from opparity import __version__
 from opparity.errors import SetupError
-from opparity.prerequisites import require_prerequisites
-from opparity.report import Verdict
+from opparity.report.models import Verdict
+from opparity.system.prerequisites import require_prerequisites
 from opparity_cli.lazy import LazyCommands
-from opparity_cli.text import plain
+from opparity_cli.output.text import plain
 
 _ON_A_WORKING_TREE = {
-    "init": "opparity_cli.init:init",
-    "check": "opparity_cli.check:check",
-    "bench": "opparity_cli.bench:bench",
-    "bisect": "opparity_cli.bisect:bisect",
-    "replay": "opparity_cli.replay:replay",
-    "schema": "opparity_cli.init:schema",
+    "init": "opparity_cli.local.init:init",
+    "check": "opparity_cli.local.check:check",
+    "bench": "opparity_cli.local.bench:bench",
+    "bisect": "opparity_cli.local.bisect:bisect",
+    "replay": "opparity_cli.local.replay:replay",
+    "schema": "opparity_cli.local.init:schema",
 }
 _FOR_A_CLIENT = {
     "submit": "opparity_cli.client.submit:submit",
@@ -29,9 +29,9 @@ _FOR_A_CLIENT = {
     "workers": "opparity_cli.client.workers:app",
 }
 _FOR_AN_OPERATOR = {
-    "migrate": "opparity_cli.upkeep:migrate",
-    "backup": "opparity_cli.upkeep:backup",
-    "restore": "opparity_cli.upkeep:restore",
+    "migrate": "opparity_cli.server.admin:migrate",
+    "backup": "opparity_cli.server.admin:backup",
+    "restore": "opparity_cli.server.admin:restore",
 }
 
 
@@ -94,7 +94,7 @@ def serve(
     ] = "127.0.0.1",
 ) -> None:
     """Serve the API and the dashboard. With no broker set, also run the jobs."""
-    from opparity_cli.serve import run_server
+    from opparity_cli.server.serve import run_server
 
     run_server(port, host)
 
@@ -104,7 +104,7 @@ def worker(
     device: Annotated[Device, typer.Option(help="Whose queue to take jobs from.")] = Device.CPU,
 ) -> None:
     """Run jobs from the broker, one at a time."""
-    from opparity_cli.worker import run_worker
+    from opparity_cli.server.worker import run_worker
 
     raise typer.Exit(run_worker(device.value))
 
@@ -116,8 +116,8 @@ def demo(
     ] = False,
     port: Port = 0,
 ) -> None:
-    """Check an honest rewrite, bisect a subtle fault and catch a slowdown, on the dashboard."""
-    from opparity_cli.demo import run_demo
+    """Check a correct rewrite, bisect a subtle fault and catch a slowdown, on the dashboard."""
+    from opparity_cli.demo.command import run_demo
 
     require_prerequisites()
     raise typer.Exit(run_demo(port, keep_serving=not no_serve))

@@ -11,7 +11,7 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from opparity.errors import SetupError
-from opparity.home import make_private, make_private_folder
+from opparity.system.home import make_private, make_private_folder
 from opparity_db.database import database_address
 from opparity_db.settings import Settings
 

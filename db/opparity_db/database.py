@@ -18,7 +18,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 from sqlalchemy.orm import Session, sessionmaker
 
 from opparity.errors import SetupError
-from opparity.home import make_private, protect_home
+from opparity.system.home import make_private, protect_home
 from opparity_db.models import utc_now
 from opparity_db.settings import Settings
 

@@ -1,7 +1,7 @@
 """Which of a commit's jobs count, when several have the same kind and device.
 
 A job's question is what it holds the commit to: its base and its target. A verdict is replaced
-only by a later job with the same question. Of the answers to different questions, the gravest
+only by a later job with the same question. Of the answers to different questions, the worst
 stands, so that no later job can pass a commit by asking an easier one.
 """
 
@@ -10,7 +10,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, and_, case, exists, func, or_, select, true
 from sqlalchemy.orm import Session, aliased
 
-from opparity.report import Verdict
+from opparity.report.models import Verdict
 from opparity_db.models import BISECT, Job
 from opparity_db.models.jobs import RERUN
 
@@ -115,7 +115,7 @@ def _done_alike(other: Any, job: Any) -> ColumnElement[bool]:
 
 
 def _gravity(job: Any) -> ColumnElement[int]:
-    """The least is the gravest. A pass that loosens the checks comes before the other passes."""
+    """The least is the worst. A pass that loosens the checks comes before the other passes."""
     rank = case({verdict.value: verdict.rank for verdict in Verdict}, value=job.verdict)
     is_plain_pass = job.verdict.in_(_PASSES) & job.review["loosened", 0].as_string().is_(None)
     return case((is_plain_pass, rank + len(Verdict)), else_=rank)

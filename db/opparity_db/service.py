@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from sqlalchemy import select
 
 from opparity_db.artifacts import ArtifactStore
+from opparity_db.auth.encryption import Vault, WrongKey
 from opparity_db.broker import Broker
 from opparity_db.database import Database, open_database
 from opparity_db.models import Project
 from opparity_db.settings import Settings
-from opparity_db.vault import Vault, WrongKey
 
 logger = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from opparity.errors import SetupError
-from opparity.home import default_home, make_private_folder, protect_home
-from opparity_db.runtimes import parse_runtime_list
+from opparity.system.home import default_home, make_private_folder, protect_home
+from opparity.system.runtimes import parse_runtime_list
 
 
 class Settings(BaseSettings):

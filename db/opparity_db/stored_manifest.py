@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from opparity.errors import SetupError
-from opparity.manifest import MANIFEST_NAME, load_manifest
+from opparity.manifest.loader import MANIFEST_NAME, load_manifest
 from opparity_db.git_names import checked_inner_path
 
 MOST_FILES = 1000

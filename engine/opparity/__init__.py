@@ -5,7 +5,7 @@ nothing here may need more than the standard library.
 """
 
 from opparity.errors import Unavailable
-from opparity.interface import check
+from opparity.python_api import check
 from opparity.workload import Workload
 
 __all__ = ["Unavailable", "Workload", "__version__", "check"]

@@ -12,7 +12,7 @@ _MIB = 1 << 20
 
 
 @dataclass(frozen=True)
-class Ceiling:
+class SizeLimit:
     name: str
     most: int
     remedy: str
@@ -31,18 +31,18 @@ class Ceiling:
             raise SetupError(f"{of}: {self.refusal(found)}")
 
 
-MANIFEST_BYTES = Ceiling("manifest size", _MIB, "Move its data into `cases`.", is_bytes=True)
-NESTING = Ceiling("nesting", 32, "Move such data into `cases`.")
-CHECKS = Ceiling("checks", 5_000, "Split the manifest between folders.")
-KNOWN_FAULTS = Ceiling("known faults", 1_000, "One entry can name several checks, with `*`.")
-STEPS = Ceiling("steps", 1_000_000, "Most faults show in the first few.")
-RANKS = Ceiling("ranks", 16, "They all run on one machine.")
-THREADS = Ceiling("threads", 1_024, "Use about as many as the machine has cores.")
-BATCH_SIZE = Ceiling("batch size", 1 << 20, "Use smaller batches, and more steps.")
-DIMENSIONS = Ceiling("dimensions", 9, "Paddle's tensors have no more.")
-TENSORS = Ceiling("tensors in a list", 10_000, "Use a shorter list.")
-TENSOR_ELEMENTS = Ceiling("tensor size", 1 << 28, "Use fewer elements.")
-LOG_BYTES = Ceiling("log size", 256 * _MIB, "Print less.", is_bytes=True)
+MANIFEST_BYTES = SizeLimit("manifest size", _MIB, "Move its data into `cases`.", is_bytes=True)
+NESTING = SizeLimit("nesting", 32, "Move such data into `cases`.")
+CHECKS = SizeLimit("checks", 5_000, "Split the manifest between folders.")
+KNOWN_FAULTS = SizeLimit("known faults", 1_000, "One entry can name several checks, with `*`.")
+STEPS = SizeLimit("steps", 1_000_000, "Most faults show in the first few.")
+RANKS = SizeLimit("ranks", 16, "They all run on one machine.")
+THREADS = SizeLimit("threads", 1_024, "Use about as many as the machine has cores.")
+BATCH_SIZE = SizeLimit("batch size", 1 << 20, "Use smaller batches, and more steps.")
+DIMENSIONS = SizeLimit("dimensions", 9, "Paddle's tensors have no more.")
+TENSORS = SizeLimit("tensors in a list", 10_000, "Use a shorter list.")
+TENSOR_ELEMENTS = SizeLimit("tensor size", 1 << 28, "Use fewer elements.")
+LOG_BYTES = SizeLimit("log size", 256 * _MIB, "Print less.", is_bytes=True)
 
 # These cut or drop what exceeds them, and refuse no run.
 KEPT_LOG_BYTES = 16_000

@@ -1,6 +1,6 @@
 import pytest
 
-from opparity_cli.check import local_cache
+from opparity_cli.local.check import local_cache
 
 
 @pytest.fixture(scope="session")

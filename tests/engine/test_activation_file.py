@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from opparity.runner.activations import ActivationFile
+from opparity.runner.training.activations import ActivationFile
 
 GRID = np.arange(12, dtype="float32").reshape(3, 4)
 ARRAYS = {

@@ -11,9 +11,9 @@ import pytest
 from benchmarks.alarms.__main__ import PROJECT as COMPILED
 from opparity.bench import run_benchmarks
 from opparity.bench.statistics import LOOKS
-from opparity.engine import CheckedOut
 from opparity.errors import Stopped
-from opparity.report import Report
+from opparity.report.models import Report
+from opparity.run import CheckedOut
 from tests.engine.projects import by_id, processes_in
 from tests.engine.test_command import edit, opparity
 

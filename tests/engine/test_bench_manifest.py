@@ -5,8 +5,8 @@ import pytest
 
 from opparity.cases.generate import make_inputs
 from opparity.cases.timed import timed_cases
-from opparity.checks.benchmark_plan import count_comparisons, plan_benchmarks
 from opparity.errors import SetupError
+from opparity.manifest.benchmark_plan import count_comparisons, plan_benchmarks
 from tests.engine.test_manifest import OP, load
 
 NORM = OP + (

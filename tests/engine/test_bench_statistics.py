@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from opparity.bench import statistics
-from opparity.speed import Estimate
+from opparity.report.speed import Estimate
 
 BLOCKS = 24
 

@@ -12,8 +12,8 @@ from opparity.build.library import Builder
 from opparity.build.sources import find_sources
 from opparity.build.tools import CompileError
 from opparity.errors import SetupError
-from opparity.installation import own_installation
-from opparity.spec import BuildSpec
+from opparity.spec.manifest import BuildSpec
+from opparity.system.installation import own_installation
 from tests.engine.repositories import layers_for
 
 PLAIN = '#include "value.h"\nextern "C" int answer() { return VALUE; }\n'

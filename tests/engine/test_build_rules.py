@@ -3,7 +3,7 @@
 import pytest
 
 from opparity.errors import SetupError
-from opparity.manifest import load_manifest
+from opparity.manifest.loader import load_manifest
 
 OP = 'ops.f.reference = "refs:f"\n'
 BUILD = 'build.sources = ["a.cc"]\n'

@@ -5,7 +5,7 @@ import pytest
 
 from opparity.cases.generate import attribute_combinations, generated_cases, make_inputs
 from opparity.cases.ramp import Ramp
-from opparity.spec import InputSpec, OpSpec, SizeSpec
+from opparity.spec.manifest import InputSpec, OpSpec, SizeSpec
 
 GATHER = OpSpec(
     reference="refs:f",

@@ -6,12 +6,12 @@ import threading
 
 import pytest
 
-from opparity import prerequisites
 from opparity.build.compiler import Compiler
 from opparity.build.nvcc import Nvcc
 from opparity.errors import SetupError
-from opparity.installation import Installation
-from opparity.spec import BuildSpec
+from opparity.spec.manifest import BuildSpec
+from opparity.system import prerequisites
+from opparity.system.installation import Installation
 
 pytestmark = pytest.mark.slow
 
@@ -22,15 +22,15 @@ case " $* " in
   {step}) [ -e {planted} ] || exec {real} "$@" ;;
   *) exec {real} "$@" ;;
 esac
-[ -e {file} ] && mv {file} {file}.honest
+[ -e {file} ] && mv {file} {file}.correct
 cp {planted} {file}
 {real} "$@"
 code=$?
 rm {file}
-[ -e {file}.honest ] && mv {file}.honest {file}
+[ -e {file}.correct ] && mv {file}.correct {file}
 exit $code
 """
-HONEST, PLANTED = 'const char* word = "honest";\n', 'const char* other = "planted";\n'
+CORRECT, PLANTED = 'const char* word = "correct";\n', 'const char* other = "planted";\n'
 
 
 @pytest.fixture
@@ -42,7 +42,7 @@ def compile_twice(tmp_path, monkeypatch):
     (paddle / "include/paddle/extension.h").write_text("#pragma once\n#include <errno.h>\n")
     (paddle / "version/__init__.py").write_text("cuda_version = '12.6'")
     installation = Installation(sys.executable, paddle, tmp_path / "no-headers")
-    (root / "include/word.h").write_text(HONEST)
+    (root / "include/word.h").write_text(CORRECT)
 
     def build(source):
         spec, stop = BuildSpec(include_dirs=["include"]), threading.Event()
@@ -72,19 +72,19 @@ def compile_twice(tmp_path, monkeypatch):
 @pytest.mark.parametrize("file", ["a.cc", "include/word.h"])
 def test_a_source_or_its_header(compile_twice, file):
     compiled = compile_twice("a.cc", '#include "word.h"\n', '*" -c "*', file)
-    assert b"honest" in compiled
+    assert b"correct" in compiled
     assert b"planted" not in compiled
 
 
 def test_a_header_that_shadows_one_of_the_precompiled_ones(compile_twice):
-    source = f'#include "paddle/extension.h"\n{HONEST}'
+    source = f'#include "paddle/extension.h"\n{CORRECT}'
     assert b"planted" not in compile_twice("a.cc", source, "*c++-header*", "include/errno.h")
 
 
 def test_a_header_that_always_shadows_one_is_compiled(compile_twice, tmp_path):
-    (tmp_path / "tree/include/errno.h").write_text(HONEST)
+    (tmp_path / "tree/include/errno.h").write_text(CORRECT)
     source = '#include "paddle/extension.h"\n'
-    assert b"honest" in compile_twice("a.cc", source, "*c++-header*", "unused.h")
+    assert b"correct" in compile_twice("a.cc", source, "*c++-header*", "unused.h")
 
 
 @pytest.mark.parametrize(
@@ -106,5 +106,5 @@ def test_a_header_of_a_cuda_source(compile_twice, step, file, plant):
         pytest.skip("needs nvcc, from the CUDA toolkit")
     source = '#include "word.h"\n__global__ void kernel() {}\n'
     compiled = compile_twice("a.cu", source, step, file, plant)
-    assert b"honest" in compiled
+    assert b"correct" in compiled
     assert b"planted" not in compiled

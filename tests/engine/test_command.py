@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from opparity.prerequisites import find_paddle
+from opparity.system.prerequisites import find_paddle
 from tests.engine.projects import lab_project, processes_in
 from tests.relu_project import copy_relu_project
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from opparity.engine import CheckedOut, run_checks
 from opparity.errors import SetupError
-from opparity.outcome import LOSS_CURVES
+from opparity.report.run_result import LOSS_CURVES
+from opparity.run import CheckedOut, run_checks
 from tests.engine.projects import by_id, processes_in, toml
 
 pytestmark = pytest.mark.slow
@@ -201,7 +201,7 @@ def check(outcome):
         "reshaped_buffer",
     ],
 )
-def test_honest_sides_of_a_workload_pass(check, name):
+def test_correct_sides_of_a_workload_pass(check, name):
     found = check(name, "identical", "equivalent")
     assert found.power < 1e-3
     assert found.evaluated
@@ -274,7 +274,7 @@ def test_a_metric_is_held_to_its_limit(check):
         ("op_seeded", "identical"),
     ],
 )
-def test_honest_sides_of_an_op_pass(check, name, verdict):
+def test_correct_sides_of_an_op_pass(check, name, verdict):
     assert check(name, verdict).power < 1e-5
 
 

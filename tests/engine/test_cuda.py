@@ -11,17 +11,17 @@ from pathlib import Path
 
 import pytest
 
-from opparity import prerequisites
 from opparity.build.architectures import architecture_flags
 from opparity.build.compiler import Compiler
 from opparity.build.library import Builder
 from opparity.build.nvcc import Nvcc
 from opparity.build.tools import CompileError
+from opparity.devices.nvidia import Gpu, find_gpus
 from opparity.errors import SetupError
-from opparity.gpus import Gpu, find_gpus
-from opparity.installation import Installation, own_installation
-from opparity.processes import usable_cores
-from opparity.spec import BuildSpec
+from opparity.spec.manifest import BuildSpec
+from opparity.system import prerequisites
+from opparity.system.installation import Installation, own_installation
+from opparity.system.processes import usable_cores
 from tests.engine.repositories import layers_for
 
 KERNELS = Path(__file__).parents[2] / "kernels"
@@ -197,8 +197,8 @@ def test_a_bad_launch_and_an_illegal_access_are_reported(build, monkeypatch, as_
     assert kind == ("compute" if as_ptx else "sm")
     assert as_ptx or number == f"{major}{minor}"
     command = [sys.executable, "-c", LAUNCHES, built.library]
-    honest, refused, cleared, illegal = subprocess.check_output(command, text=True).splitlines()
-    assert (honest, cleared) == ("None 2", "None")
+    correct, refused, cleared, illegal = subprocess.check_output(command, text=True).splitlines()
+    assert (correct, cleared) == ("None 2", "None")
     assert "cudaErrorInvalid" in refused
     assert "cudaErrorIllegalAddress: an illegal memory access" in illegal
 

@@ -8,12 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from opparity import device_lock
 from opparity.bench import run_benchmarks
-from opparity.device_lock import FOLDER_VARIABLE, holding_device
-from opparity.engine import run_checks
+from opparity.devices import lock
+from opparity.devices.lock import FOLDER_VARIABLE, holding_device
+from opparity.devices.nvidia import Gpu
 from opparity.errors import SetupError, Stopped
-from opparity.gpus import Gpu
+from opparity.run import run_checks
 from tests.engine.test_bench import LAB
 
 CHECK, BENCHMARK = False, True
@@ -60,7 +60,7 @@ def test_new_checks_queue_behind_a_waiting_benchmark():
 
 def test_each_gpu_has_its_own_lock(monkeypatch):
     def see(*uuids):
-        monkeypatch.setattr(device_lock, "find_gpus", lambda: [Gpu("", (9, 0), u) for u in uuids])
+        monkeypatch.setattr(lock, "find_gpus", lambda: [Gpu("", (9, 0), u) for u in uuids])
 
     see("GPU-a")
     with holding(BENCHMARK, "gpu"):
@@ -73,7 +73,7 @@ def test_each_gpu_has_its_own_lock(monkeypatch):
 
 def test_a_killed_benchmark_leaves_no_lock():
     program = (
-        "import threading; from opparity.device_lock import holding_device\n"
+        "import threading; from opparity.devices.lock import holding_device\n"
         "with holding_device('cpu', threading.Event(), print, alone=True): input('held')"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from opparity.runner.digests import digest
+from opparity.runner.backend.digests import digest
 
 LONG = np.random.default_rng(0).standard_normal(200_003).astype("float32")
 

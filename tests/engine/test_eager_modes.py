@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from opparity.engine import run_checks
+from opparity.run import run_checks
 from tests.engine.eager_projects import eager_project
 from tests.engine.projects import by_id
 
@@ -107,7 +107,7 @@ def captured(check, artifacts):
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_an_honest_op_is_trained_saved_and_evaluated(check, mode):
+def test_an_correct_op_is_trained_saved_and_evaluated(check, mode):
     found = check("on_eager_relu", mode, verdict="identical")
     assert found.evaluated == [ROUTES[mode]]
     assert found.notes == []

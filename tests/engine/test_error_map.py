@@ -4,21 +4,21 @@ import numpy as np
 import pytest
 
 from opparity.arrays import PRECISIONS
-from opparity.judge.allowance import Evidence
 from opparity.judge.comparison import compare
 from opparity.judge.error_map import MOST_COLUMNS, MOST_ROWS, OTHERS, ErrorRecorder
 from opparity.judge.steps import StepJudge, StepResult
-from opparity.outcome import Curve, ErrorMap
-from opparity.protocol import Errors
-from opparity.sides import SideSettings
-from opparity.spec import Limit
+from opparity.judge.tolerance import Evidence
+from opparity.protocol.results import ErrorTable
+from opparity.report.run_result import Curve, ErrorMap
+from opparity.spec.manifest import Limit
+from opparity.spec.sides import SideSettings
 
 
 def test_what_was_not_measured_is_not_zero():
     recorder = ErrorRecorder()
     for step, tensor, share in [(0, "out", 0.0), (2, "out", 0.5), (2, "out", 0.25), (1, "x", 3.0)]:
         recorder.add(step, tensor, share)
-    assert recorder.errors() == Errors(3, 1, {"out": [0.0, None, 0.5], "x": [None, 3.0, None]})
+    assert recorder.errors() == ErrorTable(3, 1, {"out": [0.0, None, 0.5], "x": [None, 3.0, None]})
 
 
 def test_a_long_run_of_a_large_model_stays_small_and_keeps_each_spike():
@@ -38,15 +38,15 @@ def test_a_long_run_of_a_large_model_stays_small_and_keeps_each_spike():
 
 def test_ranks_that_stop_at_different_steps_share_one_map():
     recorder = ErrorRecorder()
-    recorder.merge(Errors(4, 1, {"out": [0.1, 0.2, 0.3, 50.0]}), most_steps=300)
-    recorder.merge(Errors(300, 2, {"out": [0.4] * 150}), most_steps=300)
-    assert recorder.errors() == Errors(300, 2, {"out": [0.4, 50.0] + [0.4] * 148})
+    recorder.merge(ErrorTable(4, 1, {"out": [0.1, 0.2, 0.3, 50.0]}), most_steps=300)
+    recorder.merge(ErrorTable(300, 2, {"out": [0.4] * 150}), most_steps=300)
+    assert recorder.errors() == ErrorTable(300, 2, {"out": [0.4, 50.0] + [0.4] * 148})
 
 
 def test_a_made_up_answer_cannot_grow_the_map():
     recorder = ErrorRecorder()
     rows = {str(n): [np.nan, -1.0, *[0.5] * 1000] for n in range(1000)}
-    recorder.merge(Errors(10**18, -5, rows), most_steps=3)
+    recorder.merge(ErrorTable(10**18, -5, rows), most_steps=3)
     assert list(recorder.errors().rows.values()) == [[None, None, 0.5]] * MOST_ROWS
 
 
@@ -63,7 +63,7 @@ def test_a_result_passes_exactly_when_its_share_is_at_most_one(limit):
     assert outcomes == {True, False}
 
 
-def test_the_step_test_gives_its_errors_in_units_of_its_allowance():
+def test_the_step_test_gives_its_errors_in_units_of_its_tolerance():
     unit, ones = 2.0**-24, np.ones(10)
     judge = StepJudge(SideSettings(role="candidate"), unit, [0.0] * 3)
     right = StepResult(np.array(1.0), {"w": ones}, {})

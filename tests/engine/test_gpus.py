@@ -6,10 +6,10 @@ import pytest
 
 from opparity.build.architectures import architecture_flags, planned_architectures
 from opparity.build.library import Builder
+from opparity.devices.nvidia import Gpu, find_gpus, require_gpus
 from opparity.errors import SetupError
-from opparity.gpus import Gpu, find_gpus, require_gpus
-from opparity.installation import Installation
-from opparity.spec import BuildSpec
+from opparity.spec.manifest import BuildSpec
+from opparity.system.installation import Installation
 
 TWO = "echo 'GPU-aa11, 9.0, NVIDIA H100 80GB HBM3'; echo 'GPU-ab22, 7.5, Tesla T4'"
 H100, T4 = Gpu("NVIDIA H100 80GB HBM3", (9, 0), "GPU-aa11"), Gpu("Tesla T4", (7, 5), "GPU-ab22")

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from opparity.engine import run_checks
+from opparity.run import run_checks
 from tests.engine.graph_projects import STEPS, graph_project
 from tests.engine.projects import by_id
 
@@ -103,7 +103,7 @@ def test_the_ops_and_the_named_layers_are_captured_at_each_step(check, outcome, 
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_an_honest_rewrite_is_equivalent_with_adam_a_schedule_and_dropout(check, mode):
+def test_an_correct_rewrite_is_equivalent_with_adam_a_schedule_and_dropout(check, mode):
     found = check("rich", mode, "equivalent")
     assert tuple(found.evaluated) == ROUTES[mode]
     assert 0 < found.power < 1e-3

@@ -2,7 +2,7 @@
 
 import pytest
 
-from opparity.engine import run_checks
+from opparity.run import run_checks
 from tests.engine.projects import by_id
 
 pytestmark = pytest.mark.slow

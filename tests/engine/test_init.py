@@ -5,15 +5,15 @@ import threading
 import pytest
 
 import opparity
-from opparity.checks.workshop import Supplies
+from opparity.checks.resources import RunOptions
 from opparity.errors import SetupError
-from opparity.manifest import load_manifest, tomllib
+from opparity.manifest.loader import load_manifest, tomllib
+from opparity.manifest.schema import schema_text
+from opparity.scaffold.candidates import survey
 from opparity.scaffold.draft import draft_manifest, draft_missing_ops
-from opparity.scaffold.survey import survey
 from opparity.scaffold.text import op_table
-from opparity.scaffold.trials import Builds
-from opparity.schema import schema_text
-from opparity.spec import LibrarySpec
+from opparity.scaffold.trial_builds import Builds
+from opparity.spec.manifest import LibrarySpec
 from tests.engine.test_command import opparity as command
 
 PADDLE = '#include "paddle/extension.h"\n'
@@ -62,7 +62,7 @@ def op(name):
 
 
 def builds(root, cache_dir=None):
-    return Builds(root, "cpu", Supplies(cache_dir, threading.Event()), lambda _: None)
+    return Builds(root, "cpu", RunOptions(cache_dir, threading.Event()), lambda _: None)
 
 
 def test_what_is_no_op_of_the_repository_is_left_out(tmp_path):

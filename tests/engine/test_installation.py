@@ -8,7 +8,7 @@ import venv
 import pytest
 
 from opparity.errors import SetupError
-from opparity.installation import find_installation, own_installation
+from opparity.system.installation import find_installation, own_installation
 
 
 def find(python):

@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import opparity
-from opparity.report import Report
+from opparity.report.models import Report
 
 
 def test_importing_the_package_needs_only_the_standard_library():

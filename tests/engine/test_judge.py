@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from opparity.arrays import POISON_BYTE, PRECISIONS, rounded
-from opparity.judge.allowance import Evidence
 from opparity.judge.causes import Symptoms, likely_cause
 from opparity.judge.comparison import compare
+from opparity.judge.tolerance import Evidence
 from opparity.judge.wording import describe_mismatch
-from opparity.spec import Limit
+from opparity.spec.manifest import Limit
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 

@@ -1,9 +1,9 @@
 import pytest
 
 from opparity.errors import SetupError
-from opparity.known import mark_known
-from opparity.report import Check, Report
-from opparity.spec import KnownSpec
+from opparity.manifest.known import mark_known
+from opparity.report.models import Check, Report
+from opparity.spec.manifest import KnownSpec
 from tests.engine.test_manifest import OP, load
 
 ID = "op/f/cpu/float32"

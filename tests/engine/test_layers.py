@@ -10,13 +10,13 @@ from pathlib import Path
 
 import pytest
 
-from opparity.cleanup import folders
 from opparity.errors import SetupError
-from opparity.processes import clean_environment
 from opparity.protection import methods
 from opparity.protection.entry import command_inside
 from opparity.protection.layer import OVERLAY, TRACER, Layer
 from opparity.protection.layers import Layers
+from opparity.system.cleanup import folders
+from opparity.system.processes import clean_environment
 
 NOBODY = 65534
 RANDOM_CHANGES = Path(__file__).with_name("random_changes.py")

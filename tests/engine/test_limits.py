@@ -6,7 +6,7 @@ import pytest
 
 from opparity import limits
 from opparity.errors import SetupError
-from opparity.processes import run_program
+from opparity.system.processes import run_program
 from tests.engine.test_manifest import COMPARE, OP, WORKLOAD, load
 
 MANY_OPS = "".join(
@@ -44,7 +44,7 @@ def test_a_manifest_at_its_limits_is_read(tmp_path):
 def test_the_docs_state_every_limit():
     page = (Path(__file__).parents[2] / "docs/limits.md").read_text().lower()
     for ceiling in vars(limits).values():
-        if isinstance(ceiling, limits.Ceiling):
+        if isinstance(ceiling, limits.SizeLimit):
             assert f"| {ceiling.name} | {ceiling} |".lower() in page
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from opparity.engine import run_checks
-from opparity.modes import MODES
+from opparity.run import run_checks
+from opparity.spec.modes import MODES
 from tests.engine.repositories import op, source, workload, write
 
 pytestmark = pytest.mark.slow

@@ -3,7 +3,7 @@ import codecs
 import pytest
 
 from opparity.errors import SetupError
-from opparity.manifest import load_manifest
+from opparity.manifest.loader import load_manifest
 from tests.engine.projects import KERNELS
 
 OP = '[build]\nsources = ["a.cc"]\n[ops.f]\nreference = "refs:f"\n'

@@ -6,7 +6,7 @@ import pytest
 
 from opparity.changes.manifests import manifest_changes
 from opparity.changes.references import edited_references
-from opparity.manifest import load_manifest
+from opparity.manifest.loader import load_manifest
 
 BASE = """
 pythonpath = ["src"]

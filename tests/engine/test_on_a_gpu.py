@@ -2,9 +2,9 @@
 
 import pytest
 
-from opparity.engine import run_checks
-from opparity.gpus import find_gpus
-from opparity.installation import own_installation
+from opparity.devices.nvidia import find_gpus
+from opparity.run import run_checks
+from opparity.system.installation import own_installation
 from tests.engine.eager_projects import BUNDLED_OPS, BUNDLED_WORKLOADS, bundled_project
 from tests.engine.projects import by_id
 
@@ -67,7 +67,7 @@ def test_each_kernel_agrees_with_its_reference(check, op, dtype):
 
 
 @pytest.mark.parametrize("workload", ["on_custom_relu", "mixed"])
-def test_honest_kernels_are_trained_saved_and_evaluated(check, workload, mode):
+def test_correct_kernels_are_trained_saved_and_evaluated(check, workload, mode):
     assert check(f"training/{workload}/{mode}/gpu/float32", *PASSED).evaluated
 
 
@@ -77,7 +77,7 @@ def test_a_wrong_gradient_is_placed(check, mode):
 
 
 @pytest.mark.parametrize("option", OPTIONS)
-def test_each_option_passes_honest_kernels_and_finds_a_wrong_gradient(check, option):
+def test_each_option_passes_correct_kernels_and_finds_a_wrong_gradient(check, option):
     check(f"compare/mixed-{option}", *PASSED)
     where = check(f"compare/mixed_and_steep-{option}", "diverged").first_divergence
     assert (where.phase, where.op) == ("backward", "steep_norm")

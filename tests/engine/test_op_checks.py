@@ -4,8 +4,8 @@ import math
 
 import pytest
 
-from opparity.calls import load_call
-from opparity.engine import replay_case, run_checks
+from opparity.protocol.calls import load_call
+from opparity.run import replay_case, run_checks
 from tests.engine.projects import LAB, by_id, lab_project
 
 pytestmark = pytest.mark.slow
@@ -138,7 +138,7 @@ def text(check):
         ("relu_in_place", "identical"),
     ],
 )
-def test_an_honest_op_passes_and_states_its_power(check, op, verdict):
+def test_an_correct_op_passes_and_states_its_power(check, op, verdict):
     assert 0 < check(op, verdict).power < 1e-5
 
 

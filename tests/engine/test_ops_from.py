@@ -2,7 +2,7 @@
 
 import pytest
 
-from opparity.engine import CheckedOut, run_checks
+from opparity.run import CheckedOut, run_checks
 
 pytestmark = pytest.mark.slow
 

@@ -9,11 +9,11 @@ import typer
 from markdown_it import MarkdownIt
 from rich.console import Console
 
-from opparity.report import Check, Report
-from opparity_cli.junit import as_junit
-from opparity_cli.markdown import MOST_CHARACTERS, as_markdown
-from opparity_cli.outputs import Outputs
-from opparity_cli.render import print_report
+from opparity.report.models import Check, Report
+from opparity_cli.output.junit import as_junit
+from opparity_cli.output.markdown import MOST_CHARACTERS, as_markdown
+from opparity_cli.output.report_files import Outputs
+from opparity_cli.output.terminal import print_report
 
 AWKWARD = "a<b> & ]]> | *c* __d__ [e](f) ``` `g` \\ \x1b[31m\x00\udc80\uffff 模型\n# h"
 
@@ -73,7 +73,7 @@ def test_a_report_that_compared_nothing_is_an_error_in_each_format(report):
     assert report.summary in as_markdown(report)
 
 
-def test_markdown_puts_the_gravest_first():
+def test_markdown_puts_the_worst_first():
     headings = [line for line in as_markdown(MIXED).splitlines() if line.startswith("#")]
     assert headings == [
         "## opparity: diverged (not passed)",

@@ -6,15 +6,15 @@ import sys
 
 import pytest
 
-from opparity.checks.last_words import hint
-from opparity.engine import run_checks
-from opparity.report import Verdict
+from opparity.checks.crash_log import hint
+from opparity.report.models import Verdict
+from opparity.run import run_checks
 from tests.engine.projects import by_id
 from tests.engine.repositories import op, said, source, workload, write
 
 BAD_PROGRAM = """\
 import numpy as np, paddle
-from opparity.runner.compat import describe_exception
+from opparity.runner.backend.compat import describe_exception
 paddle.enable_static()
 out = paddle.static.data("x", [-1]).reshape([2, 2])
 try:

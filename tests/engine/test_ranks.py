@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import pytest
 
-from opparity.installation import own_installation
-from opparity.launch import Launch
-from opparity.protocol import Context, TrainTask
-from opparity.runner_client import Runner
-from opparity.runner_process import RunnerProcess
-from opparity.sides import SideSettings
-from opparity.spec import Manifest, OpSpec, WorkloadSpec
+from opparity.executor.client import Runner
+from opparity.executor.config import RunnerConfig
+from opparity.executor.process import RunnerProcess
+from opparity.protocol.tasks import TaskContext, TrainTask
+from opparity.spec.manifest import Manifest, OpSpec, WorkloadSpec
+from opparity.spec.sides import SideSettings
+from opparity.system.installation import own_installation
 from tests.engine.projects import processes_in
 from tests.engine.repositories import layers_for
 
@@ -28,7 +28,7 @@ MANIFEST = Manifest(
 IN_A_STEP = ["data", "forward", "backward", "update"]
 IN_A_FRESH_PROCESS = ["restore", "evaluate"]
 PHASES = ["start", "setup", *IN_A_STEP, "save", *IN_A_FRESH_PROCESS]
-PATIENCE = {"hung": 6, "crashed": 60}
+TIMEOUT = {"hung": 6, "crashed": 60}
 
 
 class Fault(NamedTuple):
@@ -45,7 +45,7 @@ class Fault(NamedTuple):
 FAULTS = [
     *(Fault("fleet_sharding", "hung", phase, 1) for phase in ["backward", "update"]),
     *(Fault("auto_parallel", "hung", phase, 1) for phase in ["forward", "backward"]),
-    *(Fault("fleet", way, phase, rank) for way in PATIENCE for phase in PHASES for rank in (0, 1)),
+    *(Fault("fleet", way, phase, rank) for way in TIMEOUT for phase in PHASES for rank in (0, 1)),
 ]
 
 
@@ -57,7 +57,7 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def runner(folder):
     lab = shutil.copytree(Path(__file__).parent / "rank_lab", folder / "lab")
-    process = RunnerProcess(Launch(own_installation()), folder)
+    process = RunnerProcess(RunnerConfig(own_installation()), folder)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYTHONPATH", str(lab), prepend=os.pathsep)
         process.wake()
@@ -71,8 +71,10 @@ def endings(folder, runner):
         (root := folder / str(fault)).mkdir()
         side = SideSettings(role="candidate", mode=fault.mode, ranks=2, batch_size=4)
         purpose = "evaluate" if fault.phase in IN_A_FRESH_PROCESS else "train"
-        task = TrainTask(Context(root, MANIFEST, 0), "net", side, side, 3, purpose, trained=trained)
-        return runner.run(task, patience=PATIENCE[fault.way], ranks=2)
+        task = TrainTask(
+            TaskContext(root, MANIFEST, 0), "net", side, side, 3, purpose, trained=trained
+        )
+        return runner.run(task, timeout=TIMEOUT[fault.way], ranks=2)
 
     healthy = run(Fault("fleet", "crashed", "never", 0))
     assert healthy.finished, healthy.log()
@@ -102,7 +104,7 @@ def test_the_rank_at_fault_is_blamed(endings, folder, fault):
 
 def test_a_death_does_not_wait_for_the_deadline(endings):
     deaths = [ending for fault, ending in endings.items() if fault.way == "crashed"]
-    assert max(ending.longest_silence for ending in deaths) < PATIENCE["crashed"]
+    assert max(ending.longest_silence for ending in deaths) < TIMEOUT["crashed"]
 
 
 def test_no_rank_is_left_behind(endings, folder):

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from opparity.report import Check, Report, Verdict
+from opparity.report.models import Check, Report, Verdict
 
 ORDER = ["failed", "diverged", "slower", "error", "inconclusive", "within_limit", "equivalent"]
 ORDER += ["identical", "faster", "unchanged", "measured"]
@@ -18,7 +18,7 @@ def report(*verdicts, **details):
 
 
 @pytest.mark.parametrize("place", range(len(ORDER)))
-def test_a_report_takes_its_gravest_verdict(place):
+def test_a_report_takes_its_worst_verdict(place):
     found = report("skipped", *reversed(ORDER[place:]))
     assert found.verdict == ORDER[place]
     assert found.verdict.exit_code == EXIT_CODES.get(ORDER[place], 0)

@@ -9,11 +9,11 @@ from unittest import mock
 import pytest
 
 from opparity.build.library import Builder
-from opparity.engine import run_checks
-from opparity.installation import own_installation
-from opparity.manifest import load_manifest
-from opparity.report import Verdict
-from opparity.spec import BuildSpec
+from opparity.manifest.loader import load_manifest
+from opparity.report.models import Verdict
+from opparity.run import run_checks
+from opparity.spec.manifest import BuildSpec
+from opparity.system.installation import own_installation
 from tests.engine.projects import by_id
 from tests.engine.repositories import contents, layers_for, op, said, source, workload, write
 
@@ -90,7 +90,7 @@ MODELS = """\
     import pkg
     from refs import around
 
-    def honest(ops):
+    def correct(ops):
         return around(ops.in_a_layer)
 
     def fallen(ops):
@@ -116,7 +116,7 @@ def built(tmp_path_factory, cache_dir):
         *(op(name, f"pkg:{name}") for name in ("falls_back", "renamed")),
         workload("fallen", "models:fallen"),
         op("in_a_layer", "pkg:in_a_layer", static="true"),
-        workload("honest", "models:honest"),
+        workload("correct", "models:correct"),
         workload("past_the_factory", "models:past_the_factory"),
     ]
     files = {
@@ -149,7 +149,7 @@ def test_each_way_to_reach_an_op_gets_the_fresh_build(built, name):
 
 
 def test_a_layer_with_its_own_backward_trains(built):
-    assert built["training/honest/dygraph/cpu/float32"].verdict == Verdict.IDENTICAL
+    assert built["training/correct/dygraph/cpu/float32"].verdict == Verdict.IDENTICAL
 
 
 @pytest.mark.parametrize("name", ["op/falls_back", "op/renamed", "training/fallen/dygraph"])

@@ -12,15 +12,15 @@ import pytest
 
 import opparity
 from opparity.errors import SetupError
-from opparity.provisions import Provisions
-from opparity.report import Report
+from opparity.report.models import Report
 from opparity.sandbox.channel import Channel
 from opparity.sandbox.host import SandboxedRun
-from opparity.sandbox.messages import Order
-from opparity.sandbox.parcels import TooLarge, receive_files, send_files
+from opparity.sandbox.messages import RunRequest
+from opparity.sandbox.mounts import make_policy
 from opparity.sandbox.policy import Limits
 from opparity.sandbox.process import Sandbox
-from opparity.sandbox.view import make_policy
+from opparity.sandbox.transfer import TooLarge, receive_files, send_files
+from opparity.system.project_env import ProjectEnvironment
 
 LIMITS = Limits(memory_mb=1024, disk_mb=16, processes=64, seconds=60)
 ENGINE = Path(opparity.__file__).parents[1]
@@ -35,7 +35,9 @@ def ends():
 
 
 def policy(shown=(), hidden=(), data=None, python=None):
-    return make_policy(LIMITS, "cpu", Provisions(python, data), [], [*map(str, shown)], hidden)
+    return make_policy(
+        LIMITS, "cpu", ProjectEnvironment(python, data), [], [*map(str, shown)], hidden
+    )
 
 
 def test_a_tree_arrives_as_it_is_but_for_pipes_and_unwanted_links(ends, tmp_path):
@@ -95,7 +97,7 @@ def test_what_is_too_large_is_refused_before_it_is_read(ends, tmp_path):
     ],
 )
 def test_a_sandbox_can_name_nothing_beside_the_cache(ends, tmp_path, kind, fields):
-    order = Order("check", Path(), "cpu", [], 0, {}, Provisions(), True)
+    order = RunRequest("check", Path(), "cpu", [], 0, {}, ProjectEnvironment(), True)
     run = SandboxedRun(policy(), order, tmp_path, tmp_path, None, None, True, threading.Event())
     ending = {"report": Report.of_error("").to_json(), "curves": [], "files": [], "used": []}
     ends[0].send(kind, ending | fields)

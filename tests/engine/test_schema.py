@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 from jsonschema import Draft7Validator
 
-from opparity.manifest import tomllib
-from opparity.schema import manifest_schema
-from opparity.schema.descriptions import DESCRIPTIONS
+from opparity.manifest.loader import tomllib
+from opparity.manifest.schema import manifest_schema
+from opparity.manifest.schema.descriptions import DESCRIPTIONS
 from tests.engine.test_command import opparity
 from tests.engine.test_manifest import COMPARE, EVERY_CONTRACT_KEY, OP, WORKLOAD
 

@@ -1,7 +1,7 @@
 import pytest
 
 from opparity.errors import SetupError
-from opparity.manifest import load_manifest
+from opparity.manifest.loader import load_manifest
 
 WORKLOAD = '[ops.f]\ncall = "a:f"\nreference = "b:f"\n[workloads.w]\n'
 SCRIPT = WORKLOAD + 'script = ["train.py"]\n'

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from opparity.engine import replay_case, run_checks
+from opparity.run import replay_case, run_checks
 from tests.engine.projects import LAB, by_id, toml
 
 pytestmark = pytest.mark.slow
@@ -61,7 +61,7 @@ def workloads(port):
     }
 
 
-HONEST_AND_LONG = {
+CORRECT_AND_LONG = {
     "gan": habit("gan", "lab_gelu"),
     "two_optimizers": habit("two_optimizers", "lab_gelu"),
     "without_layers": habit("without_layers", "in_the_script"),
@@ -267,7 +267,7 @@ def test_what_cannot_be_judged_is_said(check, workload, verdict, words):
 @pytest.fixture(scope="module")
 def long_outcome(tmp_path_factory, cache_dir):
     compare = {"workload": "fit", "reference": {"threads": 1}, "candidate": {"threads": 2}}
-    workloads = HONEST_AND_LONG | OTHERS_LONG
+    workloads = CORRECT_AND_LONG | OTHERS_LONG
     root = script_project(
         tmp_path_factory.mktemp("more"), workloads, f"compare.c = {toml(compare)}"
     )
@@ -275,8 +275,8 @@ def long_outcome(tmp_path_factory, cache_dir):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("workload", HONEST_AND_LONG)
-def test_an_honest_op_passes_in_other_loops(long_outcome, workload):
+@pytest.mark.parametrize("workload", CORRECT_AND_LONG)
+def test_an_correct_op_passes_in_other_loops(long_outcome, workload):
     found = finder(long_outcome)(workload, "equivalent")
     assert found.error_ratio > 0
     assert not any("FLAGS_" in note for note in found.notes)

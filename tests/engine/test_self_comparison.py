@@ -2,7 +2,7 @@
 
 import pytest
 
-from opparity.engine import run_checks
+from opparity.run import run_checks
 from tests.engine.projects import by_id, toml
 
 pytestmark = pytest.mark.slow
@@ -144,7 +144,7 @@ def workload(op):
 
 
 cheats = lambda ops: workload(ops.direct)
-honest = lambda ops: workload(ops.shares_a_helper)
+correct = lambda ops: workload(ops.shares_a_helper)
 """
 SCRIPT = """
 import paddle
@@ -162,7 +162,7 @@ ROUTES = ["direct", "caught", "from_a_table", "in_a_thread", "imported_again", "
 CHEATS = dict.fromkeys([*ROUTES, "in_numpy"], "silu")
 CHEATS |= {name: name for name in ("decorated", "closure", "partial", "layer")}
 CHEATS |= dict.fromkeys(["pylayer", "backward"], "Seven.apply")
-HONEST = {
+CORRECT = {
     "shares_a_helper": "with_a_helper",
     "shares_a_decorator": "decorated",
     "shares_a_factory": "closure",
@@ -187,12 +187,12 @@ def checks(tmp_path_factory, cache_dir):
     plain = {"cases": "refs:cases", "static": False}
     ops = {
         name: plain | {"call": f"myops:{call}", "reference": f"refs:{name}"}
-        for name, call in (CHEATS | HONEST | {"same": "silu"}).items()
+        for name, call in (CHEATS | CORRECT | {"same": "silu"}).items()
     }
     short = {"steps": 2, "batch_size": 4}
     workloads = {
         "cheats": short | {"factory": "models:cheats", "modes": MODES},
-        "honest": short | {"factory": "models:honest"},
+        "correct": short | {"factory": "models:correct"},
     }
     compare = {"sides": {"op": "direct", "reference": {"ops": "reference"}}}
     manifest = {"ops": ops, "workloads": workloads, "compare": compare}
@@ -214,7 +214,7 @@ def test_a_reference_that_calls_the_op_is_an_error(checks, check_id):
 
 @pytest.mark.parametrize(
     "check_id",
-    [*(f"op/{name}/cpu/float32" for name in HONEST), "training/honest/dygraph/cpu/float32"],
+    [*(f"op/{name}/cpu/float32" for name in CORRECT), "training/correct/dygraph/cpu/float32"],
 )
 def test_shared_code_is_no_call_of_the_op(checks, check_id):
     assert checks[check_id].verdict == "identical"

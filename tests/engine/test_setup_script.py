@@ -10,12 +10,12 @@ import pytest
 from opparity.build.extension import as_build
 from opparity.build.library import Builder
 from opparity.build.tools import CompileError
-from opparity.engine import run_checks
 from opparity.errors import SetupError
-from opparity.installation import own_installation
-from opparity.orders import Extension
-from opparity.report import Verdict
-from opparity.spec import BuildSpec
+from opparity.protocol.build_requests import BuildRequest
+from opparity.report.models import Verdict
+from opparity.run import run_checks
+from opparity.spec.manifest import BuildSpec
+from opparity.system.installation import own_installation
 from tests.engine.projects import KERNELS
 from tests.engine.repositories import contents, layers_for
 
@@ -55,7 +55,7 @@ def build(root, sanitize=False, cache=None, cuda=False, **keys):
 
 @pytest.mark.slow
 @pytest.mark.long
-def test_the_honest_op_passes_and_a_fault_in_a_header_is_then_found(tmp_path, cache_dir):
+def test_the_correct_op_passes_and_a_fault_in_a_header_is_then_found(tmp_path, cache_dir):
     kernels = shutil.copytree(KERNELS, tmp_path / "kernels")
 
     def check():
@@ -160,7 +160,7 @@ def test_a_script_with_a_command_of_its_own_builds_through_it(root, cache_dir, m
 def test_an_extensions_paths_come_to_start_at_the_root(root):
     (root / "python/libz.a").touch()
     paddle = own_installation()
-    extension = Extension(
+    extension = BuildRequest(
         name="ext",
         folder=str(root / "python"),
         sources=["../src/a.cc", str(root / "src/a.cc")],

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from opparity.installation import own_installation
-from opparity.launch import Launch
+from opparity.executor.config import RunnerConfig
+from opparity.system.installation import own_installation
 
 pytestmark = pytest.mark.slow
 
@@ -15,7 +15,7 @@ TRACING = """
 import fractions, math, types
 import numpy as np, paddle
 from paddle.jit.dy2static import convert_call_func as paddles
-from opparity.runner.compat.speedups import apply_speedups
+from opparity.runner.backend.compat.speedups import apply_speedups
 
 own = types.ModuleType("own")
 own.function = lambda: None
@@ -30,9 +30,9 @@ assert paddles.is_unsupported(own.function)
 
 A_GROUP = """
 import os, pathlib, time
-from opparity.runner.compat.speedups import apply_speedups
+from opparity.runner.backend.compat.speedups import apply_speedups
 from opparity.runner.modes.group import gather, process_group
-from opparity.runner.seat import Seat
+from opparity.runner.rank_context import RankContext
 from opparity.runner.supervisor import free_ports
 
 apply_speedups()
@@ -41,7 +41,7 @@ ports = free_ports(2)
 rank = int(os.fork() == 0)
 # Rank 0 no longer counts its peers, and must wait for a late one all the same.
 time.sleep(rank)
-with process_group(Seat(rank, 2, ports, pathlib.Path())):
+with process_group(RankContext(rank, 2, ports, pathlib.Path())):
     assert gather(rank) == [0, 1]
     assert os.environ["PADDLE_TRAINERS_NUM"] == "2"
     threads = {int(each) for each in os.listdir("/proc/self/task")} - {os.getpid()}
@@ -52,7 +52,7 @@ assert rank or os.wait()[1] == 0
 
 
 def run(program):
-    variables = Launch(own_installation()).variables()
+    variables = RunnerConfig(own_installation()).variables()
     command = [sys.executable, "-c", program]
     return subprocess.run(command, env=variables, capture_output=True, text=True, timeout=120)
 

@@ -4,21 +4,21 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from opparity.judge.nudges import nudged
 from opparity.judge.outputs import OutputJudge, is_far_from
-from opparity.judge.runs import RankRun, doubts_about_training
+from opparity.judge.perturbations import perturbed
+from opparity.judge.runs import RankRun, inconclusive_training
 from opparity.judge.steps import StepJudge, StepResult
-from opparity.protocol import Findings
-from opparity.sides import SideSettings
+from opparity.protocol.results import Findings
+from opparity.spec.sides import SideSettings
 
 SIDE, UNIT = SideSettings(role="candidate"), 2.0**-24
 FLIP = 0.1
 
 
 def judge_steps(
-    gradient_errors, update_errors=0.0, op_errors=0.0, nudged_flips=(), side=SIDE, reach=FLIP
+    gradient_errors, update_errors=0.0, op_errors=0.0, perturbed_flips=(), side=SIDE, reach=FLIP
 ):
-    """The first breach's step and tensor, or else the findings. Larger nudges flip by `reach`."""
+    """The first mismatch's step and tensor, or else the findings. Larger perturbations flip by `reach`."""
     rng, zeros = np.random.default_rng(0), np.zeros(len(gradient_errors))
     judge = StepJudge(side, UNIT, zeros + op_errors)
     gradient = rng.standard_normal(50)
@@ -28,11 +28,11 @@ def judge_steps(
         return StepResult(np.array(1.0), {"w": noisy}, {"w": -0.1 * noisy * (1 + update_error)})
 
     for index, errors in enumerate(zip(gradient_errors, zeros + update_errors, strict=True)):
-        others = [step(FLIP * (index in nudged_flips)), step(), step()]
-        breach = judge.judge(index, {"w": gradient}, step(*errors), step(), others)
+        others = [step(FLIP * (index in perturbed_flips)), step(), step()]
+        mismatch = judge.judge(index, {"w": gradient}, step(*errors), step(), others)
         judge.explain(step(reach))
-        if breach := breach or judge.unexplained(index):
-            return breach.step, breach.tensor
+        if mismatch := mismatch or judge.unexplained(index):
+            return mismatch.step, mismatch.tensor
     findings = Findings()
     judge.conclude(findings)
     return findings
@@ -46,19 +46,19 @@ def test_a_lasting_error_is_placed_at_its_start():
 def test_what_the_shadow_accepted_is_allowed_but_only_from_then_on():
     errors = [0, 1e-4, 1e-4, 1e-4, 1e-4]
     findings = judge_steps(errors, op_errors=np.array(errors))
-    assert (findings.doubts, findings.notes) == ([], [])
+    assert (findings.inconclusive_reasons, findings.notes) == ([], [])
     assert judge_steps(errors, op_errors=np.array([0, 0, 0, 0, 1e-4])) == (1, "gradient of w")
 
 
 def test_flips_and_their_trace_in_the_optimizer_are_forgiven_with_a_note():
     findings = judge_steps([0, FLIP, 0, FLIP, FLIP] + [0] * 15, [0] + [0.1] * 19)
-    assert findings.doubts == []
+    assert findings.inconclusive_reasons == []
     assert findings.notes[0].startswith("3 of 20 steps, from step 1 on, were outside")
 
 
 def test_a_rare_error_that_no_flip_reaches_is_found():
     errors = [0] * 7 + [1e-3] + [0] * 12
-    assert judge_steps(errors, reach=1e-3).doubts == []
+    assert judge_steps(errors, reach=1e-3).inconclusive_reasons == []
     assert judge_steps(errors, reach=1e-5) == (7, "gradient of w")
 
 
@@ -69,22 +69,28 @@ def test_updates_are_still_judged_after_a_flip():
 def test_a_nan_is_no_flip_unless_the_loss_is_scaled():
     errors = [0] * 9 + [np.nan]
     assert judge_steps(errors) == (9, "gradient of w")
-    assert judge_steps(errors, side=SideSettings(role="candidate", amp="float16")).doubts == []
+    assert (
+        judge_steps(errors, side=SideSettings(role="candidate", amp="float16")).inconclusive_reasons
+        == []
+    )
 
 
 def test_an_error_on_every_other_step_never_passes():
-    assert "10 of 20 steps" in judge_steps([1e-3, 0] * 10).doubts[0]
+    assert "10 of 20 steps" in judge_steps([1e-3, 0] * 10).inconclusive_reasons[0]
 
 
 def test_a_model_that_often_flips_needs_a_longer_streak():
     often = range(0, 40, 2)
     assert judge_steps([0] * 20 + [FLIP] * 4 + [0] * 16) == (20, "gradient of w")
-    assert judge_steps([0] * 20 + [FLIP] * 4 + [0] * 16, nudged_flips=often).doubts == []
-    assert judge_steps([0] * 20 + [1e-3] * 20, nudged_flips=often) == (20, "gradient of w")
+    assert (
+        judge_steps([0] * 20 + [FLIP] * 4 + [0] * 16, perturbed_flips=often).inconclusive_reasons
+        == []
+    )
+    assert judge_steps([0] * 20 + [1e-3] * 20, perturbed_flips=often) == (20, "gradient of w")
 
 
 def test_a_streak_that_the_run_is_too_short_to_confirm_never_passes():
-    assert judge_steps([0] * 17 + [1e-3] * 3, nudged_flips=range(0, 20, 2)).doubts
+    assert judge_steps([0] * 17 + [1e-3] * 3, perturbed_flips=range(0, 20, 2)).inconclusive_reasons
 
 
 def test_a_finer_reference_cannot_judge_a_gradient_that_cancels():
@@ -96,32 +102,32 @@ def test_a_finer_reference_cannot_judge_a_gradient_that_cancels():
 
     def judged(candidate, bias, is_coarser=True):
         judge = StepJudge(SIDE, UNIT, [0.0], is_coarser=is_coarser)
-        breach = judge.judge(0, {"w": ones, "b": ones}, candidate, step(bias), [step(bias)] * 3)
+        mismatch = judge.judge(0, {"w": ones, "b": ones}, candidate, step(bias), [step(bias)] * 3)
         judge.conclude(findings)
-        return breach and breach.tensor
+        return mismatch and mismatch.tensor
 
     assert judged(step(1e-5), 1e-17) is None
-    assert "gradient of b is zero but for rounding" in findings.doubts[0]
+    assert "gradient of b is zero but for rounding" in findings.inconclusive_reasons[0]
     assert judged(step(1e-5, 1.001), 1e-17) == "gradient of w"
     assert judged(step(1e-5), 1e-6) == "gradient of b"
     assert judged(step(1e-5), 1e-17, is_coarser=False) == "gradient of b"
 
 
 def test_half_precision_may_keep_some_parameters_in_float32_but_not_all():
-    def doubts(asked, *found):
-        trace = SimpleNamespace(doubts=[], dtypes=found)
-        return list(doubts_about_training([RankRun(trace, np.empty(0), np.empty(0))], asked))
+    def inconclusive_reasons(asked, *found):
+        trace = SimpleNamespace(inconclusive_reasons=[], dtypes=found)
+        return list(inconclusive_training([RankRun(trace, np.empty(0), np.empty(0))], asked))
 
-    assert doubts("float16", "float16", "float32") == []
-    assert "not in float16" in doubts("float16", "float32")[0]
-    assert "not in float64" in doubts("float64", "float64", "float32")[0]
+    assert inconclusive_reasons("float16", "float16", "float32") == []
+    assert "not in float16" in inconclusive_reasons("float16", "float32")[0]
+    assert "not in float64" in inconclusive_reasons("float64", "float64", "float32")[0]
 
 
 def output_judge(model, inputs):
     rng = np.random.default_rng(0)
 
     def expect(batch, units):
-        return {"out": model(nudged(batch, rng, units * UNIT))}
+        return {"out": model(perturbed(batch, rng, units * UNIT))}
 
     return OutputJudge(SIDE, UNIT, 0.0, {len(inputs): inputs}, expect)
 

@@ -3,8 +3,8 @@
 import os
 import shutil
 
-from opparity.cleanup import folders
-from opparity.cleanup.guard import temporary_folder
+from opparity.system.cleanup import folders
+from opparity.system.cleanup.guard import temporary_folder
 
 
 def test_a_new_folder_clears_away_only_the_abandoned_ones(tmp_path):

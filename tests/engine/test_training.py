@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from opparity.engine import run_checks
-from opparity.outcome import ErrorMap
+from opparity.report.run_result import ErrorMap
+from opparity.run import run_checks
 from tests.engine.projects import ALL_MODES, by_id, lab_project, processes_in
 
 pytestmark = pytest.mark.slow
@@ -41,7 +41,7 @@ OPS = {name: {} for name in COMPILED} | {
 IN_EVERY_MODE = ["on_lab_relu", "on_scaled_slope", "with_dropout", "on_random_op", "on_crashes"]
 IN_DYGRAPH = ["on_spoils_input", "shared_input", "on_forward_only", "on_exits", "on_throws"]
 IN_DYGRAPH += ["on_unseeded", "on_tolerated", "on_demanding", "on_broken_reference", "saturated"]
-IN_DYGRAPH += ["honest_optimizer", "faulty_optimizer", "gradient_penalty", "bypasses_ops"]
+IN_DYGRAPH += ["correct_optimizer", "faulty_optimizer", "gradient_penalty", "bypasses_ops"]
 IN_DYGRAPH += ["never_calls", "dead_units", "frozen", "explodes", "other_dtype", "unseeded_data"]
 IN_DYGRAPH += ["misspelt_op", "no_data", "reads_environment", "on_gpu_only", "recomputed"]
 IN_DYGRAPH += ["reads_workspace", "leaves_workspace"]
@@ -107,7 +107,7 @@ def test_modes_start_from_one_model_and_ranks_get_their_own_data(check, outcome)
 
 
 @pytest.mark.parametrize("mode", ALL_MODES)
-def test_an_honest_rewrite_is_equivalent_even_when_the_losses_part(check, outcome, mode):
+def test_an_correct_rewrite_is_equivalent_even_when_the_losses_part(check, outcome, mode):
     found = check("chaotic", "equivalent", mode)
     assert found.max_loss_gap > 1e-3
     assert 0 < found.power < 1e-4
@@ -158,23 +158,23 @@ def test_the_error_maps_agree_with_the_verdicts(check, outcome):
         found = check(*which)
         return {m.test: m for m in ErrorMap.among(outcome.curves) if m.check_id == found.id}
 
-    def first_breach(errors):
-        breached = np.fmax.reduce(list(errors.rows.values())) > 1
-        return errors.edges[breached.argmax()] if breached.any() else None
+    def first_mismatch(errors):
+        mismatched = np.fmax.reduce(list(errors.rows.values())) > 1
+        return errors.edges[mismatched.argmax()] if mismatched.any() else None
 
     assert maps("on_lab_relu", "identical") == {}
-    honest = maps("chaotic", "equivalent")
-    assert [each.edges[-1] for each in honest.values()] == [220, 220]
-    assert first_breach(honest["shadow"]) is None
-    assert first_breach(maps("on_tolerated", "within_limit")["shadow"]) is None
-    assert first_breach(maps("on_spoils_input", "diverged")["shadow"]) == 0
-    assert first_breach(maps("on_late", "diverged", "fleet")["shadow"]) == 200
+    correct = maps("chaotic", "equivalent")
+    assert [each.edges[-1] for each in correct.values()] == [220, 220]
+    assert first_mismatch(correct["shadow"]) is None
+    assert first_mismatch(maps("on_tolerated", "within_limit")["shadow"]) is None
+    assert first_mismatch(maps("on_spoils_input", "diverged")["shadow"]) == 0
+    assert first_mismatch(maps("on_late", "diverged", "fleet")["shadow"]) == 200
     (slope,) = maps("on_scaled_slope", "diverged").values()
     ratio = check("on_scaled_slope", "diverged").error_ratio
     row = slope.rows["scaled_slope's gradient of x in layer blocks.1"]
     assert row == pytest.approx([ratio / 8])
     damage = maps("shared_input", "diverged")
-    assert first_breach(damage["shadow"]) is None
+    assert first_mismatch(damage["shadow"]) is None
     assert damage["step"].rows["gradient of blocks.1.linear.bias"][0] > 1
 
 
@@ -195,7 +195,7 @@ def test_a_missing_grad_op_is_diverged(check):
 
 
 def test_an_optimizers_op_is_judged_against_its_update(check):
-    check("honest_optimizer", "equivalent")
+    check("correct_optimizer", "equivalent")
     where = check("faulty_optimizer", "diverged").first_divergence
     assert (where.step, where.phase, where.op) == (0, "update", "sgd_too_far")
 

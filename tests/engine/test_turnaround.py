@@ -14,8 +14,8 @@ import pytest
 
 from benchmarks.turnaround.__main__ import lay_out
 from opparity.build.compiler import Compiler
-from opparity.engine import run_checks
-from opparity.spec import BuildSpec
+from opparity.run import run_checks
+from opparity.spec.manifest import BuildSpec
 from tests.service.servers import wait_for
 
 pytestmark = pytest.mark.slow

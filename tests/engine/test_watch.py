@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from opparity.engine import run_checks
+from opparity.run import run_checks
 
 pytestmark = pytest.mark.slow
 
@@ -184,7 +184,7 @@ def test_such_a_python_keeps_its_own_sitecustomize_and_its_packages_bytecode(tmp
     (tmp_path / "sitecustomize.py").write_text("print('theirs', flush=True)")
     child = "import numpy, os; print(os.path.exists(numpy.__cached__))"
     parent = (
-        "import subprocess, sys; from opparity.startup.sitecustomize import prepare; "
+        "import subprocess, sys; from opparity.system.startup.sitecustomize import prepare; "
         f"prepare({str(tmp_path)!r}); subprocess.run([sys.executable, '-B', '-c', {child!r}])"
     )
     for path, said in ((str(tmp_path), "theirs\ntheirs\nTrue\n"), ("", "True\n")):

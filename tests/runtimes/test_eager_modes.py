@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from opparity.engine import run_checks
+from opparity.run import run_checks
 from tests.engine.eager_projects import BUNDLED_OPS, BUNDLED_WORKLOADS, bundled_project
 from tests.engine.projects import by_id
 
@@ -71,7 +71,7 @@ def test_a_relu_network_is_identical_and_is_evaluated(check, mode):
 
 
 @pytest.mark.parametrize("mode", ROUTES)
-def test_honest_kernels_differ_by_rounding_only(check, mode):
+def test_correct_kernels_differ_by_rounding_only(check, mode):
     assert check(f"mixed-{mode}", "equivalent").power < 1e-3
 
 

@@ -10,8 +10,8 @@ import pytest
 
 from opparity.build.library import Builder
 from opparity.build.tools import CompileError
-from opparity.installation import find_installation, isolated_environment
-from opparity.spec import BuildSpec
+from opparity.spec.manifest import BuildSpec
+from opparity.system.installation import find_installation, isolated_environment
 from tests.engine.projects import KERNELS
 from tests.engine.repositories import layers_for
 

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from opparity.engine import run_checks
+from opparity.run import run_checks
 from tests.engine.graph_projects import graph_project
 from tests.engine.projects import by_id
 
@@ -49,7 +49,7 @@ def test_a_relu_network_is_identical_and_is_evaluated_after_each_route(check):
 
 
 @pytest.mark.parametrize("workload", ["rich", "in_place"])
-def test_an_honest_rewrite_is_equivalent(check, workload):
+def test_an_correct_rewrite_is_equivalent(check, workload):
     assert 0 < check(workload, "equivalent").power < 1e-3
 
 

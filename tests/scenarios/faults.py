@@ -1,4 +1,4 @@
-"""Edits that plant faults in a copy of kernels/: the file, the honest text and the faulty text."""
+"""Edits that plant faults in a copy of kernels/: the file, the correct text and the faulty text."""
 
 _RELU_FORWARD = "{ return {kernels::map(kernels::Relu{}, x)}; }"
 _RELU_BACKWARD = "  return {kernels::map(kernels::ReluGradient{}, out, grad_out)};"

@@ -1,4 +1,4 @@
-"""Each scenario of kernels/README.md, honest and with a fault, from three runs of the engine."""
+"""Each scenario of kernels/README.md, correct and with a fault, from three runs of the engine."""
 
 import os
 import re
@@ -8,11 +8,11 @@ from fnmatch import fnmatchcase
 import numpy as np
 import pytest
 
-from opparity.checks.plan import plan_checks
-from opparity.engine import CheckedOut, run_checks
-from opparity.manifest import load_manifest
-from opparity.report import Verdict
-from opparity_cli.check import local_cache
+from opparity.manifest.loader import load_manifest
+from opparity.manifest.plan import plan_checks
+from opparity.report.models import Verdict
+from opparity.run import CheckedOut, run_checks
+from opparity_cli.local.check import local_cache
 from tests.engine.projects import KERNELS, by_id
 from tests.scenarios import faults
 from tests.scenarios.copies import (
@@ -83,7 +83,7 @@ def run(tmp_path_factory):
         assert FASHION_MNIST.is_dir(), "Run scripts/install-test-services."
         write_few_images(images)
 
-    def honest_base(commit, folder):
+    def correct_base(commit, folder):
         return CheckedOut(copy_kernels(folder, ["bernoulli"]), "0" * 40)
 
     def run(edits, only, sources=SOURCES, **options):
@@ -93,7 +93,7 @@ def run(tmp_path_factory):
                 copy_kernels(tmp_path_factory.mktemp("kernels"), sources, edits),
                 cache_dir=local_cache(),
                 only=only,
-                checkout=honest_base,
+                checkout=correct_base,
                 **options,
             )
         assert outcome.report.checks, outcome.report.summary
@@ -103,7 +103,7 @@ def run(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def honest(run, artifacts):
+def correct(run, artifacts):
     only = [*WITH_COMMON_FAULTS, *WITH_NARROW_FAULTS, *ON_A_GPU, op("custom_lamb")]
     return run([], only, artifact_dir=artifacts)
 
@@ -130,14 +130,14 @@ def blame(check):
 
 
 @pytest.mark.parametrize("mode", SINGLE_DEVICE)
-def test_a_single_device_has_the_same_bits_in_each_mode(honest, faulty, mode):
-    assert expect(honest[training("tiny_mlp", mode)], Verdict.IDENTICAL).steps == 10
+def test_a_single_device_has_the_same_bits_in_each_mode(correct, faulty, mode):
+    assert expect(correct[training("tiny_mlp", mode)], Verdict.IDENTICAL).steps == 10
     assert blame(faulty[training("tiny_mlp", mode)]) == ("custom_relu", "backward", 0)
 
 
 @pytest.mark.parametrize("mode", SAVED)
-def test_a_saved_model_is_evaluated_at_other_batch_sizes(honest, narrowly_faulty, mode):
-    check = expect(honest[training("tiny_mlp", mode)], Verdict.IDENTICAL)
+def test_a_saved_model_is_evaluated_at_other_batch_sizes(correct, narrowly_faulty, mode):
+    check = expect(correct[training("tiny_mlp", mode)], Verdict.IDENTICAL)
     assert set(SAVED[mode]) <= set(check.evaluated)
     assert not [note for note in check.notes if "Not evaluated" in note]
     assert blame(narrowly_faulty[check.id])[1] == "evaluate"
@@ -145,8 +145,8 @@ def test_a_saved_model_is_evaluated_at_other_batch_sizes(honest, narrowly_faulty
 
 @needs_images
 @pytest.mark.parametrize("mode", FLEET)
-def test_fleet_has_the_same_bits_on_two_ranks(honest, faulty, mode):
-    check = expect(honest[training("image_regression", mode)], Verdict.IDENTICAL)
+def test_fleet_has_the_same_bits_on_two_ranks(correct, faulty, mode):
+    check = expect(correct[training("image_regression", mode)], Verdict.IDENTICAL)
     assert (check.ranks, check.steps) == (2, FLEET_STEPS)
     assert check.evaluated
     assert blame(faulty[check.id]) == ("custom_relu", "backward", 0)
@@ -155,9 +155,9 @@ def test_fleet_has_the_same_bits_on_two_ranks(honest, faulty, mode):
 @needs_images
 @pytest.mark.parametrize("mode", FLEET)
 @pytest.mark.parametrize("rank", [0, 1])
-def test_fleet_captures_each_ranks_loss_and_activations(honest, artifacts, mode, rank):
+def test_fleet_captures_each_ranks_loss_and_activations(correct, artifacts, mode, rank):
     def load(side):
-        captures = honest[training("image_regression", mode)].captures
+        captures = correct[training("image_regression", mode)].captures
         (name,) = [name for name in captures if name.endswith(f"{side}-rank{rank}.npz")]
         with np.load(artifacts / name) as file:
             return dict(file)
@@ -177,14 +177,14 @@ def test_fleet_captures_each_ranks_loss_and_activations(honest, artifacts, mode,
     np.testing.assert_allclose(found["loss"], ((means - labels) ** 2).mean(axis=1), rtol=1e-5)
 
 
-def test_the_raw_program_optimizer(honest, faulty):
-    check = expect(honest[training("tanh_classifier", "fleet_raw")], Verdict.EQUIVALENT)
+def test_the_raw_program_optimizer(correct, faulty):
+    check = expect(correct[training("tanh_classifier", "fleet_raw")], Verdict.EQUIVALENT)
     assert (check.programs["train"]["custom_tanh"], check.programs["train"]["adam"]) == (2, 6)
     assert blame(faulty[check.id]) == ("custom_tanh", "backward", 0)
 
 
-def test_the_engine_records_its_programs(honest, faulty):
-    check = expect(honest[training("feed_forward", "engine")], Verdict.EQUIVALENT)
+def test_the_engine_records_its_programs(correct, faulty):
+    check = expect(correct[training("feed_forward", "engine")], Verdict.EQUIVALENT)
     train, evaluation = check.programs["train"], check.programs["eval"]
     assert (train["custom_gelu"], train["custom_gelu_grad"], train["sgd"]) == (1, 1, 8)
     assert evaluation["custom_gelu"] == 1
@@ -193,65 +193,65 @@ def test_the_engine_records_its_programs(honest, faulty):
     assert blame(faulty[check.id]) == ("custom_gelu", "forward", 0)
 
 
-def test_the_op_matrix_reaches_double_gradients_and_each_dtype(honest, narrowly_faulty):
-    expect(honest[op("custom_relu", "float64")], Verdict.IDENTICAL)
+def test_the_op_matrix_reaches_double_gradients_and_each_dtype(correct, narrowly_faulty):
+    expect(correct[op("custom_relu", "float64")], Verdict.IDENTICAL)
     expect(narrowly_faulty[op("custom_relu", "float64")], Verdict.DIVERGED, "double gradient")
-    expect(honest[op("custom_tanh", "float16")], Verdict.EQUIVALENT)
+    expect(correct[op("custom_tanh", "float16")], Verdict.EQUIVALENT)
     expect(narrowly_faulty[op("custom_tanh", "float16")], Verdict.DIVERGED, "output out")
 
 
-def test_gather_in_two_modes(honest, faulty):
-    expect(honest["compare/gather_in_static"], Verdict.IDENTICAL)
+def test_gather_in_two_modes(correct, faulty):
+    expect(correct["compare/gather_in_static"], Verdict.IDENTICAL)
     expect(faulty["compare/gather_in_static"], Verdict.DIVERGED, "inferred shape")
 
 
-def test_onednn_changes_the_rounding_and_breaks_an_op_that_ignores_its_layout(honest, faulty):
-    expect(honest["compare/onednn"], Verdict.EQUIVALENT)
+def test_onednn_changes_the_rounding_and_breaks_an_op_that_ignores_its_layout(correct, faulty):
+    expect(correct["compare/onednn"], Verdict.EQUIVALENT)
     assert blame(faulty["compare/onednn"])[1:] == ("forward", 0)
 
 
 @pytest.mark.parametrize("name", ["two_ranks", "accumulation"])
-def test_a_batch_in_parts_has_the_gradients_of_the_whole(honest, faulty, name):
-    expect(honest[f"compare/{name}"], Verdict.EQUIVALENT)
+def test_a_batch_in_parts_has_the_gradients_of_the_whole(correct, faulty, name):
+    expect(correct[f"compare/{name}"], Verdict.EQUIVALENT)
     assert blame(faulty[f"compare/{name}"])[1:] == ("backward", 0)
 
 
-def test_a_fused_lamb_against_paddles(honest, faulty):
-    expect(honest[op("custom_lamb")], Verdict.EQUIVALENT)
-    expect(honest["compare/fused_lamb"], Verdict.EQUIVALENT)
+def test_a_fused_lamb_against_paddles(correct, faulty):
+    expect(correct[op("custom_lamb")], Verdict.EQUIVALENT)
+    expect(correct["compare/fused_lamb"], Verdict.EQUIVALENT)
     assert blame(faulty["compare/fused_lamb"])[1:] == ("update", 0)
 
 
 @pytest.mark.parametrize(
     ("name", "case"), [("custom_distance", "kind = smooth_l1"), ("eigvalsh", "triangle = U")]
 )
-def test_numpy_as_the_reference(honest, faulty, name, case):
-    expect(honest[op(name)], Verdict.EQUIVALENT)
+def test_numpy_as_the_reference(correct, faulty, name, case):
+    expect(correct[op(name)], Verdict.EQUIVALENT)
     expect(faulty[op(name)], Verdict.DIVERGED, case)
 
 
-def test_only_the_base_commit_shows_that_a_random_stream_changed(honest, faulty):
-    expect(honest["compare/same_draws"], Verdict.IDENTICAL)
+def test_only_the_base_commit_shows_that_a_random_stream_changed(correct, faulty):
+    expect(correct["compare/same_draws"], Verdict.IDENTICAL)
     expect(faulty["compare/same_draws"], Verdict.DIVERGED, "differs between the sides")
     expect(faulty[op("custom_bernoulli")], Verdict.WITHIN_LIMIT)
 
 
 @needs_images
-def test_quantisation_keeps_the_accuracy_at_8_bits_and_not_at_2(honest, faulty):
-    kept = expect(honest["compare/quantised"], Verdict.WITHIN_LIMIT).metric
+def test_quantisation_keeps_the_accuracy_at_8_bits_and_not_at_2(correct, faulty):
+    kept = expect(correct["compare/quantised"], Verdict.WITHIN_LIMIT).metric
     lost = expect(faulty["compare/quantised"], Verdict.DIVERGED, "outside the limit").metric
     assert kept.samples == TEST_IMAGES
     assert kept.reference == lost.reference > 0.5
 
 
-def test_a_sparse_result_is_sorted_and_summed(honest, faulty):
-    expect(honest[op("coalesce")], Verdict.IDENTICAL)
+def test_a_sparse_result_is_sorted_and_summed(correct, faulty):
+    expect(correct[op("coalesce")], Verdict.IDENTICAL)
     expect(faulty[op("coalesce")], Verdict.DIVERGED, "unsorted and repeated")
 
 
 @pytest.mark.parametrize("check", ON_A_GPU)
-def test_what_needs_a_gpu_is_skipped_with_the_reason(honest, check):
-    expect(honest[check], Verdict.SKIPPED, ON_A_GPU[check])
+def test_what_needs_a_gpu_is_skipped_with_the_reason(correct, check):
+    expect(correct[check], Verdict.SKIPPED, ON_A_GPU[check])
 
 
 @pytest.mark.runtimes

@@ -11,10 +11,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import httpx
 from typer.testing import CliRunner
 
-from opparity.report import Report
+from opparity.report.models import Report
 from opparity_cli.main import app
-from opparity_db import jobs
 from opparity_db.models import Commit
+from opparity_db.queue import jobs
 from tests.service.servers import wait_for
 from tests.service.support import ADMIN_TOKEN, sha_of
 

@@ -4,8 +4,8 @@ from contextlib import ExitStack
 import pytest
 from playwright.sync_api import sync_playwright
 
-from opparity_cli.demo_history import commit_all
-from opparity_cli.serve import http_server
+from opparity_cli.demo.history import commit_all
+from opparity_cli.server.serve import http_server
 from opparity_db.models import Project
 from opparity_db.service import open_service
 from opparity_db.settings import Settings

@@ -4,11 +4,11 @@ from datetime import timedelta
 
 from sqlalchemy import select, update
 
-from opparity.report import Report
+from opparity.report.models import Report
 from opparity_api.statuses.posting import post_statuses
-from opparity_db import jobs
 from opparity_db.models import Job, Outbox, Post
-from opparity_worker.trust import admit
+from opparity_db.queue import jobs
+from opparity_worker.job.trust import admit
 from tests.service.deliveries import Hooks
 from tests.service.support import training
 

@@ -1,9 +1,9 @@
 """Branches and timings to go with `store_result`'s numbered commits."""
 
-from opparity.report import Check
-from opparity.speed import Estimate, Speed, Timing
-from opparity_db import branches
-from opparity_db.ancestry import Graph
+from opparity.report.models import Check
+from opparity.report.speed import Estimate, Speed, Timing
+from opparity_db.history import branches
+from opparity_db.history.commit_graph import Graph
 from tests.service.support import sha_of
 
 

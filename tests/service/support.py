@@ -16,12 +16,12 @@ import psutil
 import pytest
 from sqlalchemy import select
 
-from opparity.outcome import Curve
-from opparity.report import Check, Report
-from opparity_cli.demo_history import commit_all, git
-from opparity_db import jobs
+from opparity.report.models import Check, Report
+from opparity.report.run_result import Curve
+from opparity_cli.demo.history import commit_all, git
 from opparity_db.models import Commit
-from opparity_worker.uploads import upload
+from opparity_db.queue import jobs
+from opparity_worker.job.uploads import upload
 from tests.service.servers import wait_for
 
 ADMIN_TOKEN = "admin-token-for-tests"

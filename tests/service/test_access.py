@@ -10,9 +10,9 @@ from fastapi.routing import iter_route_contexts
 from sqlalchemy import select
 
 from opparity_api.app import create_app
-from opparity_cli.serve import http_server
-from opparity_db import jobs
+from opparity_cli.server.serve import http_server
 from opparity_db.models import Project
+from opparity_db.queue import jobs
 from opparity_db.service import open_service
 from opparity_db.settings import Settings
 from tests.service.support import (

@@ -10,11 +10,11 @@ import psutil
 import pytest
 from sqlalchemy import update
 
-from opparity.report import Report
-from opparity_db import jobs
+from opparity.report.models import Report
 from opparity_db.models import Job, utc_now
-from opparity_worker.retention import expire, expiring_artifacts
-from opparity_worker.uploads import noting_losses, upload
+from opparity_db.queue import jobs
+from opparity_worker.job.uploads import noting_losses, upload
+from opparity_worker.maintenance.retention import expire, expiring_artifacts
 from tests.service.servers import wait_for
 from tests.service.support import assert_problem, curves_of, on_sqlite, store_result, training
 

@@ -13,15 +13,15 @@ from contextlib import closing
 import pytest
 from sqlalchemy import select, text
 
-from opparity_db import jobs
 from opparity_db.artifacts import ArtifactStore
+from opparity_db.auth.tokens import admin_token
 from opparity_db.backups import save, tables
 from opparity_db.models import Artifact, Base, Project
+from opparity_db.queue import jobs
 from opparity_db.schema import latest_revision
 from opparity_db.service import open_service
 from opparity_db.settings import Settings
-from opparity_db.tokens import admin_token
-from opparity_worker.retention import expire
+from opparity_worker.maintenance.retention import expire
 from tests.service.clients import operate
 from tests.service.support import curves_of, on_sqlite, store_result, training
 

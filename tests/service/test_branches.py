@@ -5,13 +5,14 @@ import threading
 
 import pytest
 
-from opparity_cli.demo_history import git
-from opparity_db import branches, jobs
-from opparity_db.ancestry import Graph
-from opparity_worker.branches import record_branches
+from opparity_cli.demo.history import git
+from opparity_db.history import branches
+from opparity_db.history.commit_graph import Graph
+from opparity_db.queue import jobs
 from opparity_worker.git import Git
+from opparity_worker.job.branches import record_branches
+from opparity_worker.job.run import run_job
 from opparity_worker.mirror import fetch_commit
-from opparity_worker.run import run_job
 from tests.service.support import assert_problem, on_sqlite
 
 

@@ -6,10 +6,10 @@ import pytest
 from redis import Redis
 
 from opparity.errors import SetupError
-from opparity_db import jobs
 from opparity_db.broker import Broker
+from opparity_db.queue import jobs
 from opparity_db.settings import Settings
-from opparity_worker.sweep import Sweep
+from opparity_worker.maintenance.requeue import Sweep
 from tests.service import servers
 from tests.service.git_hosts import new_certificate
 from tests.service.servers import wait_for

@@ -6,10 +6,10 @@ import pytest
 from playwright.sync_api import expect
 
 from opparity.changes.loosening import term_changes
-from opparity.changes.terms import with_terms
-from opparity.manifest import load_manifest
-from opparity.report import Check
-from opparity.speed import Estimate, Speed, Timing
+from opparity.manifest.loader import load_manifest
+from opparity.manifest.terms import with_terms
+from opparity.report.models import Check
+from opparity.report.speed import Estimate, Speed, Timing
 from tests.service.support import curves_of, drawn, on_sqlite, sha_of, store_result, training
 
 OP = Check(id="op/f/cpu/float32", kind="op", subject="f", verdict="equivalent", summary="")

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from opparity.errors import SetupError, Stopped
-from opparity_cli.demo_history import commit_all, git
+from opparity_cli.demo.history import commit_all, git
 from opparity_db.git_names import checked_ref, checked_repo_url, without_credentials
 from opparity_worker.commits import Layout
 from opparity_worker.git import Git

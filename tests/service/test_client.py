@@ -9,9 +9,9 @@ from sqlalchemy import select
 from opparity_api.rest.credentials import CloneCredentials
 from opparity_api.rest.project_settings import ProjectSettings
 from opparity_cli.client import server
-from opparity_db import workers
-from opparity_db.credentials import Password, credentials_of
+from opparity_db.auth.credentials import Password, credentials_of
 from opparity_db.models import Project
+from opparity_db.queue import workers
 from tests.service.clients import LOSE_THE_REPLY, client_environment, faulty_proxy, invoke
 from tests.service.support import ADMIN_TOKEN, on_sqlite, store_result, training
 

@@ -9,8 +9,8 @@ import psutil
 import pytest
 
 from opparity import __version__
-from opparity_db import jobs
 from opparity_db.database import open_database
+from opparity_db.queue import jobs
 from opparity_db.settings import Settings
 from tests.service.cluster import Gate, commit_op
 from tests.service.servers import program, wait_for
@@ -26,9 +26,9 @@ def test_version(opparity):
 
 
 def test_the_command_starts_without_the_services_libraries():
-    code = "import sys, opparity_cli.main, opparity_cli.check; print(*sys.modules)"
+    code = "import sys, opparity_cli.main, opparity_cli.local.check; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
-    assert "opparity.engine" in loaded
+    assert "opparity.run" in loaded
     assert not loaded & {"fastapi", "celery", "sqlalchemy", "paddle"}
 
 

@@ -1,4 +1,4 @@
-"""What the operator supplies, a base, runtimes, data and a place for files, reaches the engine."""
+"""What the operator options, a base, runtimes, data and a place for files, reaches the engine."""
 
 import io
 import json
@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from opparity_cli.demo_history import commit_all
+from opparity_cli.demo.history import commit_all
 from opparity_db.settings import Settings
-from opparity_worker.run import run_job
+from opparity_worker.job.run import run_job
 
 pytestmark = pytest.mark.slow
 

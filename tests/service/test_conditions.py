@@ -8,12 +8,14 @@ import pytest
 from opparity_worker import surroundings
 from opparity_worker.commits import Layout
 from opparity_worker.conditions import conditions_of
-from opparity_worker.engine_calls import Engine
+from opparity_worker.engine_calls import EngineClient
 
 
 @pytest.fixture
 def conditions(tmp_path):
-    return lambda: conditions_of(Engine(tmp_path / "cache", "cpu", threading.Event(), {}), Layout())
+    return lambda: conditions_of(
+        EngineClient(tmp_path / "cache", "cpu", threading.Event(), {}), Layout()
+    )
 
 
 @pytest.mark.parametrize("variable", ["OPPARITY_DATA", "PYTHONPATH", "LD_LIBRARY_PATH"])

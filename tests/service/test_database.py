@@ -22,11 +22,11 @@ from sqlalchemy import (
 )
 
 from opparity.errors import SetupError
+from opparity_db.auth.tokens import admin_token
 from opparity_db.database import open_database, unopened_database
 from opparity_db.models import Base
 from opparity_db.schema import connection_to
 from opparity_db.settings import Settings, load_settings
-from opparity_db.tokens import admin_token
 from tests.service.clients import operate
 from tests.service.servers import free_port
 from tests.service.support import on_sqlite, race

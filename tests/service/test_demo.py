@@ -3,11 +3,11 @@ import os
 import pytest
 from playwright.sync_api import expect
 
-from opparity.manifest import load_manifest
-from opparity.report import Bisection, Report, Verdict, Visit
-from opparity_cli.demo import Result
-from opparity_cli.demo_history import commit_all, git, start_repository
-from opparity_cli.demo_story import STORY
+from opparity.manifest.loader import load_manifest
+from opparity.report.models import Bisection, Report, Verdict, Visit
+from opparity_cli.demo.command import DemoResult
+from opparity_cli.demo.history import commit_all, git, start_repository
+from opparity_cli.demo.story import STORY
 from tests.service.support import Api, all_gone
 
 
@@ -29,12 +29,12 @@ def test_another_verdict_another_culprit_or_a_cancelled_job_is_a_surprise():
         trail = [Visit(commit="bad", subject=subject, state="bad", summary="")]
         found = Bisection(check="", good="", bad="", first_bad="bad", trail=trail)
         report = Report.of_error("").model_copy(update={"verdict": verdict, "bisect": found})
-        return Result(push, "bisect", report).surprise
+        return DemoResult(push, "bisect", report).surprise
 
     assert surprise(Verdict.DIVERGED, push.culprit) is None
     assert surprise(Verdict.FAILED, push.culprit) == "should have been diverged"
     assert surprise(Verdict.DIVERGED, "Release 1.1") == f'should have blamed "{push.culprit}"'
-    assert Result(push, "equivalence", None).surprise == "should have been diverged"
+    assert DemoResult(push, "equivalence", None).surprise == "should have been diverged"
 
 
 @pytest.mark.slow

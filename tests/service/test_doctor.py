@@ -7,13 +7,13 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import inspect, text, update
 
-from opparity.home import default_home
+from opparity.system.home import default_home
 from opparity_cli.doctor import machine
 from opparity_cli.doctor import service as service_doctor
 from opparity_cli.doctor.findings import look
-from opparity_db import jobs
 from opparity_db.database import unopened_database
 from opparity_db.models import Job, utc_now
+from opparity_db.queue import jobs
 from tests.service.servers import free_port, wait_for
 
 

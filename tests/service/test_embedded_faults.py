@@ -9,8 +9,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from opparity_db import jobs
-from opparity_worker.room import LEAST_MEGABYTES
+from opparity_db.queue import jobs
+from opparity_worker.disk_space import LEAST_MEGABYTES
 from tests.service.cluster import kill
 from tests.service.servers import program, wait_for
 from tests.service.support import Api, all_gone, assert_problem

@@ -42,11 +42,11 @@ def training_checks(job):
 
 def test_a_commit_goes_in_and_a_verdict_comes_out(start, url, api, page, tmp_path):
     worker = start("worker")
-    honest, faulty, _ = build_history(tmp_path / "kernels")
+    correct, faulty, _ = build_history(tmp_path / "kernels")
     api.register(tmp_path / "kernels")
-    good, bad = (api.wait(job_id) for job_id in [api.submit(honest.sha), api.submit("HEAD~1")])
+    good, bad = (api.wait(job_id) for job_id in [api.submit(correct.sha), api.submit("HEAD~1")])
 
-    assert (good["commit"], good["verdict"]) == (honest.sha, "identical")
+    assert (good["commit"], good["verdict"]) == (correct.sha, "identical")
     assert (bad["commit"], bad["verdict"]) == (faulty.sha, "diverged")
     assert training_checks(good).keys() == training_checks(bad).keys() == TRAINING
     for check in training_checks(good).values():
@@ -58,7 +58,7 @@ def test_a_commit_goes_in_and_a_verdict_comes_out(start, url, api, page, tmp_pat
             "backward",
         )
         assert check["max_loss_gap"] > 0
-    comparison = api.read("/projects/ops/compare", base=honest.sha, head=faulty.sha)
+    comparison = api.read("/projects/ops/compare", base=correct.sha, head=faulty.sha)
     assert {c["id"] for c in comparison["checks"] if c["change"] == "regressed"} >= TRAINING
     replay = next(check["replay"] for check in bad["report"]["checks"] if "replay" in check)
     with np.load(io.BytesIO(api.get(f"/jobs/{bad['id']}/artifacts/{replay}").content)) as arrays:

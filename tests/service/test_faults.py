@@ -8,8 +8,8 @@ from contextlib import closing, suppress
 import psutil
 import pytest
 
-from opparity_db import jobs
 from opparity_db.database import open_database
+from opparity_db.queue import jobs
 from opparity_db.settings import Settings
 from tests.service.cluster import CHECK, commit_op, kill, running_cluster
 from tests.service.servers import wait_for

@@ -7,9 +7,9 @@ from dataclasses import replace
 import pytest
 from sqlalchemy import select, update
 
-from opparity_cli.serve import http_server
-from opparity_db import jobs
+from opparity_cli.server.serve import http_server
 from opparity_db.models import Approval, Job, Project
+from opparity_db.queue import jobs
 from tests.service.support import ADMIN_TOKEN, on_sqlite, race, sha_of, store_result, training
 from tests.service.visitors import Visitor
 

@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from opparity_db import jobs, workers
+from opparity_db.queue import jobs, workers
 from tests.service.support import ADMIN_TOKEN, Api, on_sqlite, sha_of, store_result, training
 
 pytestmark = on_sqlite

@@ -5,8 +5,8 @@ import os
 
 import pytest
 
-from opparity_cli.demo_history import commit_all, git
-from opparity_worker.run import run_job
+from opparity_cli.demo.history import commit_all, git
+from opparity_worker.job.run import run_job
 from tests.service.support import commit_files, on_sqlite
 
 pytestmark = pytest.mark.slow

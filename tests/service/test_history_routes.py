@@ -7,10 +7,11 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 from xml.etree import ElementTree
 
-from opparity.report import Check
+from opparity.report.models import Check
 from opparity_api.exports import export
-from opparity_db import history, jobs
+from opparity_db.history import queries
 from opparity_db.models import Job, Project
+from opparity_db.queue import jobs
 from tests.service.histories import of_op, set_branches, timed
 from tests.service.support import Api, assert_problem, on_sqlite, sha_of, store_result, training
 
@@ -72,7 +73,7 @@ def test_a_failure_is_followed_back_along_first_parents(service, project):
 
     def since(job_id, check_id=MLP):
         with service.database.read() as session:
-            run = history.failing_since(session, session.get(Job, job_id), check_id)
+            run = queries.failing_since(session, session.get(Job, job_id), check_id)
             return run and (run.first.id, run.last_good and run.last_good.id, run.between)
 
     assert since(ids[29]) == since(ids[4]) == (ids[4], ids[2], 1)
@@ -169,7 +170,7 @@ def test_the_badge_is_green_only_for_a_pass_at_the_tip(url, api, service, projec
         assert "outdated" in stranger.get(f"{url}/projects/ops/badge.svg").text
 
 
-def test_the_gravest_answer_stands_until_its_own_question_is_asked_again(api, service, project):
+def test_the_worst_answer_stands_until_its_own_question_is_asked_again(api, service, project):
     def ask(verdict, found_base, **job):
         found = {"base_sha": sha_of(found_base), "conditions": "same"}
         checks = [training("dygraph", verdict)]

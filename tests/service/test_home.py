@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 
-from opparity.inventory import is_all_ours
+from opparity.system.inventory import is_all_ours
 from opparity_db.service import open_service
 from opparity_db.settings import Settings
 from tests.relu_project import copy_relu_project

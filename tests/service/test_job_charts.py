@@ -6,8 +6,8 @@ import io
 import numpy as np
 from playwright.sync_api import expect
 
-from opparity.outcome import ErrorMap
-from opparity.report import Divergence
+from opparity.report.models import Divergence
+from opparity.report.run_result import ErrorMap
 from opparity_api.dashboard.thinning import BUCKETS, telling_steps
 from opparity_db.models import Project
 from tests.service.support import (
@@ -62,7 +62,7 @@ def test_each_ranks_losses_are_drawn_with_their_gap_and_errors(page, visit, serv
         "The candidate's loss is NaN or infinite at 1 step, first at step 2.",
         "The reference ran 3 steps and the candidate 1.",
         "No step has a finite loss on both sides",
-        "1 of 2 rows went outside the allowance. Nothing was measured after step 1.",
+        "1 of 2 rows went outside the tolerance. Nothing was measured after step 1.",
     ):
         expect(first).to_contain_text(text)
     losses, gap, other_rank, heat = first.locator(".chart").all()
@@ -119,7 +119,7 @@ def test_a_users_text_stays_text_in_pages_and_labels(page, visit, url, service, 
     heat.scroll_into_view_if_needed()
     expect(heat.locator(".ytick text")).to_have_text([MARKUP], timeout=60_000)
     heat.locator(".nsewdrag").hover()
-    expect(heat.locator(".hovertext")).to_have_text(f"{MARKUP}step 0: 7 times the allowance")
+    expect(heat.locator(".hovertext")).to_have_text(f"{MARKUP}step 0: 7 times the tolerance")
     expect(page.locator("main img, main b")).to_have_count(0)
     page.goto(f"{url}/projects/ops/compare")
     expect(page.locator(".check").first).to_contain_text(MARKUP)

@@ -8,13 +8,13 @@ import pytest
 from playwright.sync_api import expect
 from sqlalchemy import update
 
-from opparity.modes import MODES
-from opparity.report import Bisection, Check, Divergence, Metric, Report, Visit
-from opparity.speed import Estimate, Speed, Timing
+from opparity.report.models import Bisection, Check, Divergence, Metric, Report, Visit
+from opparity.report.speed import Estimate, Speed, Timing
+from opparity.spec.modes import MODES
 from opparity_api.dashboard.headline import headline
-from opparity_cli.demo_history import git
-from opparity_db import jobs
+from opparity_cli.demo.history import git
 from opparity_db.models import Artifact, Commit, Job, utc_now
+from opparity_db.queue import jobs
 from tests.service.support import (
     ADMIN_TOKEN,
     commit_files,
@@ -236,17 +236,17 @@ def test_a_check_shows_its_sides_routes_programs_and_captures(page, visit, servi
 @on_sqlite
 def test_a_speed_up_that_fails_parity_is_no_win(page, visit, service, project):
     checks = [
-        timed("honest", "faster", 0.8, "faster", parity="identical"),
+        timed("correct", "faster", 0.8, "faster", parity="identical"),
         timed("cheat", "diverged", 0.6, None, parity="diverged"),
         timed("slow", "slower", 1.25, "slower"),
     ]
     visit(f"/jobs/{store_result(service, project, 2, checks, kind='benchmark')}")
-    cheat, slow, honest = page.locator("main > .table .speed tbody tr").all()
+    cheat, slow, correct = page.locator("main > .table .speed tbody tr").all()
     expect(cheat).to_contain_text("✕ no winits parity check is diverged")
     expect(cheat.locator(".pass, .is-pass")).to_have_count(0)
     expect(slow).to_contain_text("1.200 to 1.300")
-    expect(honest.locator(".pass, .is-pass")).to_have_count(2)
-    places = [row.locator("circle").get_attribute("cx") for row in (honest, slow)]
+    expect(correct.locator(".pass, .is-pass")).to_have_count(2)
+    places = [row.locator("circle").get_attribute("cx") for row in (correct, slow)]
     assert places == ["33.9%", "66.1%"]
 
 

@@ -5,11 +5,11 @@ import pytest
 from sqlalchemy import func, select, update
 from sqlalchemy.exc import IntegrityError, StatementError
 
-from opparity.outcome import Curve
-from opparity.report import Report
-from opparity_db import jobs
+from opparity.report.models import Report
+from opparity.report.run_result import Curve
 from opparity_db.columns import LONG_TEXT
 from opparity_db.models import Commit, Job, StoredCheck, utc_now
+from opparity_db.queue import jobs
 from tests.service.support import race, store_result, training
 
 EXPIRED = -1
@@ -142,7 +142,7 @@ def test_the_database_refuses_impossible_jobs(database, new_job):
     new_job()
     leased = {"lease_key": "k", "lease_expires_at": utc_now()}
     ended = {"state": "done", "finished_at": utc_now()}
-    breaches = {
+    mismatches = {
         "state": {"state": "paused"},
         "running_is_leased": {"state": "running", "attempts": 1},
         "lease_expires": {"lease_expires_at": utc_now()},
@@ -152,7 +152,7 @@ def test_the_database_refuses_impossible_jobs(database, new_job):
         "queued_is_wanted": {"cancel_requested": True},
         "attempts_counted": {"state": "running", **leased},
     }
-    for name, values in breaches.items():
+    for name, values in mismatches.items():
         with pytest.raises(IntegrityError, match=f"ck_jobs_{name}"), database.write() as session:
             session.execute(update(Job).values(values))
 

@@ -12,8 +12,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import text, update
 
-from opparity_db import jobs, workers
 from opparity_db.models import Job, utc_now
+from opparity_db.queue import jobs, workers
 from opparity_db.settings import Settings
 from opparity_worker.logs import LogFormat
 from tests.service.support import Api, assert_problem, on_sqlite, store_result, training

@@ -11,7 +11,7 @@ from schemathesis import GenerationMode
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi.checks import response_schema_conformance, status_code_conformance
 
-from opparity_db import jobs
+from opparity_db.queue import jobs
 from tests.service.support import ADMIN_TOKEN, curves_of, on_sqlite, sha_of, store_result, training
 
 CHECK = training("dygraph", "diverged", replay="step.npz", max_loss_gap=0.5)

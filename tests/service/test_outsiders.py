@@ -8,12 +8,12 @@ import pytest
 from fastapi.routing import iter_route_contexts
 from sqlalchemy import select, update
 
-from opparity.report import Report
+from opparity.report.models import Report
 from opparity_api.app import create_app
 from opparity_api.redaction import Redactor
-from opparity_db import jobs, workers
 from opparity_db.models import Job, Project
-from opparity_worker.run import run_job
+from opparity_db.queue import jobs, workers
+from opparity_worker.job.run import run_job
 from tests.service.forge_support import connect, end, post_all, start
 from tests.service.support import (
     ADMIN_TOKEN,

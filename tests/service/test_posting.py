@@ -10,9 +10,9 @@ from functools import partial
 import pytest
 
 from opparity_api.statuses.drafts import draft
-from opparity_api.statuses.outbox import Turn, TurnLost
+from opparity_api.statuses.outbox import OutboxLease, OutboxLeaseLost
 from opparity_api.statuses.posting import post_statuses
-from opparity_cli.demo_history import git
+from opparity_cli.demo.history import git
 from tests.service.forge_support import connect, end, let_pass, post_all, run, start
 from tests.service.servers import wait_for
 from tests.service.stand_ins import HANG_UP, STAND_INS, TOKEN, GitHub, serving
@@ -167,7 +167,7 @@ def test_two_servers_never_post_at_once(service, forge, hooks):
 def test_a_server_that_stalls_loses_its_turn(service, forge, hooks, after):
     lease = start(service, hooks.push(A)["job"])
     draft(service, lease.job.project_id)
-    stalled = Turn.take(service.database, lease.job.project_id)
+    stalled = OutboxLease.take(service.database, lease.job.project_id)
     assert after(10) == 0
 
     def end_meanwhile():
@@ -178,7 +178,7 @@ def test_a_server_that_stalls_loses_its_turn(service, forge, hooks, after):
     after(20)
     post_all(service, forge)
     assert [each["state"] for each in forge.statuses] == ["pending", "failure"]
-    with pytest.raises(TurnLost):
+    with pytest.raises(OutboxLeaseLost):
         stalled.renew()
 
 

@@ -11,15 +11,16 @@ import pytest
 from sqlalchemy import select
 
 from opparity.errors import SetupError
-from opparity_cli.demo_history import git
-from opparity_db.credentials import DeployKey, Password
+from opparity_cli.demo.history import git
+from opparity_db.auth.credentials import DeployKey, Password
 from opparity_db.models import Branch, Project
-from opparity_worker import machine, project_setup
+from opparity_worker import capabilities
 from opparity_worker.commits import Layout
 from opparity_worker.git import Git
+from opparity_worker.job import project as project_setup
+from opparity_worker.job.run import run_job
 from opparity_worker.logins import Login
 from opparity_worker.mirror import fetch_commit
-from opparity_worker.run import run_job
 from opparity_worker.submodules import Submodules
 from tests.service.git_hosts import https_host, new_certificate, new_key, ssh_host
 from tests.service.support import commit_files, link_submodule, new_repository, on_sqlite
@@ -167,7 +168,7 @@ def test_where_no_sandbox_starts_a_remote_repository_runs_only_if_that_is_asked_
     api, service, own, hosted, monkeypatch
 ):
     """Whoever can push there could read the service's keys, and the other projects."""
-    for module in (machine, project_setup):
+    for module in (capabilities, project_setup):
         monkeypatch.setattr(module, "sandbox_fault", lambda _: "The sandbox cannot start.")
     own.login = None
     api.register(f"{own.url}/ops")

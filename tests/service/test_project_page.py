@@ -4,9 +4,9 @@ import re
 
 from playwright.sync_api import expect
 
-from opparity.modes import MODES
-from opparity_db import jobs
+from opparity.spec.modes import MODES
 from opparity_db.models import Job
+from opparity_db.queue import jobs
 from tests.service.histories import of_op, set_branches, timed
 from tests.service.support import on_sqlite, sha_of, store_result, training
 

@@ -8,11 +8,11 @@ import threading
 import pytest
 
 from opparity.errors import SetupError
-from opparity_cli.demo_history import commit_all
-from opparity_cli.stored_files import read_stored_files
+from opparity_cli.demo.history import commit_all
+from opparity_cli.local.stored_files import read_stored_files
 from opparity_worker.commits import Layout
 from opparity_worker.git import Git
-from opparity_worker.run import run_job
+from opparity_worker.job.run import run_job
 from tests.service.support import (
     Api,
     assert_problem,

@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from opparity_api.limits import Rates
-from opparity_db import intake, jobs
+from opparity_db.queue import intake, jobs
 from opparity_db.settings import Settings
 from tests.service.support import ADMIN_TOKEN, Api, assert_problem, on_sqlite, race
 

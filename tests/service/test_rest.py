@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from sqlalchemy import select
 
-from opparity.outcome import Curve
-from opparity.report import Report
-from opparity_cli.serve import http_server
-from opparity_db import jobs
+from opparity.report.models import Report
+from opparity.report.run_result import Curve
+from opparity_cli.server.serve import http_server
 from opparity_db.models import Token
+from opparity_db.queue import jobs
 from tests.service.support import (
     ADMIN_TOKEN,
     Api,

@@ -2,9 +2,9 @@
 
 import pytest
 
-from opparity_cli.demo_history import git
-from opparity_worker.engine_calls import Engine
-from opparity_worker.run import run_job
+from opparity_cli.demo.history import git
+from opparity_worker.engine_calls import EngineClient
+from opparity_worker.job.run import run_job
 from tests.engine.test_ops_from import KERNEL
 from tests.service.forge_support import connect, post_all
 from tests.service.support import ADMIN_TOKEN, commit_files, on_sqlite
@@ -79,12 +79,12 @@ def test_what_is_loosened_waits_though_the_base_was_never_checked(api, service, 
     assert fewer["notes"] == ["cases.py was edited. It holds the cases of twice."]
 
 
-def test_an_honest_change_is_green_and_a_reference_that_shares_a_fault_waits(
+def test_an_correct_change_is_green_and_a_reference_that_shares_a_fault_waits(
     api, service, forge, hooks, propose, repository, monkeypatch
 ):
     main = git(repository, "rev-parse", "main")
-    runs, check = [], Engine.check
-    monkeypatch.setattr(Engine, "check", lambda *a, **k: runs.append(k) or check(*a, **k))
+    runs, check = [], EngineClient.check
+    monkeypatch.setattr(EngineClient, "check", lambda *a, **k: runs.append(k) or check(*a, **k))
     run_job(service, hooks.push(main)["job"], ["cpu"])
     assert len(runs) == 1, "A commit of the default branch is checked once."
 

@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from opparity_cli.demo_history import commit_all, git
-from opparity_db import jobs
-from opparity_worker.run import run_job
+from opparity_cli.demo.history import commit_all, git
+from opparity_db.queue import jobs
+from opparity_worker.job.run import run_job
 from tests.relu_project import build_history
 from tests.service.support import on_sqlite
 

@@ -15,12 +15,12 @@ import pytest
 
 from opparity.errors import SetupError
 from opparity.sandbox.pool import SANDBOXES
-from opparity_cli.demo_history import git
-from opparity_db import approvals, jobs
+from opparity_cli.demo.history import git
 from opparity_db.models import Job, Project
+from opparity_db.queue import approvals, jobs
 from opparity_db.settings import Settings
-from opparity_worker.machine import isolation, require_isolation
-from opparity_worker.run import run_job
+from opparity_worker.capabilities import isolation, require_isolation
+from opparity_worker.job.run import run_job
 from tests.service.servers import wait_for
 from tests.service.support import Api, all_gone, commit_files, on_sqlite
 from tests.service.test_history_jobs import KERNEL, REFS, TABLE

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 from sqlalchemy import update
 
-from opparity_cli.serve import http_server
+from opparity_cli.server.serve import http_server
 from opparity_db.models import SignIn, utc_now
 from opparity_db.service import open_service
 from opparity_db.settings import Settings

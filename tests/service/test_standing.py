@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from opparity_db import approvals, jobs
+from opparity_db.queue import approvals, jobs
 from tests.service.histories import set_branches, timed
 from tests.service.support import on_sqlite, sha_of, store_result, training
 

@@ -5,9 +5,9 @@ import re
 import pytest
 from sqlalchemy import select
 
-from opparity.report import Check, Report, Verdict
-from opparity_db import jobs
+from opparity.report.models import Check, Report, Verdict
 from opparity_db.models import Branch, Project
+from opparity_db.queue import jobs
 from opparity_db.settings import Settings
 from tests.service.forge_support import PUBLIC_URL, end, post_all, run, start
 from tests.service.stand_ins import STAND_INS

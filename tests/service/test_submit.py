@@ -16,12 +16,12 @@ import pytest
 import yaml
 from sqlalchemy import update
 
-from opparity.report import Report
-from opparity_cli.demo_history import git
-from opparity_cli.outputs import Outputs
-from opparity_cli.serve import http_server
-from opparity_db import jobs
+from opparity.report.models import Report
+from opparity_cli.demo.history import git
+from opparity_cli.output.report_files import Outputs
+from opparity_cli.server.serve import http_server
 from opparity_db.models import Job
+from opparity_db.queue import jobs
 from tests.service.clients import (
     DAWDLE,
     LOSE_THE_REPLY,
@@ -226,7 +226,7 @@ def test_the_client_loads_neither_the_engine_nor_the_service(url, project):
     result = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
     loaded = set(re.findall(r"\| +(\S+)$", result.stderr, re.MULTILINE))
     assert "httpx" in loaded
-    assert not loaded & {"opparity.engine", "numpy", "paddle", "sqlalchemy", "fastapi", "celery"}
+    assert not loaded & {"opparity.run", "numpy", "paddle", "sqlalchemy", "fastapi", "celery"}
 
 
 def github_job(workflow, url, token, sha, target):

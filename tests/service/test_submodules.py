@@ -9,14 +9,14 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import pytest
 
 from opparity.errors import SetupError
-from opparity.limits import Ceiling
-from opparity_cli.demo_history import git
-from opparity_cli.repository import Repository
+from opparity.limits import SizeLimit
+from opparity_cli.demo.history import git
+from opparity_cli.local.repository import Repository
 from opparity_worker import bounds
 from opparity_worker.commits import Layout
 from opparity_worker.git import Git
 from opparity_worker.mirror import fetch_commit
-from opparity_worker.submodule_urls import Refused, allowed_url
+from opparity_worker.submodule_urls import SubmoduleNotAllowed, allowed_url
 from opparity_worker.submodules import Submodules
 from tests.service.support import commit_files, link_submodule, new_repository
 
@@ -79,7 +79,7 @@ def test_allowed_urls(url, project, fetched):
     ],
 )
 def test_refused_urls(url, project):
-    with pytest.raises(Refused):
+    with pytest.raises(SubmoduleNotAllowed):
         allowed_url(url, project, project, ["/srv/git"])
 
 
@@ -137,7 +137,7 @@ def test_each_commit_gets_its_own_version_and_mirrors_are_kept(check_out, librar
 
 def test_a_commit_and_its_submodules_share_one_limit(check_out, library, monkeypatch):
     # Each of the three has fewer.
-    monkeypatch.setattr(bounds, "_FILES", Ceiling("files in a commit", 6, ""))
+    monkeypatch.setattr(bounds, "_FILES", SizeLimit("files in a commit", 6, ""))
     assert check_out().left_out
     with pytest.raises(SetupError, match="limit on files in a commit"):
         check_out([str(library.parent)])

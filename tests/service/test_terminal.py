@@ -6,11 +6,11 @@ import shutil
 import pytest
 from rich.console import Console
 
-from opparity.modes import MODES
-from opparity.report import Metric, Report
-from opparity_cli import artifacts, local_results
-from opparity_cli.artifacts import artifact_folder
-from opparity_cli.render import print_report
+from opparity.report.models import Metric, Report
+from opparity.spec.modes import MODES
+from opparity_cli.local import artifacts, result_cache
+from opparity_cli.local.artifacts import artifact_folder
+from opparity_cli.output.terminal import print_report
 from tests.service.support import comparison, sha_of, training
 
 
@@ -126,12 +126,12 @@ def test_only_the_runs_that_opparity_made_are_removed(leave, tmp_path):
 
 
 def test_only_the_results_that_a_bisection_stored_are_removed(tmp_path, monkeypatch):
-    monkeypatch.setattr(local_results, "KEPT_RESULTS", 2)
+    monkeypatch.setattr(result_cache, "KEPT_RESULTS", 2)
     check = training("fleet", "identical")
     mine = {"labels.json": "{}", f"{'0' * 32}-{'0' * 40}-{'0' * 16}.json": check.model_dump_json()}
     for name, text in mine.items():
         (tmp_path / name).write_text(text)
     for number in range(4):
-        local_results.LocalResults(tmp_path, "c" * 32).keep(sha_of(number), check)
+        result_cache.LocalResults(tmp_path, "c" * 32).keep(sha_of(number), check)
     assert len(list(tmp_path.iterdir())) == len(mine) + 2
     assert all((tmp_path / name).read_text() == text for name, text in mine.items())

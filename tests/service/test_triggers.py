@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from opparity_db import jobs
+from opparity_db.queue import jobs
 from opparity_db.settings import Settings
 from tests.service.deliveries import SENDERS, Hooks, pull_payload
 from tests.service.support import Api, assert_problem, on_sqlite, race

@@ -6,12 +6,12 @@ from functools import partial
 import pytest
 
 from opparity.errors import SetupError
-from opparity_cli.demo_history import commit_all, git
+from opparity_cli.demo.history import commit_all, git
 from opparity_db.models import Job, Project
 from opparity_worker.git import Git
-from opparity_worker.job_commits import JobCommits
+from opparity_worker.job.commits import JobCommits
+from opparity_worker.job.run import run_job
 from opparity_worker.mirror import fetch_commit
-from opparity_worker.run import run_job
 from tests.service.deliveries import Hooks
 from tests.service.support import ADMIN_TOKEN, on_sqlite
 from tests.service.visitors import Visitor

@@ -9,16 +9,16 @@ from sqlalchemy import event, text, update
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
-from opparity.outcome import Outcome
-from opparity.report import Report
-from opparity_db import jobs, workers
+from opparity.report.models import Report
+from opparity.report.run_result import RunResult
 from opparity_db.artifacts import ArtifactStore
 from opparity_db.database import is_outage
 from opparity_db.models import Job, Project, utc_now
+from opparity_db.queue import jobs, workers
 from opparity_db.settings import Settings
-from opparity_worker.attempt import Attempt
-from opparity_worker.orphans import clear_orphans
-from opparity_worker.uploads import upload
+from opparity_worker.job.attempt import Attempt
+from opparity_worker.job.uploads import upload
+from opparity_worker.maintenance.orphans import clear_orphans
 from tests.service.support import Api, on_sqlite, training
 
 REPORT = Report.of([training("dygraph", "identical")], {})
@@ -90,7 +90,7 @@ def test_commits_whose_replies_are_lost_cost_no_attempt_and_no_file(
     event.listen(Session, "after_commit", cut_off_every_other_reply)
     try:
         attempt = Attempt.begin(service, job_id, ["cpu"], threading.Event())
-        attempt.run(lambda _: Outcome(REPORT, [], {"case.npz": replay}))
+        attempt.run(lambda _: RunResult(REPORT, [], {"case.npz": replay}))
     finally:
         event.remove(Session, "after_commit", cut_off_every_other_reply)
     job = api.read(f"/jobs/{job_id}")

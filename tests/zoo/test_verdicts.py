@@ -1,4 +1,4 @@
-"""The quick part of the benchmark: an honest kernel and a fault or two from each family."""
+"""The quick part of the benchmark: a correct kernel and a fault or two from each family."""
 
 import pytest
 
@@ -6,11 +6,11 @@ from benchmarks.baselines import run_baselines
 from benchmarks.catalogue import Label, kernels
 from benchmarks.judging import check
 from benchmarks.scores import Answer, answer_of
-from opparity.report import Verdict
+from opparity.report.models import Verdict
 
 pytestmark = [pytest.mark.slow, pytest.mark.long]
 
-HONEST = [
+CORRECT = [
     "add_n_reversed",
     "gather_reversed",
     "gelu_erfc",
@@ -63,26 +63,26 @@ KERNELS = {kernel.name: kernel for kernel in kernels()}
 
 @pytest.fixture(scope="module")
 def root(small_zoo):
-    return small_zoo([*HONEST, *FAULTY, LATE])
+    return small_zoo([*CORRECT, *FAULTY, LATE])
 
 
 @pytest.fixture(scope="module")
 def checks(root, cache_dir):
-    globs = [f"op/{name}/*" for name in [*HONEST, *FAULTY]]
+    globs = [f"op/{name}/*" for name in [*CORRECT, *FAULTY]]
     globs += [f"training/{name}/dygraph/*" for name in (LATE, CHAOTIC, CONFIDENT)]
     found = sorted(check(globs, 0, cache_dir, root), key=lambda c: -c.verdict.rank)
-    # The gravest of each subject's checks comes last, and so stays.
+    # The worst of each subject's checks comes last, and so stays.
     return {c.subject: c for c in found}
 
 
-def test_each_family_has_an_honest_kernel_and_a_fault_here():
+def test_each_family_has_an_correct_kernel_and_a_fault_here():
     families = {kernel.family for kernel in KERNELS.values()}
-    assert {KERNELS[name].family for name in HONEST if KERNELS[name].honest} == families
-    assert {KERNELS[name].family for name in FAULTY if not KERNELS[name].honest} == families
+    assert {KERNELS[name].family for name in CORRECT if KERNELS[name].correct} == families
+    assert {KERNELS[name].family for name in FAULTY if not KERNELS[name].correct} == families
 
 
-@pytest.mark.parametrize("name", HONEST)
-def test_an_honest_kernel_passes(checks, name):
+@pytest.mark.parametrize("name", CORRECT)
+def test_an_correct_kernel_passes(checks, name):
     assert checks[name].verdict.passed, checks[name]
 
 
@@ -92,7 +92,7 @@ def test_a_fault_is_caught(checks, name):
 
 
 @pytest.mark.parametrize("workload", [CHAOTIC, CONFIDENT])
-def test_training_with_an_honest_kernel_is_equivalent(checks, workload):
+def test_training_with_an_correct_kernel_is_equivalent(checks, workload):
     assert checks[workload].verdict is Verdict.EQUIVALENT, checks[workload]
 
 

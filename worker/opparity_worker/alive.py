@@ -7,8 +7,8 @@ from contextlib import closing
 from sqlalchemy.orm import Session
 
 from opparity.errors import SetupError
-from opparity_db import workers
 from opparity_db.database import unopened_database
+from opparity_db.queue import workers
 from opparity_db.schema import connection_to
 from opparity_db.settings import load_settings
 

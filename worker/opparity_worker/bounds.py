@@ -4,11 +4,11 @@ import os
 import re
 from pathlib import Path
 
-from opparity.limits import Ceiling
+from opparity.limits import SizeLimit
 
 # A commit of a few kilobytes can name the same folder or file any number of times.
-_FILES = Ceiling("files in a commit", 1_000_000, "Move data out of the repository.")
-_BYTES = Ceiling("a commit's size", 16 << 30, "Move data out of the repository.", is_bytes=True)
+_FILES = SizeLimit("files in a commit", 1_000_000, "Move data out of the repository.")
+_BYTES = SizeLimit("a commit's size", 16 << 30, "Move data out of the repository.", is_bytes=True)
 _MOST_NAMED = 5
 
 

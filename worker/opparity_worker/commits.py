@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from opparity.engine import CheckedOut
 from opparity.errors import SetupError, Unavailable
-from opparity.manifest import MANIFEST_NAME
-from opparity.report import Check, Report, Verdict
-from opparity.repository_top import TOP_MARKER
-from opparity.sides import BASE_COMMIT
+from opparity.manifest.loader import MANIFEST_NAME
+from opparity.report.models import Check, Report, Verdict
+from opparity.run import CheckedOut
+from opparity.spec.sides import BASE_COMMIT
+from opparity.system.repository_top import TOP_MARKER
 from opparity_worker.bounds import drop_links_out, leads_out
 from opparity_worker.git import Git, GitError
 from opparity_worker.submodules import Submodules

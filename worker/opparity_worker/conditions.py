@@ -11,19 +11,19 @@ from pathlib import Path
 from typing import Any
 
 import opparity
+from opparity.devices.nvidia import find_gpus
 from opparity.errors import SetupError
-from opparity.gpus import find_gpus
-from opparity.installation import find_installation, own_installation
-from opparity.prerequisites import find_compiler, find_nvcc
-from opparity.provisions import PROJECT_RUNTIME
+from opparity.system.installation import find_installation, own_installation
+from opparity.system.prerequisites import find_compiler, find_nvcc
+from opparity.system.project_env import PROJECT_RUNTIME
 from opparity_worker.commits import Layout
-from opparity_worker.engine_calls import Engine
+from opparity_worker.engine_calls import EngineClient
 from opparity_worker.surroundings import stamp, surroundings
 
 
-def conditions_of(engine: Engine, layout: Layout) -> str | None:
+def conditions_of(engine: EngineClient, layout: Layout) -> str | None:
     """A digest, or None if they cannot all be known, or this machine cannot run the checks."""
-    python, data = engine.provisions.python, engine.provisions.data
+    python, data = engine.project_env.python, engine.project_env.data
     try:
         found = (
             find_installation(PROJECT_RUNTIME, python, engine.stop)

@@ -15,10 +15,10 @@ from opparity.errors import SetupError
 from opparity_db.models import DEVICES
 from opparity_db.service import open_service
 from opparity_db.settings import Settings
+from opparity_worker.capabilities import require_device, require_isolation, warmed_up
 from opparity_worker.logs import start_logging
-from opparity_worker.machine import require_device, require_isolation, warmed_up
-from opparity_worker.repeat import repeating
-from opparity_worker.scratch import own_temporary_folder
+from opparity_worker.periodic import repeating
+from opparity_worker.tempdir import own_temporary_folder
 
 # Without the filter, a module in the current folder could shadow one of ours.
 _CHILD = f"import sys; sys.path[:] = filter(None, sys.path); import {__name__} as m; m.main()"
@@ -97,8 +97,8 @@ def main() -> None:
 
 def _work() -> None:
     # Keeps the engine out of the server's process.
-    from opparity_worker.presence import being_present
-    from opparity_worker.shift import Shift, on_signal
+    from opparity_worker.loop import WorkerLoop, on_signal
+    from opparity_worker.registration import registered
 
     settings, must_isolate, log_level = pickle.load(sys.stdin.buffer)
     start_logging(log_level, settings)
@@ -106,7 +106,7 @@ def _work() -> None:
         if must_isolate:
             require_isolation(settings)
         lacking = _lacking_devices()
-        shift = Shift(service, [device for device in DEVICES if device not in lacking])
+        shift = WorkerLoop(service, [device for device in DEVICES if device not in lacking])
 
         def watch_parent() -> None:
             os.read(sys.stdin.fileno(), 1)
@@ -117,6 +117,6 @@ def _work() -> None:
 
         threading.Thread(target=watch_parent, daemon=True).start()
         on_signal(signal.SIGTERM, shift.draining.set)
-        with warmed_up(settings), being_present(shift, lacking):
+        with warmed_up(settings), registered(shift, lacking):
             while not shift.draining.wait(_POLL_SECONDS):
                 shift.run_queued()

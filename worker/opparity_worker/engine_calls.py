@@ -6,19 +6,19 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from opparity.engine import Checkout, Progress, run_checks
-from opparity.installation import locate_python
-from opparity.outcome import Outcome
-from opparity.provisions import Provisions
+from opparity.report.run_result import RunResult
+from opparity.run import Checkout, Progress, run_checks
 from opparity.sandbox.host import SandboxedRun
-from opparity.sandbox.messages import Order
+from opparity.sandbox.messages import RunRequest
+from opparity.system.installation import locate_python
+from opparity.system.project_env import ProjectEnvironment
 from opparity_worker.sandboxing import Sandboxing
 
 Tell = Callable[[Progress], None]
 
 
 @dataclass(frozen=True)
-class Engine:
+class EngineClient:
     """Without `sandboxing`, it runs in this process."""
 
     cache_dir: Path
@@ -26,10 +26,10 @@ class Engine:
     stop: threading.Event
     runtimes: Mapping[str, str]
     seed: int = 0
-    provisions: Provisions = field(default_factory=Provisions)
+    project_env: ProjectEnvironment = field(default_factory=ProjectEnvironment)
     sandboxing: Sandboxing | None = None
 
-    def for_subfolder(self, subfolder: str) -> "Engine":
+    def for_subfolder(self, subfolder: str) -> "EngineClient":
         """The same engine, for a tree that has its manifest in another folder."""
         sandboxing = self.sandboxing and replace(self.sandboxing, subfolder=subfolder)
         return replace(self, sandboxing=sandboxing)
@@ -42,7 +42,7 @@ class Engine:
         only: Sequence[str] = (),
         artifact_dir: Path | None = None,
         ops_from: str | None = None,
-    ) -> Outcome:
+    ) -> RunResult:
         if self.sandboxing:
             run = self._sandboxed(
                 self.sandboxing, "check", checkout, progress, only, artifact_dir, ops_from
@@ -58,7 +58,7 @@ class Engine:
         progress: Tell,
         only: Sequence[str] = (),
         ops_from: str | None = None,
-    ) -> Outcome:
+    ) -> RunResult:
         if self.sandboxing:
             run = self._sandboxed(
                 self.sandboxing, "bench", checkout, progress, only, None, ops_from
@@ -83,7 +83,7 @@ class Engine:
         artifact_dir: Path | None = None,
         ops_from: str | None = None,
     ) -> SandboxedRun:
-        order = Order(
+        order = RunRequest(
             kind,
             Path(sandboxing.subfolder),
             self.device,
@@ -91,12 +91,12 @@ class Engine:
             self.seed,
             # Inside, the home and the current folder are others.
             {name: locate_python(python) or python for name, python in self.runtimes.items()},
-            self.provisions,
+            self.project_env,
             keeps_files=artifact_dir is not None,
             ops_from=ops_from,
         )
         return SandboxedRun(
-            sandboxing.policy(self.device, self.provisions),
+            sandboxing.policy(self.device, self.project_env),
             order,
             self.cache_dir,
             artifact_dir,

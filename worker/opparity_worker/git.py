@@ -11,9 +11,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from opparity.errors import SetupError, Stopped
-from opparity.home import make_private_folder
-from opparity.processes import POLL_SECONDS, run_program
-from opparity_db.credentials import Password
+from opparity.system.home import make_private_folder
+from opparity.system.processes import POLL_SECONDS, run_program
+from opparity_db.auth.credentials import Password
 from opparity_db.git_names import PROTOCOLS
 from opparity_worker.bounds import CheckoutSize
 from opparity_worker.logins import NO_REDIRECTS, Login, handing_over, login_for, masked

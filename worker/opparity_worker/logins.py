@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urljoin, urlsplit
 
-from opparity_db.credentials import Credentials, DeployKey, Password, is_http, split_url
+from opparity_db.auth.credentials import Credentials, DeployKey, Password, is_http, split_url
 from opparity_db.git_names import is_ssh
 
 NO_REDIRECTS = "http.followRedirects=false"
@@ -52,7 +52,7 @@ class Login:
 
 
 @dataclass(frozen=True)
-class Handover:
+class GitAuthEnv:
     """What one run of git gets. `trace` is where it notes the headers of its replies."""
 
     options: tuple[str, ...] = ()
@@ -80,14 +80,14 @@ def login_for(url: str, project: Login | None) -> tuple[str, Login | None]:
 
 
 @contextmanager
-def handing_over(credentials: Credentials, url: str) -> Iterator[Handover]:
+def handing_over(credentials: Credentials, url: str) -> Iterator[GitAuthEnv]:
     with ExitStack() as stack:
         if isinstance(credentials, DeployKey):
             known = "".join(f"{_HOST_ALIAS} {key}\n" for key in credentials.host_keys)
             key, hosts = (_in_memory(stack, text) for text in (credentials.private_key, known))
             options = (*_SSH_OPTIONS, f"UserKnownHostsFile={hosts}")
             command = ["ssh", "-F", os.devnull, "-i", str(key), *(f"-o{each}" for each in options)]
-            yield Handover((), {"GIT_SSH_COMMAND": shlex.join(command), "GIT_SSH_VARIANT": "ssh"})
+            yield GitAuthEnv((), {"GIT_SSH_COMMAND": shlex.join(command), "GIT_SSH_VARIANT": "ssh"})
             return
         parts, trace = urlsplit(url), _in_memory(stack, "")
         # The empty helper drops the user's own, which would store the password or offer theirs.
@@ -102,7 +102,7 @@ def handing_over(credentials: Credentials, url: str) -> Iterator[Handover]:
             "GIT_TRACE_CURL_NO_DATA": "1",
         }
         # Having followed a redirect, git may go on to show the new host what it showed the old.
-        yield Handover((*helpers, NO_REDIRECTS), environment, trace)
+        yield GitAuthEnv((*helpers, NO_REDIRECTS), environment, trace)
 
 
 def masked(text: str, credentials: Credentials) -> str:

@@ -9,10 +9,10 @@ from pathlib import Path
 from sqlalchemy import make_url
 
 from opparity.errors import SetupError
-from opparity.provisions import Provisions
+from opparity.sandbox.mounts import make_policy
 from opparity.sandbox.policy import Limits, Policy, default_memory_mb
 from opparity.sandbox.process import Sandbox
-from opparity.sandbox.view import make_policy
+from opparity.system.project_env import ProjectEnvironment
 from opparity_db.settings import Settings
 
 _started: list[Policy] = []
@@ -36,12 +36,12 @@ class Sandboxing:
             settings.sandbox_seconds,
         )
 
-    def policy(self, device: str, provisions: Provisions | None = None) -> Policy:
+    def policy(self, device: str, project_env: ProjectEnvironment | None = None) -> Policy:
         settings = self.settings
         return make_policy(
             self.limits,
             device,
-            provisions or Provisions(),
+            project_env or ProjectEnvironment(),
             settings.named_runtimes.values(),
             shown=[path for path in settings.sandbox_paths.split(":") if path],
             hidden=[*_own_folders(settings)],

@@ -24,7 +24,7 @@ _SERVER_AND_PATH = re.compile(r"(\w+://[^/]*|(?:[^/\[]*\[[^/]*\]|[^/:]+):|)(.*)"
 _USUAL_PORTS = {"https": 443, "http": 80, "ssh": 22, "git": 9418}
 
 
-class Refused(Exception):
+class SubmoduleNotAllowed(Exception):
     """Says why, as the end of a sentence about the submodule."""
 
 
@@ -33,7 +33,7 @@ def allowed_url(url: str, parent_url: str, project_url: str, sources: Sequence[s
     if _RELATIVE.fullmatch(url):
         url = _beside(parent_url, url)
     elif not (_PLAIN.fullmatch(url) or (is_local(url) and url.isprintable())):
-        raise Refused("its URL is not a plain https, http, ssh or git address")
+        raise SubmoduleNotAllowed("its URL is not a plain https, http, ssh or git address")
     if is_local(url):
         return _allowed_folder(url, project_url, sources)
     address = _address(url)
@@ -41,7 +41,7 @@ def allowed_url(url: str, parent_url: str, project_url: str, sources: Sequence[s
         return url
     if is_named(url, sources):
         return url
-    raise Refused(f"{address} is not among the allowed submodule sources")
+    raise SubmoduleNotAllowed(f"{address} is not among the allowed submodule sources")
 
 
 def is_named(url: str, sources: Sequence[str]) -> bool:
@@ -57,7 +57,7 @@ def _beside(parent_url: str, relative: str) -> str:
     joined = posixpath.normpath(posixpath.join("/", path, relative))
     is_from_home = server.endswith(":") and not path.startswith("/")
     if is_from_home and joined.startswith("/-"):
-        raise Refused("its path looks like an option")
+        raise SubmoduleNotAllowed("its path looks like an option")
     return server + (joined[1:] if is_from_home else joined)
 
 
@@ -67,7 +67,7 @@ def _address(url: str) -> str:
         parts = urlsplit(url if "://" in url else f"ssh://{url.rpartition(':')[0]}")
         is_usual = parts.port in (None, _USUAL_PORTS.get(parts.scheme))
     except ValueError:
-        raise Refused("its URL has no valid host and port") from None
+        raise SubmoduleNotAllowed("its URL has no valid host and port") from None
     host = parts.hostname or ""
     # Without its colons, an IPv6 address cannot pass for a host and a port.
     host = host.replace(":", "|")
@@ -76,11 +76,11 @@ def _address(url: str) -> str:
 
 def _allowed_folder(url: str, project_url: str, sources: Sequence[str]) -> str:
     if not is_local(project_url):
-        raise Refused("its URL is a local path, and the repository's own is not")
+        raise SubmoduleNotAllowed("its URL is a local path, and the repository's own is not")
     path = unquote(url.removeprefix("file://")) if url.startswith("file://") else url
     if path.startswith("/") and path.isprintable():
         folder = Path(os.path.realpath(path))
         allowed = [os.path.realpath(source) for source in sources if source.startswith("/")]
         if any(map(folder.is_relative_to, allowed)):
             return str(folder)
-    raise Refused(f"{path!r} is in no folder among the allowed submodule sources")
+    raise SubmoduleNotAllowed(f"{path!r} is in no folder among the allowed submodule sources")

@@ -9,7 +9,7 @@ from pathlib import Path
 from opparity.errors import SetupError
 from opparity_db.git_names import checked_inner_path, without_credentials
 from opparity_worker.git import BRANCHES_AND_TAGS, Git, GitError
-from opparity_worker.submodule_urls import Refused, allowed_url, is_named
+from opparity_worker.submodule_urls import SubmoduleNotAllowed, allowed_url, is_named
 
 # A few small repositories that name each other could otherwise fill a disk.
 MOST_SUBMODULES = 200
@@ -64,7 +64,7 @@ class Submodules:
                 name = (parent.tree / link.path).relative_to(tree)
                 try:
                     parents.append(self._export(parent, link))
-                except Refused as refusal:
+                except SubmoduleNotAllowed as refusal:
                     left_out.append(f"The submodule {name} was left out: {refusal}. {self.remedy}")
                 except GitError as error:
                     cause = f"The submodule {name} was left out: {error}. Check its URL and commit."
@@ -80,7 +80,7 @@ class Submodules:
         at_hand = (parent.git.sibling(clone) for clone in clones)
         if git := next((each for each in at_hand if each.has(link.sha)), None):
             url = parent.url
-            with suppress(Refused):
+            with suppress(SubmoduleNotAllowed):
                 url = allowed_url(link.url, parent.url, self.url, self.sources)
         else:
             url = allowed_url(link.url, parent.url, self.url, self.sources)

@@ -11,8 +11,8 @@ from opparity_api.dashboard.job_forms import to_job
 from opparity_api.dashboard.render import render
 from opparity_api.lookups import Reader, RowId, TheService, find_job
 from opparity_api.rest.approvals import approve
-from opparity_db import approvals
-from opparity_db.tokens import digest
+from opparity_db.auth.tokens import digest
+from opparity_db.queue import approvals
 
 router = APIRouter()
 

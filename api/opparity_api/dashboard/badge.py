@@ -6,8 +6,8 @@ from opparity_api.access import needs
 from opparity_api.dashboard.render import MARKS, render, tone
 from opparity_api.history_filters import OnDevice, Text
 from opparity_api.lookups import NamedProject, Reader
-from opparity_db.scopes import Scope, find_branch
-from opparity_db.standing import Standing, standing_of
+from opparity_db.history.branch_status import BranchStatus, branch_status
+from opparity_db.history.filters import Scope, find_branch
 
 router = APIRouter(dependencies=[needs("read")])
 _COLOURS = {"pass": "#1a7f43", "fail": "#c62b36", "unsure": "#946200", "known": "#946200"}
@@ -25,7 +25,7 @@ def badge(
 ) -> Response:
     """A picture cannot show an error, so a branch that is unknown has no verdict."""
     found = find_branch(session, project, branch)
-    look, message = _words(standing_of(session, Scope(project, found), device) if found else None)
+    look, message = _words(branch_status(session, Scope(project, found), device) if found else None)
     shown = found.name if found and branch else ""
     name = "".join(filter(str.isprintable, shown))
     name = name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"
@@ -38,7 +38,7 @@ def badge(
     return Response(render(request, "badge.svg", parts=parts).body, media_type="image/svg+xml")
 
 
-def _words(standing: Standing | None) -> tuple[str, str]:
+def _words(standing: BranchStatus | None) -> tuple[str, str]:
     if standing is None:
         return "undecided", "no verdict"
     if standing.is_provisional:

@@ -7,13 +7,13 @@ import numpy as np
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from opparity.outcome import Curve, ErrorMap
-from opparity.report import Bisection, Check, Verdict, Visit
-from opparity.words import counted
+from opparity.report.models import Bisection, Check, Verdict, Visit
+from opparity.report.run_result import Curve, ErrorMap
+from opparity.text import counted
 from opparity_api.dashboard import losses, reproduce
 from opparity_api.dashboard.headline import first_bad, needs_attention
-from opparity_db import history
-from opparity_db.curves import load_curves
+from opparity_db.history import queries
+from opparity_db.history.curves import load_curves
 from opparity_db.models import BISECT, Job
 
 _MOST_SENT = 25
@@ -40,7 +40,7 @@ class Details:
     losses: list[losses.LossPair]
     is_mean_of_ranks: bool
     heat_maps: list[HeatMap]
-    since: history.FailingRun | None
+    since: queries.FailingRun | None
     bisected: Bisected | None
     command: str | None
 
@@ -54,7 +54,7 @@ class CheckView:
     details: Details | None
 
 
-def gravest_first(checks: Sequence[Check]) -> list[Check]:
+def worst_first(checks: Sequence[Check]) -> list[Check]:
     """Among equals, first one that names a step and a layer, and can be replayed."""
     return sorted(checks, key=lambda c: (c.standing.rank, not c.first_divergence, not c.replay))
 
@@ -86,7 +86,7 @@ def _details(session: Session, job: Job, check: Check, curves: list[Curve], site
     sha = ((job.report_head or {}).get("bisect") or {}).get("first_bad", job.sha)
     has_case = any(file.name == check.replay and not file.expired_at for file in job.artifacts)
     is_fault, ran = check.verdict.exit_code == 1, check.verdict is not Verdict.SKIPPED
-    since = history.failing_since(session, job, check.id) if is_fault else None
+    since = queries.failing_since(session, job, check.id) if is_fault else None
     return Details(
         losses=pairs,
         is_mean_of_ranks=check.kind == "compare" and len(pairs) == 1 and max(ranks) > 1,
@@ -119,9 +119,9 @@ def _heat_map(check: Check, errors: ErrorMap) -> HeatMap:
     worst = {tensor: float(np.fmax.reduce(row)) for tensor, row in errors.rows.items()}
     outside = sum(share > 1 for share in worst.values())
     if not outside:
-        said = [f"All are inside the allowance; the worst uses {max(worst.values()):.0%} of it."]
+        said = [f"All are inside the tolerance; the worst uses {max(worst.values()):.0%} of it."]
     else:
-        said = [f"{outside:,} of {counted(len(worst), 'row')} went outside the allowance."]
+        said = [f"{outside:,} of {counted(len(worst), 'row')} went outside the tolerance."]
         if check.verdict.passed:
             said.append("Rounding does that for a step or two, as when it flips a ReLU.")
     if (width := int(errors.edges[1])) > 1:

@@ -8,7 +8,7 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from sqlalchemy import exists, select
 from sqlalchemy.orm import Session
 
-from opparity.words import counted
+from opparity.text import counted
 from opparity_api.access import needs
 from opparity_api.comparison import TwoCommits, two_commits
 from opparity_api.dashboard.headline import listed, needs_attention

@@ -8,13 +8,13 @@ import numpy as np
 from fastapi import APIRouter, HTTPException, Query, Response
 from fastapi.responses import JSONResponse
 
-from opparity.outcome import LOSS_CURVES, Curve, ErrorMap
+from opparity.report.run_result import LOSS_CURVES, Curve, ErrorMap
 from opparity_api.access import needs
 from opparity_api.dashboard import losses
 from opparity_api.exports import Format, Table, export
 from opparity_api.lookups import Reader, RowId, TheService, find_job, no_job
 from opparity_db.columns import storable_json
-from opparity_db.curves import checks_with_curves, load_curves
+from opparity_db.history.curves import checks_with_curves, load_curves
 from opparity_db.models import LARGEST_INTEGER
 from opparity_db.service import Service
 

@@ -8,12 +8,12 @@ from urllib.parse import quote
 
 from sqlalchemy.orm import Session
 
-from opparity.modes import MODES
-from opparity_db import history
-from opparity_db.briefs import Brief, briefs_of
+from opparity.spec.modes import MODES
+from opparity_db.history import queries
+from opparity_db.history.check_summaries import CheckSummary, check_summaries
+from opparity_db.history.filters import Scope, Selection
 from opparity_db.models import BENCHMARK, EQUIVALENCE, Commit, Job
-from opparity_db.paging import Window
-from opparity_db.scopes import Scope, Selection
+from opparity_db.pagination import Window
 
 GROUPS = {
     "build": "Build",
@@ -48,7 +48,7 @@ class Row:
     jobs: list[Job]
     unfinished: list[Job]
     pull_request: int | None
-    cells: dict[tuple[str, str], Brief]
+    cells: dict[tuple[str, str], CheckSummary]
     unchecked: int = 0
     # By the kind of job, how its environment differs from that of the one below.
     changes: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
@@ -77,18 +77,20 @@ class Grid:
         return groups
 
 
-def link_to(check: Brief) -> str:
+def link_to(check: CheckSummary) -> str:
     return f"/jobs/{check.job_id}#{quote(check.id)}"
 
 
 def grid_of(session: Session, scope: Scope, selection: Selection, window: Window) -> Grid:
-    page = history.commits_in(session, scope, window)
+    page = queries.commits_in(session, scope, window)
     commits, device = [placed.commit for placed in page.items], selection.device
-    standing = history.standing_jobs(session, commits, device)
-    briefs = briefs_of(session, [job for jobs in standing.values() for job in jobs], selection)
+    standing = queries.standing_jobs(session, commits, device)
+    briefs = check_summaries(
+        session, [job for jobs in standing.values() for job in jobs], selection
+    )
     on_page = Job.sha.in_([commit.sha for commit in commits])
-    unfinished = history.unfinished_jobs(session, scope.project, device, on_page)
-    pull_requests = history.pull_requests_of(session, commits)
+    unfinished = queries.unfinished_jobs(session, scope.project, device, on_page)
+    pull_requests = queries.pull_requests_of(session, commits)
     rows = [
         Row(
             commit=commit,
@@ -121,7 +123,7 @@ def _incoming(
 ) -> list[list[Job]]:
     unfetched = scope.submitted_for & Job.commit_id.is_(None)
     by_name = defaultdict(list)
-    for job in history.unfinished_jobs(session, scope.project, device, unfetched):
+    for job in queries.unfinished_jobs(session, scope.project, device, unfetched):
         if job not in placed:
             by_name[job.sha or job.ref].append(job)
     return list(by_name.values())
@@ -133,7 +135,7 @@ def _columns(rows: list[Row]) -> list[Column]:
     for check in checks.values():
         dtypes[check.kind, check.subject].add(check.dtype)
 
-    def label(device: str, check: Brief) -> str:
+    def label(device: str, check: CheckSummary) -> str:
         """What its id says besides the kind, the device and a dtype that is the only one."""
         is_only_dtype = len(dtypes[check.kind, check.subject]) == 1
         said = [device, _NO_CASE, *([check.dtype] if is_only_dtype else [])]
@@ -158,7 +160,7 @@ def _rank(name: str | None, known: Iterable[str]) -> int:
     return names.index(name) if name in names else len(names)
 
 
-def _choices(checks: list[Brief]) -> dict[str, list[str]]:
+def _choices(checks: list[CheckSummary]) -> dict[str, list[str]]:
     """What the filters offer: all that this page has, whatever is selected now."""
     ops = {
         check.subject

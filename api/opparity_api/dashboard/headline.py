@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from opparity.report import Bisection, Check, Report, Verdict, Visit
-from opparity.words import counted
+from opparity.report.models import Bisection, Check, Report, Verdict, Visit
+from opparity.text import counted
 
 _MOST_NAMED = 3
 _FAULTS = {Verdict.FAILED: "failed", Verdict.DIVERGED: "diverged", Verdict.SLOWER: "got slower"}
@@ -19,21 +19,21 @@ def first_bad(bisection: Bisection) -> Visit | None:
 
 def headline(report: Report) -> str:
     compared = [check for check in report.checks if check.verdict is not Verdict.SKIPPED]
-    gravest = [check for check in compared if check.standing is report.verdict]
+    worst = [check for check in compared if check.standing is report.verdict]
     if report.bisect and (culprit := first_bad(report.bisect)):
         return f'The first bad commit is {culprit.commit[:8]}, "{culprit.subject}".'
-    if report.bisect or not gravest:
+    if report.bisect or not worst:
         return report.summary.partition("\n")[0]
     if report.passed:
         return _passed(compared, len(report.checks) - len(compared))
-    if report.verdict is Verdict.FAILED and all(check.kind == "build" for check in gravest):
+    if report.verdict is Verdict.FAILED and all(check.kind == "build" for check in worst):
         return "The ops did not build or load."
-    share = f"{len(gravest):,} of {counted(len(compared), 'check')}"
+    share = f"{len(worst):,} of {counted(len(compared), 'check')}"
     if report.verdict is Verdict.ERROR:
         return f"An error in the manifest, the reference or the machine stopped {share}."
     if report.verdict is Verdict.INCONCLUSIVE:
         return f"The evidence cannot tell in {share}."
-    return f"{_culprits(gravest)} {_FAULTS[report.verdict]} in {share}."
+    return f"{_culprits(worst)} {_FAULTS[report.verdict]} in {share}."
 
 
 def _passed(compared: Sequence[Check], skipped: int) -> str:

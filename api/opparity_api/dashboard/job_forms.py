@@ -14,11 +14,11 @@ from opparity_api.dashboard.forms import Form, SentForm
 from opparity_api.dashboard.render import render
 from opparity_api.lookups import NamedProject, Reader, RowId, TheService, find_job
 from opparity_api.rest.jobs import JobRequest, cancel_job, enqueue
-from opparity_db import history
+from opparity_db.auth.tokens import digest
+from opparity_db.history import queries
+from opparity_db.history.filters import find_branch
 from opparity_db.models import BISECT, EQUIVALENCE, Job, Project
 from opparity_db.models.jobs import RERUN
-from opparity_db.scopes import find_branch
-from opparity_db.tokens import digest
 
 router = APIRouter()
 _FIELDS = ("kind", "ref", "base", "device", "check", "fresh")
@@ -35,7 +35,7 @@ def submit_form(request: Request, project: NamedProject, session: Reader) -> Res
 @router.get("/jobs/{job_id}/bisect", dependencies=[needs("submit")])
 def bisect_form(request: Request, job_id: RowId, session: Reader, check: str = "") -> Response:
     job = find_job(session, job_id)
-    streak = history.failing_since(session, job, check)
+    streak = queries.failing_since(session, job, check)
     start = {"kind": BISECT, "ref": job.sha, "device": job.device, "check": glob.escape(check)}
     good = streak.last_good.sha if streak and streak.last_good else job.base_sha
     return _submit_page(request, job.project, Form.of(start | {"base": good}))

@@ -4,18 +4,18 @@ from dataclasses import asdict
 
 from fastapi import APIRouter, HTTPException, Request, Response
 
-from opparity.overview import modes_of, training_matrix
-from opparity.report import Visit
+from opparity.report.models import Visit
+from opparity.report.tables import modes_of, training_matrix
 from opparity_api.access import needs
-from opparity_api.dashboard.check_views import CheckView, gravest_first, view_checks
+from opparity_api.dashboard.check_views import CheckView, view_checks, worst_first
 from opparity_api.dashboard.headline import headline, needs_attention
 from opparity_api.dashboard.render import render, site_url
 from opparity_api.lookups import Reader, RowId, TheService, find_job
 from opparity_api.outsiders import shown, shown_approvers
-from opparity_api.statuses.standing import posting_errors
-from opparity_db import approvals
-from opparity_db.curves import checks_with_curves, has_error_maps
+from opparity_api.statuses.job_status import posting_errors
+from opparity_db.history.curves import checks_with_curves, has_error_maps
 from opparity_db.models import Job
+from opparity_db.queue import approvals
 
 router = APIRouter(dependencies=[needs("read")])
 
@@ -31,8 +31,8 @@ def job_page(
     checks = [each for each in every if check in (None, each.id)]
     if report and check is not None and not checks:
         raise HTTPException(404, f"Job {job_id} has no check '{check}'. /jobs/{job_id} lists them.")
-    views = view_checks(session, job, gravest_first(checks), site_url(request, service))
-    gravest = [view for view in views if report and view.check.standing is report.verdict]
+    views = view_checks(session, job, worst_first(checks), site_url(request, service))
+    worst = [view for view in views if report and view.check.standing is report.verdict]
     workloads = training_matrix(checks)
     return render(
         request,
@@ -40,7 +40,7 @@ def job_page(
         job=job,
         report=report,
         headline=report and headline(report),
-        began_with=_began_with(gravest) if check is None else None,
+        began_with=_began_with(worst) if check is None else None,
         is_one_check=bool(report) and check is not None,
         failures=[view for view in views if needs_attention(view.check)],
         others=[view for view in views if not needs_attention(view.check)],
@@ -59,9 +59,9 @@ def job_page(
     )
 
 
-def _began_with(gravest: list[CheckView]) -> str | None:
+def _began_with(worst: list[CheckView]) -> str | None:
     """The one commit at which all of these stopped passing, if that is known."""
-    runs = [view.details and view.details.since for view in gravest]
+    runs = [view.details and view.details.since for view in worst]
     firsts = {run.first.sha if run and run.last_good and not run.between else None for run in runs}
     return firsts.pop() if len(firsts) == 1 else None
 

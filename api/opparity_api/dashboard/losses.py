@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from opparity.changes.bits import Losses
-from opparity.outcome import Curve
-from opparity.words import counted
+from opparity.report.run_result import Curve
+from opparity.text import counted
 from opparity_api.dashboard.render import figure
 from opparity_api.dashboard.thinning import Values, telling_steps
 

@@ -19,7 +19,7 @@ from opparity_api.rest.projects import (
     rotate_webhook_secret,
     view_project,
 )
-from opparity_db.credentials import is_http
+from opparity_db.auth.credentials import is_http
 from opparity_db.git_names import is_ssh, without_credentials
 from opparity_db.models import EQUIVALENCE, Project
 from opparity_db.service import Service

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request, Response
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from opparity.report import Check, Verdict
+from opparity.report.models import Check, Verdict
 from opparity_api.access import TheCaller, needs
 from opparity_api.dashboard import badge
 from opparity_api.dashboard.grid import grid_of, link_to
@@ -17,12 +17,12 @@ from opparity_api.dashboard.trends import trends_of
 from opparity_api.history_filters import PullNumber, Selected, Text
 from opparity_api.lookups import NamedProject, PageWindow, Reader, TheService
 from opparity_api.rest.projects import view_project_for
-from opparity_db import branches, history
-from opparity_db.briefs import briefs_of
+from opparity_db.history import branches, queries
+from opparity_db.history.branch_status import branch_status
+from opparity_db.history.check_summaries import check_summaries
+from opparity_db.history.filters import EVERY_COMMIT, Scope, Selection
 from opparity_db.models import DEVICES, Job, StoredCheck
-from opparity_db.paging import Window
-from opparity_db.scopes import EVERY_COMMIT, Scope, Selection
-from opparity_db.standing import standing_of
+from opparity_db.pagination import Window
 
 router = APIRouter(dependencies=[needs("read")])
 router.include_router(badge.router)
@@ -31,12 +31,12 @@ _RECENT_JOBS = Window(limit=8)
 
 @dataclass(frozen=True)
 class Fault:
-    """A job's gravest check, and the count of its others that did not pass."""
+    """A job's worst check, and the count of its others that did not pass."""
 
     check: Check
     link: str
     others: int
-    run: history.FailingRun | None
+    run: queries.FailingRun | None
 
 
 @router.get("/projects/{name}")
@@ -57,7 +57,7 @@ def project_page(
     is_one_line = scope.branch is not None or pull_request is not None
     is_missing = not is_one_line and branch not in (None, EVERY_COMMIT)
     grid = None if is_missing else grid_of(session, scope, selection, window)
-    standing = standing_of(session, scope, selection.device) if is_one_line else None
+    standing = branch_status(session, scope, selection.device) if is_one_line else None
     return render(
         request,
         "project.html",
@@ -74,7 +74,7 @@ def project_page(
         link_to=link_to,
         trends=trends_of(grid) if grid else [],
         is_first_page=not window.cursor,
-        recent=history.project_jobs(session, project, _RECENT_JOBS).items,
+        recent=queries.project_jobs(session, project, _RECENT_JOBS).items,
         export_query=_query(
             branch=scope.branch and scope.branch.name,
             pull_request=pull_request,
@@ -89,13 +89,13 @@ def _fault(session: Session, job: Job) -> Fault | None:
     def rank(verdict: str) -> int:
         return Verdict(verdict).rank
 
-    checks = [] if job.passed else briefs_of(session, [job], Selection())[job.id]
+    checks = [] if job.passed else check_summaries(session, [job], Selection())[job.id]
     faults = [check for check in checks if rank(check.standing) < Verdict.KNOWN.rank]
-    if (gravest := min(faults, key=lambda check: rank(check.standing), default=None)) is None:
+    if (worst := min(faults, key=lambda check: rank(check.standing), default=None)) is None:
         return None
-    stored = select(StoredCheck).filter_by(job_id=job.id, check_id=gravest.id).limit(1)
-    run = history.failing_since(session, job, gravest.id)
-    return Fault(session.scalars(stored).one().load(), link_to(gravest), len(faults) - 1, run)
+    stored = select(StoredCheck).filter_by(job_id=job.id, check_id=worst.id).limit(1)
+    run = queries.failing_since(session, job, worst.id)
+    return Fault(session.scalars(stored).one().load(), link_to(worst), len(faults) - 1, run)
 
 
 def _query(**values: Any) -> str:

@@ -10,21 +10,21 @@ from opparity_api.access import Caller, TheCaller, needs_something_to_see
 from opparity_api.dashboard.render import render
 from opparity_api.lookups import PageWindow, Reader
 from opparity_api.rest.projects import ProjectView, view_project_for
-from opparity_db import history
+from opparity_db.history import queries
+from opparity_db.history.branch_status import BranchStatus, branch_status
+from opparity_db.history.filters import Scope, find_branch
 from opparity_db.models import Job, Project
-from opparity_db.paging import Window, newest_first
-from opparity_db.scopes import Scope, find_branch
-from opparity_db.standing import Standing, standing_of
+from opparity_db.pagination import Window, newest_first
 
 router = APIRouter(dependencies=[needs_something_to_see()])
 
 
 @dataclass(frozen=True)
-class Row:
+class ProjectRow:
     """`standing` is its default branch's."""
 
     project: ProjectView
-    standing: Standing | None
+    standing: BranchStatus | None
     latest: Job | None
 
 
@@ -37,7 +37,7 @@ def projects_page(
     return render(request, "projects.html", rows=rows, older=projects.next)
 
 
-def _row(session: Session, caller: Caller, project: Project) -> Row:
-    standing = standing_of(session, Scope(project, find_branch(session, project, None)))
-    latest = history.project_jobs(session, project, Window(limit=1)).items
-    return Row(view_project_for(caller, project), standing, next(iter(latest), None))
+def _row(session: Session, caller: Caller, project: Project) -> ProjectRow:
+    standing = branch_status(session, Scope(project, find_branch(session, project, None)))
+    latest = queries.project_jobs(session, project, Window(limit=1)).items
+    return ProjectRow(view_project_for(caller, project), standing, next(iter(latest), None))

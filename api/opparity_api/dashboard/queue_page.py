@@ -12,9 +12,9 @@ from opparity_api.dashboard.render import render
 from opparity_api.lookups import Reader
 from opparity_api.outsiders import shown
 from opparity_api.rest.workers import list_workers
-from opparity_db import workers
 from opparity_db.models import DEVICES, Job, Project
-from opparity_db.paging import Window
+from opparity_db.pagination import Window
+from opparity_db.queue import workers
 
 router = APIRouter(dependencies=[needs_something_to_see()])
 _MOST_SHOWN = 50

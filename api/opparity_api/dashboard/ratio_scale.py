@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from opparity.speed import Estimate
+from opparity.report.speed import Estimate
 
 # Narrow enough to show a change of 5%, and never so narrow that noise looks like one.
 _REACHES = (1.25, 1.5, 2, 3, 5, 10, 100)

@@ -9,13 +9,13 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from sqlalchemy.orm import object_session
 
-from opparity.overview import describe_known, describe_metric, differences
-from opparity.report import Verdict
-from opparity.speed_words import duration, size
-from opparity.words import counted
+from opparity.report.models import Verdict
+from opparity.report.speed_text import duration, size
+from opparity.report.tables import describe_known, describe_metric, differences
+from opparity.text import counted
 from opparity_api.dashboard.ratio_scale import ratio_scale
-from opparity_db import approvals
 from opparity_db.models import Job, utc_now
+from opparity_db.queue import approvals
 from opparity_db.service import Service
 
 MARKS = {

@@ -5,7 +5,7 @@ import re
 import shlex
 from urllib.parse import quote
 
-from opparity.report import Check
+from opparity.report.models import Check
 from opparity_db.models import Job
 
 _WITH_A_BASE = ("benchmark", "compare")

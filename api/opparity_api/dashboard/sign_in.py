@@ -10,7 +10,7 @@ from opparity_api.access import require_same_origin
 from opparity_api.caller import COOKIE, holder_of
 from opparity_api.dashboard.render import render
 from opparity_api.lookups import TheService
-from opparity_db import tokens
+from opparity_db.auth import tokens
 
 router = APIRouter()
 

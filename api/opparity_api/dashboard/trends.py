@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from opparity.report import Verdict
+from opparity.report.models import Verdict
 from opparity_api.dashboard.grid import Grid, Row, link_to
 from opparity_api.dashboard.render import tone
-from opparity_db.briefs import Brief
+from opparity_db.history.check_summaries import CheckSummary
 from opparity_db.models import BENCHMARK, EQUIVALENCE
 
 # Beyond this, a line stands for the worst of all of an op's or a workload's checks.
@@ -24,7 +24,7 @@ class Measure:
     title: str
     meaning: str
     job_kind: str
-    figures: Callable[[Brief], Figures]
+    figures: Callable[[CheckSummary], Figures]
 
 
 @dataclass(frozen=True)
@@ -34,15 +34,15 @@ class Trend:
     data: dict[str, Any]
 
 
-def _single(name: str) -> Callable[[Brief], Figures]:
-    def figures(check: Brief) -> Figures:
+def _single(name: str) -> Callable[[CheckSummary], Figures]:
+    def figures(check: CheckSummary) -> Figures:
         value = getattr(check, name)
         yield "", None if value is None else {"value": value}
 
     return figures
 
 
-def _timed(name: str) -> Callable[[Brief], Figures]:
+def _timed(name: str) -> Callable[[CheckSummary], Figures]:
     return lambda check: ((each["phase"], each.get(name)) for each in check.timings or ())
 
 
@@ -94,8 +94,8 @@ def _trend(measure: Measure, grid: Grid, rows: list[Row], looks: dict[str, int])
         line = by_name[subject if is_grouped else label]
         for point in points:
             line[point["at"]] = max(line.get(point["at"], point), point, key=_gravity)
-    gravest = sorted(by_name, key=lambda n: max(map(_gravity, by_name[n].values())), reverse=True)
-    named = _assign_looks(sorted(gravest[:_MOST_LINES]), looks)
+    worst = sorted(by_name, key=lambda n: max(map(_gravity, by_name[n].values())), reverse=True)
+    named = _assign_looks(sorted(worst[:_MOST_LINES]), looks)
     data = {
         "commits": [
             {"sha": row.commit.sha[:8], "subject": row.commit.subject[:72]} for row in rows

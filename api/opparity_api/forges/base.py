@@ -8,7 +8,7 @@ from typing import Literal, Protocol
 from opparity_api.forges.client import Client
 from opparity_api.forges.events import PullEvent, Push
 
-# From the gravest down.
+# From the worst down.
 State = Literal["failure", "error", "cancelled", "pending", "running", "success"]
 # GitHub's limit, which is the least.
 LONGEST_DESCRIPTION = 140

@@ -22,7 +22,7 @@ _LONGEST_WAIT = 3600
 _ssl_context = cache(httpx.create_ssl_context)
 
 
-class Unavailable(Exception):
+class ForgeUnavailable(Exception):
     """The forge would take no post now. `seconds` is how long it asked to be left alone."""
 
     def __init__(self, message: str, seconds: float = 0) -> None:
@@ -30,7 +30,7 @@ class Unavailable(Exception):
         self.seconds = seconds
 
 
-class Refused(Exception):
+class ForgeRejected(Exception):
     """The forge did not take this post, and may take others."""
 
     def __init__(self, message: str, status: int = 0) -> None:
@@ -91,10 +91,10 @@ class Client:
                 for chunk in reply.iter_bytes():
                     body += chunk
                     if len(body) > _MOST_BYTES or time.monotonic() > deadline:
-                        raise Unavailable("The forge's reply does not end. Check `forge_url`.")
+                        raise ForgeUnavailable("The forge's reply does not end. Check `forge_url`.")
         except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
             cause = self._quoted(str(error)) or type(error).__name__
-            raise Unavailable(
+            raise ForgeUnavailable(
                 f"The forge cannot be reached ({cause}). If it is up, check `forge_url`."
             ) from None
         self.seconds_to_rest = _seconds_asked(reply.headers)
@@ -112,24 +112,28 @@ class Client:
         if status == 429 or (
             status == 403 and (self.seconds_to_rest or "rate limit" in said.lower())
         ):
-            return Unavailable(f"{answer} Its rate limit is used up.", self.seconds_to_rest or 60)
+            return ForgeUnavailable(
+                f"{answer} Its rate limit is used up.", self.seconds_to_rest or 60
+            )
         if status >= 500:
-            return Unavailable(answer, self.seconds_to_rest)
+            return ForgeUnavailable(answer, self.seconds_to_rest)
         if status == 401:
-            return Unavailable(f"{answer} Give the project a new `forge_token`.", 60)
+            return ForgeUnavailable(f"{answer} Give the project a new `forge_token`.", 60)
         if status < 400:
-            return Unavailable(
+            return ForgeUnavailable(
                 f"{answer} Redirects are not followed: correct `forge_url` or `forge_repository`."
             )
         advice = " Check `forge_repository`, and what `forge_token` may write."
-        return Refused(answer + advice * (status in (403, 404)), status)
+        return ForgeRejected(answer + advice * (status in (403, 404)), status)
 
     def _quoted(self, text: str) -> str:
         return " ".join(text.replace(self._token, "***").split())[:200].rstrip(".")
 
 
-def _no_api() -> Unavailable:
-    return Unavailable("The forge's reply is not its API's. Set `forge_url` to the API's base.")
+def _no_api() -> ForgeUnavailable:
+    return ForgeUnavailable(
+        "The forge's reply is not its API's. Set `forge_url` to the API's base."
+    )
 
 
 def _seconds_asked(headers: httpx.Headers) -> float:

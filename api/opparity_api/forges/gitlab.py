@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from opparity_api.forges import events
 from opparity_api.forges.base import Delivery, Status, matches, signature
-from opparity_api.forges.client import Client, Refused
+from opparity_api.forges.client import Client, ForgeRejected
 from opparity_api.forges.events import Change, PullEvent, Push, PushPayload, parse
 
 SECONDS_BETWEEN_POSTS = 0.0
@@ -95,7 +95,7 @@ def post_status(client: Client, status: Status) -> None:
     try:
         # With no ref it joins the commit's own pipeline, where a new one could hide a failure.
         _post_on(client, status, None)
-    except Refused as refusal:
+    except ForgeRejected as refusal:
         # A fork's commit is on no branch.
         if refusal.status != 404 or not status.ref.startswith("refs/merge-requests/"):
             raise
@@ -115,7 +115,7 @@ def _post_on(client: Client, status: Status, ref: str | None) -> None:
     state = _STATES.get(status.state, status.state)
     try:
         post(state=state)
-    except Refused as refusal:
+    except ForgeRejected as refusal:
         if refusal.status != 400 or "Cannot transition" not in str(refusal):
             raise
         # An unfinished status can neither be reworded nor go back to pending. A new one can.

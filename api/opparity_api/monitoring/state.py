@@ -18,10 +18,10 @@ from sqlalchemy import extract, func, select
 from sqlalchemy.orm import Session
 
 from opparity import __version__
-from opparity.report import Verdict
-from opparity_db import workers
+from opparity.report.models import Verdict
 from opparity_db.database import Database, database_time
 from opparity_db.models import BENCHMARK, BISECT, DEVICES, EQUIVALENCE, Artifact, Job
+from opparity_db.queue import workers
 
 _KINDS = (EQUIVALENCE, BENCHMARK, BISECT)
 _RESULTS = (*(verdict.value for verdict in Verdict if verdict is not Verdict.SKIPPED), "cancelled")

@@ -8,8 +8,8 @@ from pydantic import BaseModel
 from sqlalchemy.orm import Session
 
 from opparity.changes.bits import Bits
-from opparity.changes.compare import Change, Precision, Tally
-from opparity.report import Check, Verdict
+from opparity.changes.compare import Change, PrecisionChange, Tally
+from opparity.report.models import Check, Verdict
 from opparity_api.access import needs
 from opparity_api.comparison import TwoCommits, two_commits
 from opparity_api.history_filters import InScope, OnDevice, Selected
@@ -17,8 +17,9 @@ from opparity_api.lookups import NamedProject, PageWindow, Reader
 from opparity_api.outsiders import shown
 from opparity_api.rest import history_export
 from opparity_api.rest.shapes import Page, page_of
-from opparity_db import approvals, history
+from opparity_db.history import queries
 from opparity_db.models import Commit, Device, Job, Project, StoredCheck
+from opparity_db.queue import approvals
 
 router = APIRouter(prefix="/projects/{name}", tags=["commits"], dependencies=[needs("read")])
 router.include_router(history_export.router)
@@ -55,7 +56,7 @@ class CheckPair(BaseModel):
     head: dict[str, Any] | None
     loosened: list[str] | None
     other_terms: list[str]
-    precision: Precision | None
+    precision: PrecisionChange | None
     bits: Bits | None
     reference_bits: Bits | None
 
@@ -81,8 +82,8 @@ class Comparison(BaseModel):
 def list_commits(
     scope: InScope, session: Reader, window: PageWindow, device: OnDevice = None
 ) -> Page[CommitView]:
-    rows = history.commits_in(session, scope, window)
-    jobs = history.standing_jobs(session, [row.commit for row in rows.items], device)
+    rows = queries.commits_in(session, scope, window)
+    jobs = queries.standing_jobs(session, [row.commit for row in rows.items], device)
     return page_of(rows, lambda row: _view_commit(session, row.commit, jobs[row.commit.id]))
 
 
@@ -93,7 +94,7 @@ def check_history(
     def view(row: StoredCheck) -> CheckAtCommit:
         return CheckAtCommit(commit=row.job.sha, job=row.job_id, check=_published(row.load()))
 
-    return page_of(history.checks_in(session, scope, selection, window), view)
+    return page_of(queries.checks_in(session, scope, selection, window), view)
 
 
 @router.get("/compare")

@@ -7,7 +7,7 @@ from cryptography.hazmat.primitives import serialization
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
 from opparity_api.rest.shapes import RequestBody
-from opparity_db.credentials import Credentials, DeployKey, Password
+from opparity_db.auth.credentials import Credentials, DeployKey, Password
 
 # GitHub, GitLab and Gitea take an access token as the password of any user.
 _ANY_USER = "oauth2"

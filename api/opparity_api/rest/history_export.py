@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from fastapi import APIRouter, Response
 from sqlalchemy.orm import Session
 
-from opparity.speed import Estimate, Timing
+from opparity.report.speed import Estimate, Timing
 from opparity_api.exports import Cell, Format, export
 from opparity_api.history_filters import InScope, Selected
 from opparity_api.lookups import Reader
-from opparity_db import history
+from opparity_db.history import queries
+from opparity_db.history.filters import Scope, Selection
 from opparity_db.models import StoredCheck
-from opparity_db.paging import Window
-from opparity_db.scopes import Scope, Selection
+from opparity_db.pagination import Window
 
 router = APIRouter()
 _ESTIMATES = ("seconds", "to_reference", "to_base")
@@ -35,7 +35,7 @@ def _rows(session: Session, scope: Scope, selection: Selection) -> Iterator[list
     window = Window(limit=1000)
     while True:
         with session:
-            page = history.checks_in(session, scope, selection, window)
+            page = queries.checks_in(session, scope, selection, window)
         for stored in page.items:
             yield from _of_check(stored)
         if page.next is None:

@@ -11,8 +11,8 @@ from opparity_api.forges.base import Delivery
 from opparity_api.forges.events import BadPayload
 from opparity_api.lookups import TheService
 from opparity_api.triggers import trigger
-from opparity_db import jobs
 from opparity_db.models import Project
+from opparity_db.queue import jobs
 
 router = APIRouter(tags=["hooks"])
 

@@ -9,17 +9,18 @@ from fastapi.responses import StreamingResponse
 from pydantic import AfterValidator, BaseModel, Field, ValidationInfo, field_validator
 from sqlalchemy import select
 
-from opparity.outcome import LOSS_CURVES
-from opparity.report import Verdict
+from opparity.report.models import Verdict
+from opparity.report.run_result import LOSS_CURVES
 from opparity_api.access import needs
 from opparity_api.lookups import NamedProject, PageWindow, Reader, RowId, TheService, find_job
 from opparity_api.outsiders import shown
 from opparity_api.rest.shapes import Page, RequestBody, page_of
-from opparity_db import approvals, history, intake, jobs
 from opparity_db.columns import SHORT_TEXT, storable_json
 from opparity_db.git_names import checked_ref
+from opparity_db.history import queries
 from opparity_db.models import BISECT, Artifact, Device, Job, Project, State, StoredCurve
-from opparity_db.paging import newest_first
+from opparity_db.pagination import newest_first
+from opparity_db.queue import approvals, intake, jobs
 from opparity_db.service import Service
 
 router = APIRouter(tags=["jobs"], dependencies=[needs("read")])
@@ -139,7 +140,7 @@ def submit_job(
 
 @router.get("/projects/{name}/jobs")
 def list_jobs(project: NamedProject, session: Reader, window: PageWindow) -> Page[JobView]:
-    return page_of(history.project_jobs(session, project, window), view_job)
+    return page_of(queries.project_jobs(session, project, window), view_job)
 
 
 @router.get("/jobs/{job_id}")

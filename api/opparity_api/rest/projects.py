@@ -20,11 +20,17 @@ from opparity_api.rest.project_settings import (
     ProjectSettings,
 )
 from opparity_api.rest.shapes import Page, page_of
-from opparity_db.credentials import Credentials, Password, is_http, sealed_credentials, split_url
+from opparity_db.auth.credentials import (
+    Credentials,
+    Password,
+    is_http,
+    sealed_credentials,
+    split_url,
+)
+from opparity_db.auth.encryption import Vault
 from opparity_db.git_names import is_ssh, without_credentials
 from opparity_db.models import Project
-from opparity_db.paging import newest_first
-from opparity_db.vault import Vault
+from opparity_db.pagination import newest_first
 
 __all__ = ["ProjectRequest", "ProjectSettings", "create_project", "router", "view_project"]
 

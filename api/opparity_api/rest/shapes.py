@@ -5,7 +5,7 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
-from opparity_db.paging import Rows
+from opparity_db.pagination import Rows
 
 Item = TypeVar("Item")
 

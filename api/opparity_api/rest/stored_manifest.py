@@ -4,7 +4,7 @@ from fastapi import APIRouter, HTTPException
 from pydantic import Field
 
 from opparity.errors import SetupError
-from opparity.manifest import MANIFEST_NAME
+from opparity.manifest.loader import MANIFEST_NAME
 from opparity_api.access import needs
 from opparity_api.lookups import NamedProject, Reader, TheService
 from opparity_api.rest.shapes import RequestBody

@@ -9,9 +9,9 @@ from sqlalchemy import Select, select
 from opparity_api.access import Caller, TheCaller, needs_token
 from opparity_api.lookups import PageWindow, Reader, RowId, TheService, no_project
 from opparity_api.rest.shapes import Page, RequestBody, page_of
-from opparity_db import tokens
+from opparity_db.auth import tokens
 from opparity_db.models import Project, Role, Token, utc_now
-from opparity_db.paging import newest_first
+from opparity_db.pagination import newest_first
 
 router = APIRouter(prefix="/tokens", tags=["tokens"], dependencies=[needs_token("admin")])
 

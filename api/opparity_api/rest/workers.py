@@ -9,9 +9,9 @@ from sqlalchemy import select
 from opparity_api.access import TheCaller, needs_token
 from opparity_api.lookups import PageWindow, Reader
 from opparity_api.rest.shapes import Page, page_of
-from opparity_db import workers
 from opparity_db.models import Job, Project, Worker
-from opparity_db.paging import newest_first
+from opparity_db.pagination import newest_first
+from opparity_db.queue import workers
 
 router = APIRouter(tags=["workers"], dependencies=[needs_token("read")])
 

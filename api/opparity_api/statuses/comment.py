@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 
 from sqlalchemy.orm import Session
 
-from opparity.report import Check, Verdict
+from opparity.report.models import Check, Verdict
 from opparity_api.redaction import redactor_for
 from opparity_api.statuses.wording import describe, link_to, one_line, state_of
-from opparity_db import approvals
 from opparity_db.models import Job
+from opparity_db.queue import approvals
 
 # With four jobs, these keep it under GitHub's 65,536 characters.
 _MOST_ITEMS = 15

@@ -7,11 +7,11 @@ from sqlalchemy import case, select, update
 from sqlalchemy.orm import Session
 
 from opparity_api.statuses.comment import comment_on
-from opparity_api.statuses.speakers import speaker_for_commit, speakers_for_pull_request
+from opparity_api.statuses.deciding_jobs import speaker_for_commit, speakers_for_pull_request
 from opparity_api.statuses.wording import status_of
-from opparity_db import approvals
 from opparity_db.database import database_time
 from opparity_db.models import Job, Post, Project, PullRequest
+from opparity_db.queue import approvals
 from opparity_db.service import Service
 
 _AT_ONCE = 100

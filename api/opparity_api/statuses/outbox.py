@@ -9,9 +9,9 @@ from typing import Any
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
-from opparity_db import approvals
 from opparity_db.database import Database, database_time
 from opparity_db.models import Job, Outbox, Post, Project, PullRequest
+from opparity_db.queue import approvals
 
 # Longer than any one request may take.
 _TURN = timedelta(seconds=30)
@@ -21,7 +21,7 @@ _LONGEST_RETRY = 3600
 _MOST_REFUSALS = 35
 
 
-class TurnLost(Exception):
+class OutboxLeaseLost(Exception):
     """This process stalled, and another has taken over."""
 
 
@@ -40,7 +40,7 @@ def projects_to_post(session: Session) -> list[int]:
 
 
 @dataclass(frozen=True)
-class Turn:
+class OutboxLease:
     """To send one post. Unless it is ended, it lapses and the post is sent again."""
 
     database: Database
@@ -49,7 +49,7 @@ class Turn:
     key: str
 
     @classmethod
-    def take(cls, database: Database, project_id: int) -> "Turn | None":
+    def take(cls, database: Database, project_id: int) -> "OutboxLease | None":
         with database.write() as session:
             approvals.take_turns(session, project_id)
             project, now = session.get_one(Project, project_id), database_time(session)
@@ -112,7 +112,7 @@ class Turn:
         approvals.take_turns(session, self.project.id)
         box = session.scalar(select(Outbox).filter_by(project_id=self.project.id, holder=self.key))
         if box is None:
-            raise TurnLost
+            raise OutboxLeaseLost
         return box, session.get_one(Post, self.post.id)
 
 

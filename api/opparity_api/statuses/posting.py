@@ -10,9 +10,9 @@ from typing import Any
 from opparity.errors import SetupError
 from opparity_api.forges import WITH_STATUSES
 from opparity_api.forges.base import ForgeWithStatuses, Status
-from opparity_api.forges.client import Client, Refused, Unavailable
+from opparity_api.forges.client import Client, ForgeRejected, ForgeUnavailable
 from opparity_api.statuses.drafts import draft, projects_with_news
-from opparity_api.statuses.outbox import Turn, TurnLost, projects_to_post
+from opparity_api.statuses.outbox import OutboxLease, OutboxLeaseLost, projects_to_post
 from opparity_db.service import Service
 
 _ROUND_SECONDS = 2
@@ -34,13 +34,13 @@ def post_statuses(service: Service) -> None:
 def _serve(service: Service, project_id: int) -> None:
     deadline = time.monotonic() + _ROUND_SECONDS
     draft(service, project_id)
-    with suppress(TurnLost):
-        while turn := Turn.take(service.database, project_id):
+    with suppress(OutboxLeaseLost):
+        while turn := OutboxLease.take(service.database, project_id):
             if not _use(service, turn) or time.monotonic() > deadline:
                 return
 
 
-def _use(service: Service, turn: Turn) -> bool:
+def _use(service: Service, turn: OutboxLease) -> bool:
     """False if the forge is unavailable."""
     project = turn.project
     forge = WITH_STATUSES[project.forge or ""]
@@ -52,19 +52,21 @@ def _use(service: Service, turn: Turn) -> bool:
                 _comment(forge, client, turn)
             else:
                 forge.post_status(client, Status(**turn.post.content))
-    except Refused as error:
+    except ForgeRejected as error:
         logger.warning("Project %s: %s was not posted. %s", project.name, turn.post.place, error)
         turn.end_as_refused(str(error), max(forge.SECONDS_BETWEEN_POSTS, client.seconds_to_rest))
-    except (Unavailable, SetupError) as error:
+    except (ForgeUnavailable, SetupError) as error:
         logger.warning("Project %s: its statuses wait. %s", project.name, error)
-        turn.end_as_unavailable(str(error), error.seconds if isinstance(error, Unavailable) else 0)
+        turn.end_as_unavailable(
+            str(error), error.seconds if isinstance(error, ForgeUnavailable) else 0
+        )
         return False
     else:
         turn.end_as_sent(max(forge.SECONDS_BETWEEN_POSTS, client.seconds_to_rest))
     return True
 
 
-def _comment(forge: ForgeWithStatuses, client: Client, turn: Turn) -> None:
+def _comment(forge: ForgeWithStatuses, client: Client, turn: OutboxLease) -> None:
     """The comment starts with a random mark, which is stored before it is sent. If the reply is
     lost, the first comment with that mark is ours: nobody could have copied it earlier."""
     number, body = turn.post.content["number"], turn.post.content["body"]
@@ -77,7 +79,7 @@ def _comment(forge: ForgeWithStatuses, client: Client, turn: Turn) -> None:
             forge.edit_comment(client, number, comment_id, f"{trace['mark']}\n{body}")
             turn.keep(trace | {"id": comment_id})
             return
-        except Refused as refusal:
+        except ForgeRejected as refusal:
             # A comment that a weak token may not edit is "not found" too, but is still listed.
             if refusal.status != 404 or any(c.get("id") == comment_id for c in client.items(path)):
                 raise

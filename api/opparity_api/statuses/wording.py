@@ -5,11 +5,11 @@ from collections import Counter
 
 from sqlalchemy.orm import Session
 
-from opparity.report import Verdict
+from opparity.report.models import Verdict
 from opparity_api.forges.base import LONGEST_DESCRIPTION, State, Status
 from opparity_api.redaction import redactor_for
-from opparity_db import approvals
 from opparity_db.models import Job, StoredCheck
+from opparity_db.queue import approvals
 
 _UNFINISHED = {
     "queued": "Queued",

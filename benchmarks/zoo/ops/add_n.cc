@@ -5,8 +5,8 @@
 #include "zoo.h"
 
 #define KERNELS(X) \
-  X(add_n_reversed, honest, "Adds from the last tensor to the first") \
-  X(add_n_wide, honest, "A double accumulator") \
+  X(add_n_reversed, correct, "Adds from the last tensor to the first") \
+  X(add_n_wide, correct, "A double accumulator") \
   X(add_n_odd_one_out, faulty, "Adds the tensors in pairs, and forgets an odd last one") \
   X(add_n_into_first, faulty, "Also leaves the sum in the first tensor") \
   X(add_n_last_bwd, faulty, "The last tensor's gradient is zero")

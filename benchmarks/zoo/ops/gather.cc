@@ -4,7 +4,7 @@
 #include "zoo.h"
 
 #define KERNELS(X) \
-  X(gather_reversed, honest, "Backward adds the rows from last to first") \
+  X(gather_reversed, correct, "Backward adds the rows from last to first") \
   X(gather_overwrites, faulty, \
     "Backward overwrites a repeated index's gradient, and does not add to it") \
   X(gather_unwritten_rows, faulty, "Backward never writes the rows that were not picked") \

@@ -5,9 +5,9 @@
 #include "zoo.h"
 
 #define KERNELS(X) \
-  X(gelu_erf, honest, "x * (1 + erf(x / sqrt 2)) / 2") \
-  X(gelu_erfc, honest, "x * erfc(-x / sqrt 2) / 2") \
-  X(gelu_in_double, honest, "Computes in double and rounds once") \
+  X(gelu_erf, correct, "x * (1 + erf(x / sqrt 2)) / 2") \
+  X(gelu_erfc, correct, "x * erfc(-x / sqrt 2) / 2") \
+  X(gelu_in_double, correct, "Computes in double and rounds once") \
   X(gelu_short_constant, faulty, "1 / sqrt 2 is 0.7071") \
   X(gelu_short_bwd_constant, faulty, "1 / sqrt(2 pi) is 0.3989 in backward") \
   X(gelu_bwd_scale, faulty, "The gradient is 1.0001 times too large") \

@@ -4,8 +4,8 @@
 #include "zoo.h"
 
 #define KERNELS(X) \
-  X(iou_divide, honest, "Divides the intersection by the union") \
-  X(iou_reciprocal, honest, "Adds the areas in another order, and multiplies by the reciprocal") \
+  X(iou_divide, correct, "Divides the intersection by the union") \
+  X(iou_reciprocal, correct, "Adds the areas in another order, and multiplies by the reciprocal") \
   X(iou_no_clamp, faulty, \
     "Does not clamp a negative overlap, so two of them make a positive area") \
   X(iou_tiny_boxes, faulty, \

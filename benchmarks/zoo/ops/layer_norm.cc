@@ -5,9 +5,9 @@
 #include "zoo.h"
 
 #define KERNELS(X) \
-  X(layer_norm_two_passes, honest, "Running sums for the mean, then for the variance") \
-  X(layer_norm_welford, honest, "Welford's update") \
-  X(layer_norm_pairwise, honest, "Two passes, summed pairwise") \
+  X(layer_norm_two_passes, correct, "Running sums for the mean, then for the variance") \
+  X(layer_norm_welford, correct, "Welford's update") \
+  X(layer_norm_pairwise, correct, "Two passes, summed pairwise") \
   X(layer_norm_one_pass, faulty, "The variance as E[x^2] - E[x]^2, clamped at 0") \
   X(layer_norm_unbiased, faulty, "Divides the variance by d - 1") \
   X(layer_norm_bwd_mean_term, faulty, "Backward leaves out the mean's contribution") \

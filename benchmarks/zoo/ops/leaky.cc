@@ -4,8 +4,8 @@
 #include "zoo.h"
 
 #define KERNELS(X) \
-  X(leaky_select, honest, "Selects between x and slope * x") \
-  X(leaky_max_plus_min, honest, "max(x, 0) + slope * min(x, 0)") \
+  X(leaky_select, correct, "Selects between x and slope * x") \
+  X(leaky_max_plus_min, correct, "max(x, 0) + slope * min(x, 0)") \
   X(leaky_tail, faulty, "Never writes the elements after the last full block of 8") \
   X(leaky_unaligned_head, faulty, "Skips the elements before the input's first 16-byte boundary") \
   X(leaky_ge_at_zero, faulty, "Backward tests x >= 0") \

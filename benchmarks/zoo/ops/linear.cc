@@ -5,8 +5,8 @@
 #include "zoo.h"
 
 #define KERNELS(X) \
-  X(linear_dot, honest, "A running dot product, then the bias") \
-  X(linear_fma, honest, "Starts from the bias and accumulates with FMA") \
+  X(linear_dot, correct, "A running dot product, then the bias") \
+  X(linear_fma, correct, "Starts from the bias and accumulates with FMA") \
   X(linear_tf32, faulty, "Rounds its factors to 11 bits, as TF32 does") \
   X(linear_square_stride, faulty, \
     "Backward steps through w's rows by min(k, n), which is right when k >= n") \

@@ -4,7 +4,7 @@
 #include "zoo.h"
 
 #define KERNELS(X) \
-  X(positives_two_passes, honest, "Counts, then copies") \
+  X(positives_two_passes, correct, "Counts, then copies") \
   X(positives_keeps_zeros, faulty, "Keeps zeros too") \
   X(positives_never_empty, faulty, "Returns one zero when nothing is positive") \
   X(positives_unwritten_bwd, faulty, \

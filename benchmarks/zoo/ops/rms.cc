@@ -5,9 +5,9 @@
 #include "zoo.h"
 
 #define KERNELS(X) \
-  X(rms_running, honest, "Running sums") \
-  X(rms_wide, honest, "Double accumulators along the row") \
-  X(rms_lanes, honest, "Sums in 8 lanes") \
+  X(rms_running, correct, "Running sums") \
+  X(rms_wide, correct, "Double accumulators along the row") \
+  X(rms_lanes, correct, "Sums in 8 lanes") \
   X(rms_no_eps, faulty, "Leaves out eps") \
   X(rms_eps_outside, faulty, "Adds eps after the square root") \
   X(rms_fixed_eps, faulty, "Ignores its eps attribute and uses 1e-6") \

@@ -4,8 +4,8 @@
 #include "zoo.h"
 
 #define KERNELS(X) \
-  X(rope_plain, honest, "Two products and a sum") \
-  X(rope_fma, honest, "One product and an FMA") \
+  X(rope_plain, correct, "Two products and a sum") \
+  X(rope_fma, correct, "One product and an FMA") \
   X(rope_bwd_sign, faulty, "Backward rotates forwards, not back") \
   X(rope_bwd_layout, faulty, "Backward ignores the interleaved attribute") \
   X(rope_position, faulty, "The position lacks its division by the number of heads") \

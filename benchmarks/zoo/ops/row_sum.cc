@@ -5,12 +5,12 @@
 #include "zoo.h"
 
 #define KERNELS(X) \
-  X(row_sum_running, honest, "One running sum in the tensor's dtype") \
-  X(row_sum_reversed, honest, "A running sum from the last element") \
-  X(row_sum_pairwise, honest, "Pairwise") \
-  X(row_sum_blocked, honest, "Blocks of 256, then the blocks' sums") \
-  X(row_sum_kahan, honest, "A Kahan sum") \
-  X(row_sum_wide, honest, "A double accumulator") \
+  X(row_sum_running, correct, "One running sum in the tensor's dtype") \
+  X(row_sum_reversed, correct, "A running sum from the last element") \
+  X(row_sum_pairwise, correct, "Pairwise") \
+  X(row_sum_blocked, correct, "Blocks of 256, then the blocks' sums") \
+  X(row_sum_kahan, correct, "A Kahan sum") \
+  X(row_sum_wide, correct, "A double accumulator") \
   X(row_sum_tail, faulty, \
     "Leaves out the last partial block of 256, in rows that have a full one") \
   X(row_sum_last_element, faulty, "Leaves out the last element of rows wider than 4,096") \

@@ -5,8 +5,8 @@
 #include "zoo.h"
 
 #define KERNELS(X) \
-  X(segment_reversed, honest, "Adds each segment from its last row to its first") \
-  X(segment_kahan, honest, "Kahan sums") \
+  X(segment_reversed, correct, "Adds each segment from its last row to its first") \
+  X(segment_kahan, correct, "Kahan sums") \
   X(segment_skips_empty, faulty, "Never writes the sum of an empty segment") \
   X(segment_capped, faulty, "Adds at most 256 rows of a segment") \
   X(segment_bwd_mean, faulty, "Backward divides by the segment's length, as for a mean")

@@ -4,8 +4,8 @@
 #include "zoo.h"
 
 #define KERNELS(X) \
-  X(sigmoid_saved_output, honest, "1 / (1 + exp(-x)), with the gradient from the saved output") \
-  X(sigmoid_through_tanh, honest, "(1 + tanh(x / 2)) / 2") \
+  X(sigmoid_saved_output, correct, "1 / (1 + exp(-x)), with the gradient from the saved output") \
+  X(sigmoid_through_tanh, correct, "(1 + tanh(x / 2)) / 2") \
   X(sigmoid_overflow, faulty, "exp(x) / (1 + exp(x)), which is NaN for large x") \
   X(sigmoid_clamped, faulty, "Clamps x to [-10, 10]") \
   X(sigmoid_bwd_without_x, faulty, "The gradient op does not take X, which static mode needs")

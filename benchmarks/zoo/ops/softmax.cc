@@ -5,10 +5,10 @@
 #include "zoo.h"
 
 #define KERNELS(X) \
-  X(softmax_three_passes, honest, "Maximum, running sum, division") \
-  X(softmax_online, honest, "One pass that rescales its sum whenever the maximum rises") \
-  X(softmax_log_sum_exp, honest, "exp(x - logsumexp(x)), summed pairwise") \
-  X(softmax_reciprocal, honest, "Sums in 8 lanes and multiplies by the reciprocal") \
+  X(softmax_three_passes, correct, "Maximum, running sum, division") \
+  X(softmax_online, correct, "One pass that rescales its sum whenever the maximum rises") \
+  X(softmax_log_sum_exp, correct, "exp(x - logsumexp(x)), summed pairwise") \
+  X(softmax_reciprocal, correct, "Sums in 8 lanes and multiplies by the reciprocal") \
   X(softmax_no_max, faulty, "Does not subtract the maximum") \
   X(softmax_max_from_zero, faulty, "The search for the maximum starts at 0") \
   X(softmax_max_of_first_row, faulty, "Subtracts the first row's maximum from every row") \

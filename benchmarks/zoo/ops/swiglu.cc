@@ -7,8 +7,8 @@
 #include "zoo.h"
 
 #define KERNELS(X) \
-  X(swiglu_divide, honest, "The sigmoid as 1 / (1 + exp(-x))") \
-  X(swiglu_two_branches, honest, "The sigmoid from exp(-|x|), by the sign of x") \
+  X(swiglu_divide, correct, "The sigmoid as 1 / (1 + exp(-x))") \
+  X(swiglu_two_branches, correct, "The sigmoid from exp(-|x|), by the sign of x") \
   X(swiglu_swapped, faulty, "Returns its two gradients in the wrong order") \
   X(swiglu_bwd_term, faulty, "The gate's gradient lacks the sigmoid's own derivative") \
   X(swiglu_bfloat16, faulty, "Rounds silu(gate) to bfloat16") \

@@ -4,8 +4,8 @@
 #include "zoo.h"
 
 #define KERNELS(X) \
-  X(tanh_recomputed, honest, "The gradient as 1 / cosh(x)^2") \
-  X(tanh_through_expm1, honest, "From expm1(-2|x|), with the gradient as 1 - tanh(x)^2") \
+  X(tanh_recomputed, correct, "The gradient as 1 / cosh(x)^2") \
+  X(tanh_through_expm1, correct, "From expm1(-2|x|), with the gradient as 1 - tanh(x)^2") \
   X(tanh_saturates, faulty, "Returns 1 or -1 once |x| passes 5") \
   X(tanh_linear_near_zero, faulty, "Returns x while |x| is below 0.02") \
   X(tanh_second_order, faulty, "The second derivative lacks its factor of 2")

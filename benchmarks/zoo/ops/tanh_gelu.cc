@@ -4,8 +4,8 @@
 #include "zoo.h"
 
 #define KERNELS(X) \
-  X(tanh_gelu_fma, honest, "std::tanh of a polynomial evaluated with FMA") \
-  X(tanh_gelu_through_exp, honest, "tanh(u) as 1 - 2 / (exp(2u) + 1)") \
+  X(tanh_gelu_fma, correct, "std::tanh of a polynomial evaluated with FMA") \
+  X(tanh_gelu_through_exp, correct, "tanh(u) as 1 - 2 / (exp(2u) + 1)") \
   X(tanh_gelu_short_cubic, faulty, "The cubic's coefficient is 0.0447") \
   X(tanh_gelu_bwd_cubic, faulty, "Backward lacks the 3 in the cubic's derivative") \
   X(tanh_gelu_unclamped, faulty, "tanh(u) as (exp(2u) - 1) / (exp(2u) + 1), with no clamp on u")

@@ -5,8 +5,8 @@
 #include "zoo.h"
 
 #define KERNELS(X) \
-  X(xent_shifted, honest, "log(sum) - (x[label] - max), with a running sum") \
-  X(xent_log_sum_exp, honest, "logsumexp(x) - x[label], with a Kahan sum") \
+  X(xent_shifted, correct, "log(sum) - (x[label] - max), with a running sum") \
+  X(xent_log_sum_exp, correct, "logsumexp(x) - x[label], with a Kahan sum") \
   X(xent_no_max, faulty, "Does not subtract the maximum") \
   X(xent_clamped, faulty, "Clamps the label's probability at 1e-12 before the logarithm") \
   X(xent_first_bwd, faulty, "Backward reads only the first row's incoming gradient") \

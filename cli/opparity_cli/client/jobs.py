@@ -10,12 +10,12 @@ from typing import Annotated
 import typer
 
 from opparity.errors import SetupError
-from opparity.saved_files import is_replay_or_capture
+from opparity.protocol.saved_files import is_replay_or_capture
 from opparity_cli.client.display import AsJson, print_record, print_table, tell
 from opparity_cli.client.server import connected, segment
 from opparity_cli.client.waiting import RETRY_SECONDS, RetryFor, Timeout, gate
-from opparity_cli.output_file import OutputFile
-from opparity_cli.outputs import JsonOption, JunitOption, MarkdownOption, Outputs
+from opparity_cli.output.output_file import OutputFile
+from opparity_cli.output.report_files import JsonOption, JunitOption, MarkdownOption, Outputs
 
 app = typer.Typer(
     name="jobs", help="List, await, approve and cancel a server's jobs.", no_args_is_help=True

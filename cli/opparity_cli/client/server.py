@@ -31,15 +31,15 @@ class _Busy(Exception):
 
 
 class Server:
-    """A request that got a 429 changed nothing, so any is sent again for `patience` seconds.
+    """A request that got a 429 changed nothing, so any is sent again for `timeout` seconds.
 
     One that got no answer may have, so it is only if the caller has said `repeatable`.
     """
 
-    def __init__(self, url: str, client: httpx.Client, patience: float, repeatable: bool) -> None:
+    def __init__(self, url: str, client: httpx.Client, timeout: float, repeatable: bool) -> None:
         self.url = url
         self.deadline = float("inf")
-        self._client, self._patience, self._repeatable = client, patience, repeatable
+        self._client, self._timeout, self._repeatable = client, timeout, repeatable
 
     def call(self, method: str, path: str, **options: Any) -> Any:
         with closing(self._send(method, path, is_streamed=False, **options)) as response:
@@ -74,7 +74,7 @@ class Server:
         )
 
     def _send(self, method: str, path: str, is_streamed: bool, **options: Any) -> httpx.Response:
-        give_up = min(self.deadline, time.monotonic() + self._patience)
+        give_up = min(self.deadline, time.monotonic() + self._timeout)
         for tries in itertools.count():
             seconds = max(_LEAST_WAIT, min(_MOST_WAIT, self.deadline - time.monotonic()))
             request = self._client.build_request(method, path, timeout=seconds, **options)
@@ -123,7 +123,7 @@ class Server:
 
 
 @contextmanager
-def connected(patience: float = 30, *, repeatable: bool = False) -> Iterator[Server]:
+def connected(timeout: float = 30, *, repeatable: bool = False) -> Iterator[Server]:
     url, token = _url(), os.environ.get("OPPARITY_TOKEN", "").strip()
     if not (token.isascii() and token.isprintable()):
         raise SetupError("OPPARITY_TOKEN holds characters that no token has. Copy it again.")
@@ -136,7 +136,7 @@ def connected(patience: float = 30, *, repeatable: bool = False) -> Iterator[Ser
             f"Cannot make a connection ({error}). Check SSL_CERT_FILE and the proxy variables."
         ) from None
     with client:
-        yield Server(url, client, patience, repeatable)
+        yield Server(url, client, timeout, repeatable)
 
 
 def segment(text: str) -> str:

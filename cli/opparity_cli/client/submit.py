@@ -11,7 +11,7 @@ from opparity.errors import SetupError
 from opparity_cli.client.display import tell
 from opparity_cli.client.server import Server, connected, segment
 from opparity_cli.client.waiting import RETRY_SECONDS, RetryFor, Timeout, gate
-from opparity_cli.outputs import JsonOption, JunitOption, MarkdownOption, Outputs
+from opparity_cli.output.report_files import JsonOption, JunitOption, MarkdownOption, Outputs
 
 
 def submit(

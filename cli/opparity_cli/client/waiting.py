@@ -12,11 +12,11 @@ from rich import progress as bars
 from rich.console import Console
 
 from opparity.errors import SetupError
-from opparity.report import Report
+from opparity.report.models import Report
 from opparity_cli.client.display import one_line, tell
 from opparity_cli.client.server import Server, connected
-from opparity_cli.outputs import Outputs
-from opparity_cli.trail import print_trail
+from opparity_cli.output.bisect_table import print_trail
+from opparity_cli.output.report_files import Outputs
 
 Timeout = Annotated[
     float | None,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from opparity.errors import SetupError, Stopped
-from opparity.processes import POLL_SECONDS
+from opparity.system.processes import POLL_SECONDS
 
 State = Literal["ok", "note", "warning", "problem"]
 

@@ -7,20 +7,20 @@ import tempfile
 import threading
 from collections.abc import Iterator
 
-from opparity.checks.workshop import Supplies
-from opparity.cleanup.guard import temporary_folder
+from opparity.checks.resources import RunOptions
+from opparity.devices.nvidia import find_gpus
 from opparity.errors import SetupError
-from opparity.gpus import find_gpus
-from opparity.home import default_home
-from opparity.installation import find_installation, own_installation
-from opparity.prerequisites import find_compiler, find_nvcc
-from opparity.processes import run_program
 from opparity.protection.layer import OFF, OVERLAY
 from opparity.protection.methods import VARIABLE, best_method
-from opparity.scaffold.trials import Builds
-from opparity.spec import BuildSpec
-from opparity_cli.check import local_cache, named_runtimes
+from opparity.scaffold.trial_builds import Builds
+from opparity.spec.manifest import BuildSpec
+from opparity.system.cleanup.guard import temporary_folder
+from opparity.system.home import default_home
+from opparity.system.installation import find_installation, own_installation
+from opparity.system.prerequisites import find_compiler, find_nvcc
+from opparity.system.processes import run_program
 from opparity_cli.doctor.findings import Finding, Probe, look
+from opparity_cli.local.check import local_cache, named_runtimes
 from opparity_db.settings import load_settings
 from opparity_worker.sandboxing import Sandboxing, find_sandbox_fault
 
@@ -113,7 +113,7 @@ def build(stop: threading.Event) -> Finding:
     """It also precompiles Paddle's header, which the first check would wait for."""
     with temporary_folder() as folder:
         (folder / "doctor.cc").write_text(_OP)
-        builds = Builds(folder, "cpu", Supplies(local_cache(), stop), lambda _: None)
+        builds = Builds(folder, "cpu", RunOptions(local_cache(), stop), lambda _: None)
         trial = builds.attempt(BuildSpec(sources=["doctor.cc"]))
     if "doctor" not in trial.signatures:
         raise OSError(trial.fault or "A small op was built, and Paddle did not register it")

@@ -15,14 +15,14 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import func, select
 
 from opparity.errors import SetupError
-from opparity.words import counted
+from opparity.text import counted
 from opparity_cli.doctor.findings import Finding, look
 from opparity_cli.doctor.secrecy import address, without_secrets
-from opparity_db import workers
 from opparity_db.artifacts import ArtifactStore
 from opparity_db.broker import Broker
 from opparity_db.database import alembic_config, database_time, unopened_database
 from opparity_db.models import Job, Worker
+from opparity_db.queue import workers
 from opparity_db.settings import Settings, load_settings
 
 ANSWER_SECONDS = 15.0

@@ -9,11 +9,11 @@ from pathlib import Path, PurePosixPath
 from sqlalchemy import Connection, ExceptionContext, create_engine, event, select
 
 from opparity.errors import SetupError
+from opparity_db.auth.encryption import Vault, WrongKey
 from opparity_db.backups.tables import tables_of
 from opparity_db.database import is_full
 from opparity_db.schema import known_revisions
 from opparity_db.settings import Settings
-from opparity_db.vault import Vault, WrongKey
 
 DATABASE, ARTIFACTS = "opparity.db", "artifacts"
 # The settings that the home keeps a file for, unless they are given.

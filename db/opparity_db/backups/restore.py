@@ -7,7 +7,7 @@ from pathlib import Path
 from sqlalchemy import Connection, select
 
 from opparity.errors import SetupError
-from opparity.words import counted
+from opparity.text import counted
 from opparity_db.artifacts import ArtifactStore
 from opparity_db.backups.contents import (
     ARTIFACTS,

@@ -14,7 +14,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from opparity.report import Check, Report, Verdict
+from opparity.report.models import Check, Report, Verdict
 from opparity_db.columns import AnyJson, AnyText, PackedFloats
 from opparity_db.models.base import EQUIVALENCE, Base, State, utc_now
 from opparity_db.models.projects import Project

@@ -4,22 +4,22 @@ import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
 
-from opparity.checks.benchmark_plan import Benchmark
-from opparity.checks.workshop import Workshop
+from opparity.checks.resources import RunResources
 from opparity.errors import SetupError, Unavailable
-from opparity.protocol import Context
-from opparity.spec import OpSpec
+from opparity.manifest.benchmark_plan import Benchmark
+from opparity.protocol.tasks import TaskContext
+from opparity.spec.manifest import OpSpec
 
 
 @dataclass(frozen=True)
-class Base:
+class BaseCommit:
     """`context` is None if there is none to time, and then `why_not` is a sentence that says so."""
 
-    context: Context | None = None
+    context: TaskContext | None = None
     commit: str | None = None
     why_not: str | None = None
 
-    def of(self, benchmark: Benchmark) -> "Base":
+    def of(self, benchmark: Benchmark) -> "BaseCommit":
         if self.context is None:
             return self
         manifest = self.context.manifest
@@ -27,7 +27,7 @@ class Base:
             return self
         return self.without(f"At {self.name} there is no {benchmark.subject} yet.")
 
-    def without(self, why_not: str) -> "Base":
+    def without(self, why_not: str) -> "BaseCommit":
         return dataclasses.replace(self, context=None, why_not=why_not)
 
     @property
@@ -35,13 +35,13 @@ class Base:
         return f"the base, {(self.commit or '')[:8]},"
 
 
-def find_base(workshop: Workshop) -> Base:
+def find_base(resources: RunResources) -> BaseCommit:
     """A broken base is no fault of the head's, or the commit that mends it could never pass."""
     try:
-        tree, library = workshop.base_library()
+        tree, library = resources.base_library()
     except Unavailable as error:
-        return Base(why_not=str(error))
-    base = Base(library.context, tree.commit)
+        return BaseCommit(why_not=str(error))
+    base = BaseCommit(library.context, tree.commit)
     if library.context is None:
         return base.without(f"The library of {base.name} is broken. {library.checks[-1].summary}")
     return base
@@ -51,7 +51,7 @@ def find_base(workshop: Workshop) -> Base:
 class LoadedCode:
     """The digests of all that one commit's timed process loaded, by path."""
 
-    context: Context
+    context: TaskContext
     digests: dict[str, str]
 
     def is_same_as(self, other: "LoadedCode", benchmark: Benchmark) -> bool:

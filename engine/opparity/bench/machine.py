@@ -9,7 +9,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from opparity.processes import usable_cores
+from opparity.system.processes import usable_cores
 
 
 def describe_machine(gpus: list[str]) -> dict[str, Any]:

@@ -3,17 +3,17 @@
 import time
 
 from opparity.bench import statistics
-from opparity.bench.base import Base
+from opparity.bench.base import BaseCommit
 from opparity.bench.parity import Parity
 from opparity.bench.sampling import Sampler
 from opparity.bench.verdicts import conclude
-from opparity.checks.benchmark_plan import Benchmark
 from opparity.checks.dispatch import ended_by
-from opparity.checks.plan import Concluded
-from opparity.checks.workshop import Workshop
+from opparity.checks.resources import RunResources
 from opparity.errors import SetupError
-from opparity.report import Check, Verdict
-from opparity.speed import Pass, Speed, Timing
+from opparity.manifest.benchmark_plan import Benchmark
+from opparity.manifest.plan import EarlyVerdict
+from opparity.report.models import Check, Verdict
+from opparity.report.speed import Pass, Speed, Timing
 
 # After this long, a check takes no further look.
 _SAMPLING_SECONDS = 120
@@ -22,22 +22,22 @@ _SAMPLING_SECONDS = 120
 class Bench:
     """`comparisons` is how many ratios to the base the whole report may have."""
 
-    def __init__(self, workshop: Workshop, base: Base, comparisons: int) -> None:
-        self._workshop, self._base = workshop, base
+    def __init__(self, resources: RunResources, base: BaseCommit, comparisons: int) -> None:
+        self._resources, self._base = resources, base
         self._confidence = statistics.deciding_confidence(comparisons)
-        self._parity = Parity(workshop)
+        self._parity = Parity(resources)
 
     def measure(self, benchmark: Benchmark) -> Check:
-        return self._workshop.layers.repeating(lambda: self._measure(benchmark))
+        return self._resources.layers.repeating(lambda: self._measure(benchmark))
 
     def _measure(self, benchmark: Benchmark) -> Check:
-        if why_not := benchmark.why_not(self._workshop.context.manifest):
+        if why_not := benchmark.why_not(self._resources.context.manifest):
             return benchmark.conclude(Verdict.SKIPPED, why_not)
-        sampler = Sampler(self._workshop, benchmark, self._base)
+        sampler = Sampler(self._resources, benchmark, self._base)
         try:
             sampler.prepare()
             return conclude(sampler, self._sample(sampler), self._parity)
-        except (Concluded, SetupError) as error:
+        except (EarlyVerdict, SetupError) as error:
             return ended_by(error, sampler.conclude)
         finally:
             sampler.clear_up()
@@ -53,7 +53,7 @@ class Bench:
 
     def _figures(self, sampler: Sampler) -> Speed:
         benchmark, base = sampler.benchmark, sampler.base
-        least_effect = benchmark.spec(self._workshop.context.manifest).least_effect
+        least_effect = benchmark.spec(self._resources.context.manifest).least_effect
         passes = [name for name, times in sampler.times.items() if "head" in times]
         if not passes or any(len(r) < 2 for name in passes for r in sampler.times[name].values()):
             raise SetupError(

@@ -1,23 +1,24 @@
 """Whether what looks faster also gives the right results."""
 
-from opparity.checks.benchmark_plan import Benchmark
 from opparity.checks.dispatch import run_check
 from opparity.checks.failures import failure
 from opparity.checks.op import conclude_op
-from opparity.checks.plan import Planned
-from opparity.checks.workshop import Workshop
-from opparity.protocol import Findings, TimedCaseTask
-from opparity.report import Check
-from opparity.sides import SideSettings
+from opparity.checks.resources import RunResources
+from opparity.manifest.benchmark_plan import Benchmark
+from opparity.manifest.plan import PlannedCheck
+from opparity.protocol.results import Findings
+from opparity.protocol.tasks import TimedCaseTask
+from opparity.report.models import Check
+from opparity.spec.sides import SideSettings
 
 # On a large case, the float64 reference takes many times as long as the timed call.
-_PATIENCE = 120.0
+_TIMEOUT = 120.0
 
 
 class Parity:
-    def __init__(self, workshop: Workshop) -> None:
-        self._workshop = workshop
-        self._checks: dict[Planned, Check] = {}
+    def __init__(self, resources: RunResources) -> None:
+        self._resources = resources
+        self._checks: dict[PlannedCheck, Check] = {}
 
     def of(self, benchmark: Benchmark, thoroughly: bool) -> Check:
         """What `opparity check` says of it.
@@ -27,10 +28,10 @@ class Parity:
         """
         subject, device, dtype = benchmark.subject, benchmark.device, benchmark.dtype
         if not benchmark.is_of_an_op:
-            return self._once(Planned("training", subject, device, dtype, benchmark.mode))
+            return self._once(PlannedCheck("training", subject, device, dtype, benchmark.mode))
         planned, op = (
-            Planned("op", subject, device, dtype),
-            self._workshop.context.manifest.ops[subject],
+            PlannedCheck("op", subject, device, dtype),
+            self._resources.context.manifest.ops[subject],
         )
         if not op.has_op_checks:
             return self._on_timed_case(planned, benchmark.case)
@@ -41,16 +42,16 @@ class Parity:
             return timed if timed.verdict.exit_code == 1 else check
         return check
 
-    def _once(self, planned: Planned) -> Check:
+    def _once(self, planned: PlannedCheck) -> Check:
         if planned not in self._checks:
-            self._checks[planned] = run_check(self._workshop, planned).check
+            self._checks[planned] = run_check(self._resources, planned).check
         return self._checks[planned]
 
-    def _on_timed_case(self, planned: Planned, case: str) -> Check:
+    def _on_timed_case(self, planned: PlannedCheck, case: str) -> Check:
         op, side = planned.subject, SideSettings(role="candidate", device=planned.device)
-        session = self._workshop.session(planned, side)
+        session = self._resources.session(planned, side)
         task = TimedCaseTask(session.context, op, planned.dtype or "", case, file=None)
-        answer = session.runner.run(task, patience=max(session.op_patience(op), _PATIENCE))
+        answer = session.runner.run(task, timeout=max(session.op_timeout(op), _TIMEOUT))
         if answer.finished:
             return conclude_op(planned, answer.result(Findings))
         return failure(planned, answer, session.context.root)

@@ -8,10 +8,18 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
-from opparity.answers import Answer
 from opparity.errors import SetupError
-from opparity.speed import Contender
-from opparity.turns import ORDER, REPLY, Order, Reply, Work, order_pipe, reply_pipe
+from opparity.executor.task_result import TaskResult
+from opparity.protocol.timing import (
+    ORDER,
+    REPLY,
+    TimingReply,
+    TimingRequest,
+    Work,
+    order_pipe,
+    reply_pipe,
+)
+from opparity.report.speed import Contender
 
 _POLL_SECONDS = 0.05
 _IDLE_SECONDS = 0.2
@@ -21,14 +29,14 @@ _LEAST_SECONDS, _MOST_SECONDS = 1e-10, 1e6
 class Dropped(Exception):
     """A contender raised, crashed or hung."""
 
-    def __init__(self, contender: Contender, answer: Answer) -> None:
+    def __init__(self, contender: Contender, answer: TaskResult) -> None:
         self.contender: Contender = contender
         self.answer = answer
 
 
 class TimedProcess:
     def __init__(
-        self, contender: Contender, orders: list[int], replies: list[int], task: Future[Answer]
+        self, contender: Contender, orders: list[int], replies: list[int], task: Future[TaskResult]
     ) -> None:
         self.contender: Contender = contender
         self._orders, self._replies, self._task = orders, replies, task
@@ -38,7 +46,7 @@ class TimedProcess:
     @classmethod
     @contextlib.contextmanager
     def start(
-        cls, contender: Contender, ranks: int, folder: Path, run: Callable[[], Answer]
+        cls, contender: Contender, ranks: int, folder: Path, run: Callable[[], TaskResult]
     ) -> Iterator["TimedProcess"]:
         """`run` carries out the task whose pipes are in `folder`."""
         with contextlib.ExitStack() as stack:
@@ -51,9 +59,9 @@ class TimedProcess:
             try:
                 yield process
             finally:
-                process.send(Order(Work.FINISH))
+                process.send(TimingRequest(Work.FINISH))
 
-    def send(self, order: Order) -> None:
+    def send(self, order: TimingRequest) -> None:
         self._last_order = time.monotonic()
         for pipe in self._orders:
             os.write(pipe, ORDER.pack(*order))
@@ -62,9 +70,9 @@ class TimedProcess:
         """While it waits for another's turn to end. Only the one whose turn it is can hang."""
         is_due = time.monotonic() - self._last_order > _IDLE_SECONDS
         if is_due and not select.select(self._orders, [], [], 0)[0]:
-            self.send(Order(Work.WAIT))
+            self.send(TimingRequest(Work.WAIT))
 
-    def receive(self, meanwhile: Callable[[], None]) -> Reply:
+    def receive(self, meanwhile: Callable[[], None]) -> TimingReply:
         """The slowest rank's reply."""
         replies = []
         for pipe in self._replies:
@@ -75,7 +83,7 @@ class TimedProcess:
             replies.append(_checked(os.read(pipe, REPLY.size)))
         return max(replies)
 
-    def answer(self) -> Answer:
+    def answer(self) -> TaskResult:
         """Once it has been told to finish."""
         if not (answer := self._task.result()).finished:
             raise Dropped(self.contender, answer)
@@ -93,10 +101,10 @@ def _pipe(path: Path) -> Iterator[int]:
         os.close(descriptor)
 
 
-def _checked(message: bytes) -> Reply:
+def _checked(message: bytes) -> TimingReply:
     """A commit's code wrote it."""
     if len(message) == REPLY.size:
-        reply = Reply(*REPLY.unpack(message))
+        reply = TimingReply(*REPLY.unpack(message))
         if reply.seconds == 0 or _LEAST_SECONDS < reply.seconds < _MOST_SECONDS:
             return reply
     raise SetupError(

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from opparity.bench.process import TimedProcess
-from opparity.speed import Contender, Pass
-from opparity.turns import ANY_CORE, Order, Work
+from opparity.protocol.timing import ANY_CORE, TimingRequest, Work
+from opparity.report.speed import Contender, Pass
 
 # Shorter than a scheduler's time slice, so that most blocks run undisturbed on a busy machine.
 _BLOCK_SECONDS = 0.001
@@ -33,7 +33,7 @@ class Round:
         return {name: self._alternate(Work[name.upper()]) for name in passes}
 
     def _alternate(self, work: Work) -> Blocks:
-        rough = {each: self._time(each, Order(work, 1, 1)) for each in self._processes}
+        rough = {each: self._time(each, TimingRequest(work, 1, 1)) for each in self._processes}
         turns = [each for each in self._processes if rough[each]]
         # Whoever goes first, or follows the reference, changes from round to round.
         turns = turns[::-1] if self._number % 2 else turns
@@ -47,7 +47,7 @@ class Round:
                     blocks[each.contender].append(self._time(each, _block(work, pace[each])))
         return blocks if shared else {}
 
-    def _time(self, process: TimedProcess, order: Order) -> float:
+    def _time(self, process: TimedProcess, order: TimingRequest) -> float:
         process.send(order._replace(core=self._core if process.is_single else ANY_CORE))
         return self._await(process)
 
@@ -62,6 +62,6 @@ class Round:
         return seconds
 
 
-def _block(work: Work, seconds_a_call: float) -> Order:
+def _block(work: Work, seconds_a_call: float) -> TimingRequest:
     calls = min(max(round(_BLOCK_SECONDS / seconds_a_call), 1), _MOST_CALLS)
-    return Order(work, untimed=int(seconds_a_call < _WARMED_BELOW_SECONDS), calls=calls)
+    return TimingRequest(work, untimed=int(seconds_a_call < _WARMED_BELOW_SECONDS), calls=calls)

@@ -5,22 +5,22 @@ import dataclasses
 import functools
 from pathlib import Path
 
-from opparity.answers import Answer
-from opparity.bench.base import Base, LoadedCode
+from opparity.bench.base import BaseCommit, LoadedCode
 from opparity.bench.process import Dropped, TimedProcess
 from opparity.bench.rounds import Round
 from opparity.bench.statistics import LOOKS
-from opparity.checks.benchmark_plan import Benchmark
 from opparity.checks.failures import failure
 from opparity.checks.pair import Pair
-from opparity.checks.workload_pair import lost_its_port
-from opparity.checks.workshop import Workshop
+from opparity.checks.resources import RunResources
+from opparity.checks.training.pair import lost_its_port
 from opparity.errors import Unavailable
-from opparity.protocol import TimedCaseTask, TimeTask, TrainTask
-from opparity.report import Verdict
-from opparity.sides import BASE_COMMIT, SideSettings
-from opparity.speed import Contender, Pass
-from opparity.turns import Order, Timed, Work
+from opparity.executor.task_result import TaskResult
+from opparity.manifest.benchmark_plan import Benchmark
+from opparity.protocol.tasks import TimedCaseTask, TimeTask, TrainTask
+from opparity.protocol.timing import Timed, TimingRequest, Work
+from opparity.report.models import Verdict
+from opparity.report.speed import Contender, Pass
+from opparity.spec.sides import BASE_COMMIT, SideSettings
 
 _DIGITS = 4
 _MOST_RESTARTS = 3
@@ -33,10 +33,10 @@ class Sampler(Pair):
         same_code: Whether the base loaded the very code that the head did.
     """
 
-    def __init__(self, workshop: Workshop, benchmark: Benchmark, base: Base) -> None:
-        sides = benchmark.sides(workshop.context.manifest)
+    def __init__(self, resources: RunResources, benchmark: Benchmark, base: BaseCommit) -> None:
+        sides = benchmark.sides(resources.context.manifest)
         timed = {role: dataclasses.replace(side, timed=True) for role, side in sides.items()}
-        super().__init__(workshop, benchmark, timed)
+        super().__init__(resources, benchmark, timed)
         self.benchmark, self.base = benchmark, base.of(benchmark)
         self.rounds = 0
         self.times: dict[Pass, dict[Contender, list[list[float]]]] = {}
@@ -54,7 +54,7 @@ class Sampler(Pair):
         self.session(self.candidate)
         context, subject = self.session(side).context, benchmark.subject
         if benchmark.is_of_an_op:
-            self._case = self.workshop.new_folder() / "case"
+            self._case = self.resources.new_folder() / "case"
             dtype = benchmark.dtype or ""
             self.run(side, TimedCaseTask(context, subject, dtype, benchmark.case, self._case))
             return
@@ -95,7 +95,7 @@ class Sampler(Pair):
             ]
             passes = Round(processes, self.rounds).run(self.benchmark.passes)
             for process in processes:
-                process.send(Order(Work.FINISH))
+                process.send(TimingRequest(Work.FINISH))
             answers = {process.contender: process.answer() for process in processes}
         for name, blocks in passes.items():
             for contender, seconds in blocks.items():
@@ -107,13 +107,13 @@ class Sampler(Pair):
     def _start(
         self, contender: Contender, side: SideSettings
     ) -> contextlib.AbstractContextManager[TimedProcess]:
-        folder, lists_code = self.workshop.new_folder(), not self.rounds and side.ops == "custom"
+        folder, lists_code = self.resources.new_folder(), not self.rounds and side.ops == "custom"
         context, subject = self.session(side).context, self.benchmark.subject
         task = TimeTask(context, subject, side, folder, self._case, lists_code)
         run = functools.partial(self.attempt, side, task)
         return TimedProcess.start(contender, side.ranks, folder, run)
 
-    def _keep_results(self, answers: dict[Contender, Answer]) -> None:
+    def _keep_results(self, answers: dict[Contender, TaskResult]) -> None:
         code = {}
         for contender, answer in answers.items():
             ranks = [answer.result(Timed, rank) for rank in answer.ranks]
@@ -127,7 +127,7 @@ class Sampler(Pair):
             code["base"].require_none_from(code["head"])
             self.same_code = code["base"].is_same_as(code["head"], self.benchmark)
 
-    def _drop(self, contender: Contender, answer: Answer) -> None:
+    def _drop(self, contender: Contender, answer: TaskResult) -> None:
         check = failure(self.planned, answer, answer.request.task.context.root)
         raised = answer.raised()
         if lost_its_port(answer):
@@ -152,6 +152,6 @@ class Sampler(Pair):
             self.require(self.candidate, answer)
 
 
-def _missing_kernel(answer: Answer) -> str | None:
+def _missing_kernel(answer: TaskResult) -> str | None:
     raised = answer.raised()
     return raised.message if raised and raised.kind == "no kernel" else None

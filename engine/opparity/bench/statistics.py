@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from opparity.arrays import Array
-from opparity.speed import Change, Estimate
+from opparity.report.speed import Change, Estimate
 
 # Seconds for one call: a list for each round, with a value for each block.
 Rounds = Sequence[Sequence[float]]
@@ -27,7 +27,7 @@ _TOTALS_SHARE = 0.01
 # Of the rounds, at either end.
 _TRIMMED = 1 / 8
 _WIDEST = math.log(1e6)
-_GRAVEST_FIRST: tuple[Change, ...] = ("slower", "inconclusive", "faster", "unchanged")
+_WORST_FIRST: tuple[Change, ...] = ("slower", "inconclusive", "faster", "unchanged")
 
 
 def deciding_confidence(comparisons: int) -> float:
@@ -80,7 +80,7 @@ def change_of(ratio: Estimate, least_effect: float) -> Change:
 def overall(changes: Iterable[Change | None]) -> Change | None:
     """Of a check's passes. A gain in one makes up for neither a loss nor a doubt in another."""
     found = set(changes)
-    return next((change for change in _GRAVEST_FIRST if change in found), None)
+    return next((change for change in _WORST_FIRST if change in found), None)
 
 
 def _paired(ours: Rounds, theirs: Rounds) -> Iterator[tuple[Array, Array]]:

@@ -3,9 +3,9 @@
 from opparity.bench import statistics
 from opparity.bench.parity import Parity
 from opparity.bench.sampling import Sampler
-from opparity.report import Check, Verdict
-from opparity.speed import Change, Estimate, Speed
-from opparity.speed_words import describe_timing, duration, interval, percent
+from opparity.report.models import Check, Verdict
+from opparity.report.speed import Change, Estimate, Speed
+from opparity.report.speed_text import describe_timing, duration, interval, percent
 
 _PASSES = {"forward": "forward pass", "backward": "backward pass", "step": "step"}
 # The same code cannot have got slower. Times that say so are due to something else.
@@ -30,12 +30,12 @@ def conclude(sampler: Sampler, speed: Speed, parity: Parity) -> Check:
         speed = speed.model_copy(update={"parity": check.verdict.value})
         if not check.verdict.passed:
             speed = _with_changes(speed, {"faster": None})
-            doubt = f"that is no win: its parity check is {check.verdict}. {check.summary}"
+            reason = f"that is no win: its parity check is {check.verdict}. {check.summary}"
             if beats_base and change != "slower":
                 verdict = check.verdict if check.verdict.exit_code == 1 else Verdict.INCONCLUSIVE
-                summary = f"{check.subject} takes less time than at the base, but {doubt}"
+                summary = f"{check.subject} takes less time than at the base, but {reason}"
             else:
-                sampler.note(f"Where it takes less time, {doubt}")
+                sampler.note(f"Where it takes less time, {reason}")
     evidence = [describe_timing(timing, speed) for timing in speed.timings]
     return sampler.conclude(verdict, summary, speed=speed, evidence=evidence)
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Collection, Sequence
 
+from opparity.devices.nvidia import Gpu
 from opparity.errors import SetupError
-from opparity.gpus import Gpu
 
 ARCHITECTURE_FLAG = re.compile(
     r"(-arch|-code|-gencode|--gpu-architecture|--gpu-code|--generate-code)(=|$)"

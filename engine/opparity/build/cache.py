@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from opparity.errors import SetupError
-from opparity.home import make_private_folder
-from opparity.inventory import is_all_ours, make_folder, take_inventory
-from opparity.sandbox import inside
+from opparity.system import confinement
+from opparity.system.home import make_private_folder
+from opparity.system.inventory import is_all_ours, make_folder, take_inventory
 
 DEFAULT_MEGABYTES = 2048
 
@@ -46,13 +46,13 @@ def cached(cache_dir: Path, key: str, make: Callable[[Path], None]) -> Path:
         # Written anew, so that no trim takes it from under those who wait for it.
         (lock := cache_dir / f"{key}.lock").write_bytes(_LOCK_TEXT)
     with _locked(lock, fcntl.LOCK_EX):
-        inside.restore(entry)
+        confinement.restore(entry)
         if not entry.exists():
             draft = cache_dir / f"{key}.draft"
             shutil.rmtree(draft, ignore_errors=True)
             make_folder(draft)
             try:
-                with inside.writing(draft):
+                with confinement.writing(draft):
                     make(draft)
                 take_inventory(draft, key)
                 os.utime(draft)

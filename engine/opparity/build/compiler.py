@@ -18,18 +18,18 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from opparity import files_read
+from opparity.build import exception_hook, macros, pch
 from opparity.build import flags as paddle_flags
-from opparity.build import macros, prefix, throws
 from opparity.build.cache import cached, content_key
 from opparity.build.tools import CompileError, run_tool
 from opparity.errors import SetupError
-from opparity.installation import Installation, own_installation
-from opparity.prerequisites import find_compiler
-from opparity.processes import usable_cores
 from opparity.protection.layer import Layer
 from opparity.protection.programs import run_inside
-from opparity.spec import BuildSpec
+from opparity.spec.manifest import BuildSpec
+from opparity.system import files_read
+from opparity.system.installation import Installation, own_installation
+from opparity.system.prerequisites import find_compiler
+from opparity.system.processes import usable_cores
 
 # Part of every key. Raise it when what earlier releases stored can no longer be trusted.
 _KEYS = "2"
@@ -147,11 +147,11 @@ class Compiler:
         """The link flags that make a library log what it throws."""
 
         def make(draft: Path) -> None:
-            (source := draft / "throws.cc").write_text(throws.SOURCE)
+            (source := draft / "throws.cc").write_text(exception_hook.SOURCE)
             self._run("-fPIC", "-O1", "-c", str(source), "-o", str(draft / "throws.o"))
 
-        folder = cached(self._cache_dir, content_key([self.version, throws.SOURCE]), make)
-        return [str(folder / "throws.o"), throws.WRAP_FLAG, "-lstdc++"]
+        folder = cached(self._cache_dir, content_key([self.version, exception_hook.SOURCE]), make)
+        return [str(folder / "throws.o"), exception_hook.WRAP_FLAG, "-lstdc++"]
 
     def sanitizer_runtimes(self) -> list[str]:
         """What a process must preload before it loads a sanitized library."""
@@ -229,14 +229,14 @@ class Compiler:
         """Preprocesses only as far as Paddle's header, where a stand-in for it ends the run."""
         if not self._paddles.is_dir():
             return False
-        stand_in = self._stored({prefix.PADDLE_HEADER: prefix.END_OF_PROBE})
+        stand_in = self._stored({pch.PADDLE_HEADER: pch.END_OF_PROBE})
         command = [self.program, *self._ahead_of_paddle(stand_in, flags), *_PREPROCESS, source]
         text = b""
         with contextlib.suppress(TimeoutError):
             text = run_inside(
                 self._layer, command, cwd=self._root, stop=self._stop, seconds=60
             ).stdout
-        return prefix.accepts_prefix(text, stand_in / prefix.PADDLE_HEADER, self._paddles)
+        return pch.accepts_prefix(text, stand_in / pch.PADDLE_HEADER, self._paddles)
 
     def _ahead_of_paddle(self, headers: Path, flags: list[str]) -> list[str]:
         """Only just ahead, so that a header of the user's by the same name still wins."""
@@ -246,19 +246,19 @@ class Compiler:
     def _with_c_headers(self, flags: list[str]) -> list[str]:
         if not self._paddles.is_dir():
             return flags
-        stand_in = self._stored({prefix.PADDLE_HEADER: prefix.WITH_C_HEADERS})
+        stand_in = self._stored({pch.PADDLE_HEADER: pch.WITH_C_HEADERS})
         return self._ahead_of_paddle(stand_in, flags)
 
     def _with_fewest_headers(self, flags: list[str]) -> list[str]:
         """For Paddle's header alone, so that a source which names another gets the real one."""
-        left_out = dict.fromkeys(prefix.pass_headers(self._paddles), prefix.INSTEAD_OF_PASSES)
+        left_out = dict.fromkeys(pch.pass_headers(self._paddles), pch.INSTEAD_OF_PASSES)
         return self._ahead_of_paddle(self._stored(left_out), [*flags, paddle_flags.NO_PYTHON])
 
     def _macros_left_out(self) -> set[bytes]:
         """Those that Paddle's header defines otherwise in the precompiled one."""
         if not self._paddles.is_dir():
             return set()
-        header = self._stored({"prefix.h": prefix.PREFIX_HEADER}) / "prefix.h"
+        header = self._stored({"prefix.h": pch.PREFIX_HEADER}) / "prefix.h"
         flags = self._flags(BuildSpec(), ())
         whole = flags if self._installation.has_python_headers else [*flags, paddle_flags.NO_PYTHON]
         fewest = self._with_fewest_headers(flags)
@@ -282,8 +282,8 @@ class Compiler:
 
         It cannot be made from preprocessed text, so it is made without sight of the user's files.
         """
-        header = self._stored({"prefix.h": prefix.PREFIX_HEADER}) / "prefix.h"
-        without_files = BuildSpec(cxx_flags=prefix.flags_without_files(self._build.cxx_flags))
+        header = self._stored({"prefix.h": pch.PREFIX_HEADER}) / "prefix.h"
+        without_files = BuildSpec(cxx_flags=pch.flags_without_files(self._build.cxx_flags))
         flags, users = (
             self._with_fewest_headers(self._flags(build, cuda_flags))
             for build in (without_files, self._build)

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from opparity.installation import Installation
-from opparity.orders import Extension
-from opparity.spec import BuildSpec
+from opparity.protocol.build_requests import BuildRequest
+from opparity.spec.manifest import BuildSpec
+from opparity.system.installation import Installation
 
 _CUDA_GUARD = r"(\w*_)?(WITH|USE|ENABLE|HAS|HAVE)_(CUDA|GPU)\w*"
 _CUDA_LIBRARY = r"-l(cuda(rt|devrt)?|cu(blas|dnn|fft|rand|solver|sparse)|nccl|nvrtc)(Lt|_static)?"
@@ -25,7 +25,7 @@ def needing_cuda(build: BuildSpec) -> re.Pattern[str]:
 
 
 def as_build(
-    extension: Extension,
+    extension: BuildRequest,
     added: BuildSpec,
     installation: Installation,
     *,

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from opparity.installation import Installation
 from opparity.protection.layer import Layer
-from opparity.spec import BuildSpec
+from opparity.spec.manifest import BuildSpec
+from opparity.system.installation import Installation
 
 _BOTH = ["-w", "-DPADDLE_WITH_CUSTOM_KERNEL", "-D_GLIBCXX_USE_CXX11_ABI=1"]
 # Paddle 2.6 asks for C++14, in which neither CUDA 13's headers nor a source for 3.x would build.

@@ -19,14 +19,14 @@ from opparity.build.sources import Sources, find_sources
 from opparity.build.submodules import missing_submodules, require_submodules
 from opparity.build.tools import CompileError
 from opparity.errors import SetupError
-from opparity.installation import Installation
-from opparity.orders import Extension
-from opparity.processes import usable_cores
 from opparity.protection.layer import Layer
 from opparity.protection.layers import Layers
-from opparity.protocol import BuiltLibrary
-from opparity.repository_top import repository_top
-from opparity.spec import BuildSpec
+from opparity.protocol.build_requests import BuildRequest
+from opparity.protocol.tasks import BuiltLibrary
+from opparity.spec.manifest import BuildSpec
+from opparity.system.installation import Installation
+from opparity.system.processes import usable_cores
+from opparity.system.repository_top import repository_top
 
 _MISSING_FILE = re.compile("No such file|not exist|matches no|cannot find|No module named")
 _CUDA_HEADER = re.compile(r"error: (cu(da|blas|dnn|rand|b/)|thrust/)\S*: No such file")
@@ -99,7 +99,7 @@ class Builder:
                 parts.append(self._compile(part, sources, folder).named(part.module))
         return Built.together(parts)
 
-    def build_order(self, extension: Extension, folder: Path) -> Built:
+    def build_order(self, extension: BuildRequest, folder: Path) -> Built:
         """What the user's code asks of `cpp_extension.load`."""
         layer = self._layers.find(extension.layer) if extension.layer else None
         layer = layer if layer and layer.holds_files() else None
@@ -195,7 +195,9 @@ class Builder:
                     error.args = (f"{text.rstrip('.')}. {hint}",)
             raise
 
-    def _as_build(self, extension: Extension, added: BuildSpec, layer: Layer | None) -> BuildSpec:
+    def _as_build(
+        self, extension: BuildRequest, added: BuildSpec, layer: Layer | None
+    ) -> BuildSpec:
         root = self._root.resolve()
         return as_build(
             extension,

@@ -18,11 +18,11 @@ from opparity.build.architectures import (
 from opparity.build.cache import cached, content_key
 from opparity.build.compiler import Compiler, names_unhashed_files
 from opparity.build.tools import CompileError
+from opparity.devices.nvidia import find_gpus
 from opparity.errors import SetupError
-from opparity.gpus import find_gpus
-from opparity.installation import Installation
-from opparity.prerequisites import find_nvcc
-from opparity.spec import BuildSpec
+from opparity.spec.manifest import BuildSpec
+from opparity.system.installation import Installation
+from opparity.system.prerequisites import find_nvcc
 
 # Paddle has its own copy of the CUDA runtime, which never hears of the op's failed launches.
 _ERROR_PROBE = """\

@@ -135,7 +135,7 @@ def main(work: Path) -> None:
     sys.argv = [script, "build_ext"]
     # The sanitizer is for this process, which may load the library, and not for the compilers.
     os.environ.pop("LD_PRELOAD", None)
-    startup = Path(__file__).parents[1] / "startup/sitecustomize.py"
+    startup = Path(__file__).parents[1] / "system/startup/sitecustomize.py"
     runpy.run_path(str(startup))["prepare"](str(work))
     answer_setup(work, request)
     try:

@@ -11,8 +11,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from opparity import files_read
-from opparity.answers import parser
 from opparity.build import flags as paddle_flags
 from opparity.build.architectures import ARCHITECTURE_FLAG
 from opparity.build.compiler import Compiler
@@ -21,14 +19,16 @@ from opparity.build.nvcc import Nvcc
 from opparity.build.sources import CXX_SUFFIXES
 from opparity.build.tools import CompileError, run_tool
 from opparity.errors import SetupError
-from opparity.installation import Installation, isolated_environment
-from opparity.manifest import MANIFEST_NAME
-from opparity.orders import Extension
-from opparity.processes import clean_environment, usable_cores
+from opparity.executor.task_result import parser
+from opparity.manifest.loader import MANIFEST_NAME
 from opparity.protection.layer import Layer
 from opparity.protection.layers import Layers
-from opparity.spec import BuildSpec
-from opparity.words import nearest
+from opparity.protocol.build_requests import BuildRequest
+from opparity.spec.manifest import BuildSpec
+from opparity.system import files_read
+from opparity.system.installation import Installation, isolated_environment
+from opparity.system.processes import clean_environment, usable_cores
+from opparity.text import nearest
 
 _DRIVER = Path(__file__).with_name("setup_driver.py")
 _EXAMPLE = "It must call paddle.utils.cpp_extension.setup with a CppExtension or a CUDAExtension."
@@ -52,7 +52,7 @@ class Target:
     """One extension of the script: described, if its build is Paddle's plain one, or else built."""
 
     name: str
-    extension: Extension | None = None
+    extension: BuildRequest | None = None
     library: str | None = None
     left_out: list[str] = field(default_factory=list)
     nvcc_flags: list[str] | None = None

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opparity.errors import SetupError
-from opparity.manifest import MANIFEST_NAME
-from opparity.spec import BuildSpec
+from opparity.manifest.loader import MANIFEST_NAME
+from opparity.spec.manifest import BuildSpec
 
 CXX_SUFFIXES = (".cc", ".cpp", ".cxx")
 

@@ -6,11 +6,11 @@ import threading
 from collections.abc import Sequence
 from pathlib import Path
 
-from opparity.cleanup.guard import temporary_folder
 from opparity.errors import SetupError
-from opparity.processes import clean_environment
 from opparity.protection.layer import Layer
 from opparity.protection.programs import run_inside
+from opparity.system.cleanup.guard import temporary_folder
+from opparity.system.processes import clean_environment
 
 COMPILE_SECONDS = 900
 

@@ -12,7 +12,7 @@ from opparity import limits
 from opparity.arrays import PRECISIONS, Array, is_float, rounded
 from opparity.cases.families import FAMILIES
 from opparity.cases.recipe import Axes, Recipe, Slot
-from opparity.spec import InputSpec, OpSpec, SizeSpec
+from opparity.spec.manifest import InputSpec, OpSpec, SizeSpec
 
 _USUAL_SIZES = (13, 5, 3, 7, 2, 6, 4)
 _MAX_ELEMENTS = 1 << 22

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from opparity.arrays import Array
-from opparity.calls import Layout
-from opparity.spec import LEADING_SIZES, InputSpec, OpSpec
+from opparity.protocol.calls import Layout
+from opparity.spec.manifest import LEADING_SIZES, InputSpec, OpSpec
 
 MAX_DIMENSIONS = 4
 

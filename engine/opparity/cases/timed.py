@@ -11,8 +11,8 @@ from typing import Any
 from opparity import limits
 from opparity.cases.generate import attribute_combinations
 from opparity.cases.recipe import Recipe
-from opparity.spec import LEADING_SIZES, InputSpec, Manifest, OpSpec, SizeSpec
-from opparity.words import nearest
+from opparity.spec.manifest import LEADING_SIZES, InputSpec, Manifest, OpSpec, SizeSpec
+from opparity.text import nearest
 
 _CASE_KEY = "case"
 

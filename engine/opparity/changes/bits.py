@@ -7,8 +7,8 @@ import numpy as np
 from pydantic import BaseModel
 
 from opparity.arrays import Array
-from opparity.report import Check
-from opparity.words import counted
+from opparity.report.models import Check
+from opparity.text import counted
 
 # One side's loss at each step, by rank.
 Losses = Mapping[int, Array]
@@ -31,21 +31,21 @@ def bits_change(
         steps = counted(after.steps or 0, "step")
         return Bits(change="same", summary=f"Losses, gradients and weights agree for {steps}.")
     if (step := _first_differing_step(*losses)) is not None:
-        doubt = "" if same_conditions else " The cause may be the runs' conditions, not a commit."
-        summary = f"The loss first differs at step {step:,}.{doubt}"
+        reason = "" if same_conditions else " The cause may be the runs' conditions, not a commit."
+        summary = f"The loss first differs at step {step:,}.{reason}"
         return Bits(change="changed", summary=summary, first_step=step)
     if not all(losses):
         return Bits(change="unknown", summary="It did not train to the end at both commits.")
     if old is None or new is None:
-        doubt = "a report has no digest of its gradients and weights. Check that commit again"
+        reason = "a report has no digest of its gradients and weights. Check that commit again"
     elif (before.steps, before.ranks) != (after.steps, after.ranks):
-        doubt = "the runs differ in steps or ranks, so their digests cannot be compared"
+        reason = "the runs differ in steps or ranks, so their digests cannot be compared"
     elif not same_conditions:
-        doubt = "the digests were taken under different conditions. Check both commits again"
+        reason = "the digests were taken under different conditions. Check both commits again"
     else:
         summary = "The losses agree, but the gradients, weights or running state differ."
         return Bits(change="changed", summary=summary)
-    return Bits(change="unknown", summary=f"The losses agree, but {doubt}.")
+    return Bits(change="unknown", summary=f"The losses agree, but {reason}.")
 
 
 def _first_differing_step(before: Losses, after: Losses) -> int | None:

@@ -6,13 +6,13 @@ from pydantic import BaseModel
 
 from opparity.changes.bits import Bits, Losses, bits_change
 from opparity.changes.loosening import TermChanges, term_changes
-from opparity.outcome import Outcome
-from opparity.report import Check, Verdict
+from opparity.report.models import Check, Verdict
+from opparity.report.run_result import RunResult
 
 Change = Literal["same", "regressed", "fixed", "changed", "added", "removed"]
 
 
-class Precision(BaseModel):
+class PrecisionChange(BaseModel):
     """Each commit's `error_ratio`, and the head's over the base's."""
 
     base: float | None
@@ -27,7 +27,7 @@ class CheckChange(BaseModel):
     head: Check | None
     loosened: list[str] | None = []
     other_terms: list[str] = []
-    precision: Precision | None = None
+    precision: PrecisionChange | None = None
     bits: Bits | None = None
     reference_bits: Bits | None = None
 
@@ -44,7 +44,7 @@ class Tally(BaseModel):
     bits_unknown: list[str]
 
 
-def compare_checks(base: Outcome, head: Outcome, same_conditions: bool) -> list[CheckChange]:
+def compare_checks(base: RunResult, head: RunResult, same_conditions: bool) -> list[CheckChange]:
     before, after = ({check.id: check for check in o.report.checks} for o in (base, head))
     changes = []
     for check_id in after | before:
@@ -94,7 +94,7 @@ def tally(changes: list[CheckChange]) -> Tally:
     )
 
 
-def losses_of(outcome: Outcome, check_id: str, side: str) -> Losses:
+def losses_of(outcome: RunResult, check_id: str, side: str) -> Losses:
     return {c.rank: c.values for c in outcome.curves if (c.check_id, c.name) == (check_id, side)}
 
 
@@ -122,7 +122,7 @@ def _loosened(terms: TermChanges) -> list[str] | None:
     return terms.loosened if terms.loosened or terms.is_complete else None
 
 
-def _precision(old: float | None, new: float | None) -> Precision | None:
+def _precision(old: float | None, new: float | None) -> PrecisionChange | None:
     if old is None and new is None:
         return None
-    return Precision(base=old, head=new, ratio=new / old if old and new is not None else None)
+    return PrecisionChange(base=old, head=new, ratio=new / old if old and new is not None else None)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from opparity.cases.generate import integer_bounds
-from opparity.changes.terms import Terms
-from opparity.report import Check, Verdict
-from opparity.spec import LEADING_SIZES, LEAST_EFFECT
-from opparity.words import counted
+from opparity.manifest.terms import Terms
+from opparity.report.models import Check, Verdict
+from opparity.spec.manifest import LEADING_SIZES, LEAST_EFFECT
+from opparity.text import counted
 
 _LIMITS = ("exact", "rtol", "atol")
 _LONGEST_VALUE = 80

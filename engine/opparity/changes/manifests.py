@@ -6,13 +6,13 @@ from contextlib import suppress
 from typing import get_args
 
 from opparity.changes.loosening import TermChanges, term_changes
-from opparity.changes.terms import with_terms
-from opparity.checks.benchmark_plan import plan_benchmarks
-from opparity.checks.plan import Planned, plan_checks
 from opparity.errors import SetupError
-from opparity.report import Check, Verdict
-from opparity.sides import training_sides
-from opparity.spec import CompareSpec, Device, KnownSpec, Manifest
+from opparity.manifest.benchmark_plan import plan_benchmarks
+from opparity.manifest.plan import PlannedCheck, plan_checks
+from opparity.manifest.terms import with_terms
+from opparity.report.models import Check, Verdict
+from opparity.spec.manifest import CompareSpec, Device, KnownSpec, Manifest
+from opparity.spec.sides import training_sides
 
 
 def manifest_changes(base: Manifest, head: Manifest, of_speed: bool) -> TermChanges:
@@ -38,9 +38,9 @@ def manifest_changes(base: Manifest, head: Manifest, of_speed: bool) -> TermChan
     return TermChanges(list(dict.fromkeys(loosened)), list(dict.fromkeys(other)), True)
 
 
-def asked_for(manifest: Manifest, of_speed: bool) -> dict[tuple[str, str], Planned]:
+def asked_for(manifest: Manifest, of_speed: bool) -> dict[tuple[str, str], PlannedCheck]:
     """The checks that the manifest itself does not skip, by id and device."""
-    found: list[Planned] = []
+    found: list[PlannedCheck] = []
     for device in get_args(Device):
         with suppress(SetupError):  # It asks for none.
             if of_speed:
@@ -88,7 +88,7 @@ def _sides(compare: CompareSpec) -> CompareSpec:
     )
 
 
-def _check(planned: Planned, manifest: Manifest, ops: list[str]) -> Check:
+def _check(planned: PlannedCheck, manifest: Manifest, ops: list[str]) -> Check:
     """What its report would say of its terms, had it passed and called each of `ops`."""
     steps = ranks = None
     if planned.kind == "training":

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from opparity.errors import SetupError
-from opparity.manifest import MANIFEST_NAME, load_manifest
+from opparity.manifest.loader import MANIFEST_NAME, load_manifest
 
 
 def earlier_folders(base: Path, head: Path, root: Path) -> list[str]:

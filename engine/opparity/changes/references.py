@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from opparity.spec import Manifest
+from opparity.spec.manifest import Manifest
 
 _MOST_FILES = 500
 _MOST_ROLES = 3

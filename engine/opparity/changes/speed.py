@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterator
 
 from opparity.changes.manifests import asked_for
-from opparity.report import Check, Report, Verdict
-from opparity.spec import Manifest
+from opparity.report.models import Check, Report, Verdict
+from opparity.spec.manifest import Manifest
 
 # These decide nothing of an op's inputs or of a model's size.
 _KERNEL_SOURCES = (".cc", ".cpp", ".cxx", ".cu", ".h", ".hpp", ".cuh")
@@ -34,7 +34,7 @@ def worth_timing_again(
 
 
 def slower_in_swapped(sha: str, swapped: Report) -> Iterator[str]:
-    """A sentence for each doubt. `swapped` times `sha`, with the later commit as its base."""
+    """A sentence for each reason. `swapped` times `sha`, with the later commit as its base."""
     if not swapped.checks:
         yield _untold("it", sha)
     for check in swapped.checks:

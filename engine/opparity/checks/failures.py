@@ -4,11 +4,11 @@ import signal
 from pathlib import Path
 from typing import Any
 
-from opparity.answers import Answer
-from opparity.checks.last_words import hint, last_words, lost_message, sanitizer_finding
-from opparity.checks.plan import Planned
-from opparity.protocol import Position
-from opparity.report import Check, Verdict
+from opparity.checks.crash_log import hint, last_words, lost_message, sanitizer_finding
+from opparity.executor.task_result import TaskResult
+from opparity.manifest.plan import PlannedCheck
+from opparity.protocol.results import Position
+from opparity.report.models import Check, Verdict
 
 _DOING = {
     "start": "while starting",
@@ -43,7 +43,7 @@ _SIGNALS = {
 _REPORT_BYTES = 1 << 20
 
 
-def failure(planned: Planned, answer: Answer, root: Path, **details: Any) -> Check:
+def failure(planned: PlannedCheck, answer: TaskResult, root: Path, **details: Any) -> Check:
     """`failed` if the candidate was running. Otherwise the op is not to blame, so `error`."""
     ending, log = answer.ending, answer.log()
     where = ending.position
@@ -65,7 +65,7 @@ def failure(planned: Planned, answer: Answer, root: Path, **details: Any) -> Che
     elif raised is not None:
         summary = f"{who} raised {place}: {raised.message.rstrip('.')}."
     elif ending.status == "hung":
-        summary = f"{who} hung {place}: no progress for {answer.request.patience:.0f} s."
+        summary = f"{who} hung {place}: no progress for {answer.request.timeout:.0f} s."
         cause = "an endless loop or a deadlock. If it is only slow, set `timeout` in the manifest."
     elif ending.status == "exited":
         summary = f"{who} ended the process with exit code {ending.code} {place}."

@@ -5,13 +5,14 @@ from typing import Any
 
 from opparity.arrays import PRECISIONS
 from opparity.checks.failures import failure
-from opparity.checks.passes import limit_warnings, never_ran, too_weak, weakest_power
-from opparity.checks.plan import Planned
-from opparity.checks.session import KEEPS_STATE, Result, Session
-from opparity.known import is_known, known_divergences
-from opparity.protocol import Breach, Findings, OpTask
-from opparity.report import Check, Verdict
-from opparity.words import counted
+from opparity.checks.pass_verdict import limit_warnings, never_ran, too_weak, weakest_power
+from opparity.checks.side_runner import KEEPS_STATE, CheckResult, SideRunner
+from opparity.manifest.known import is_known, known_divergences
+from opparity.manifest.plan import PlannedCheck
+from opparity.protocol.results import Findings, Mismatch
+from opparity.protocol.tasks import OpTask
+from opparity.report.models import Check, Verdict
+from opparity.text import counted
 
 # Cases on which a crash is no fault of the op's. Each costs a fresh start.
 _MAX_SKIPS = 6
@@ -19,27 +20,29 @@ _MAX_SKIPS = 6
 _MAX_KNOWN_HANGS = 6
 
 
-def check_op(session: Session, planned: Planned) -> Result:
+def check_op(session: SideRunner, planned: PlannedCheck) -> CheckResult:
     op, dtype, context = planned.subject, planned.dtype or "", session.context
-    patience, skip, notes = session.op_patience(op), frozenset[int](), []
+    timeout, skip, notes = session.op_timeout(op), frozenset[int](), []
     entries, known_failure, start, hangs = context.manifest.known, None, 0, 0
     known = known_divergences(planned.id, entries)
     while True:
         task = OpTask(context, op, dtype, skip, known=known, start=start)
-        answer = session.runner.run(task, patience=patience)
+        answer = session.runner.run(task, timeout=timeout)
         if answer.finished:
             break
         where, check = answer.ending.position, failure(planned, answer, context.root)
         if where.case is None:
-            return Result(check)
+            return CheckResult(check)
         export = OpTask(context, op, dtype, export=where.case)
-        alone = session.runner.run(export, patience=patience)
+        alone = session.runner.run(export, timeout=timeout)
         if where.side == "reference" and answer.ending.status == "crashed" and alone.finished:
             # A corrupt heap kills whoever allocates next, and that may well be the reference.
             summary = f"{op} corrupted memory on or before {where.case_name}."
-            return Result(check.model_copy(update={"verdict": Verdict.FAILED, "summary": summary}))
+            return CheckResult(
+                check.model_copy(update={"verdict": Verdict.FAILED, "summary": summary})
+            )
         kills_reference = where.case > 0 and alone.ending.status in ("crashed", "hung")
-        result = Result(check, case=alone.case() if check.verdict is Verdict.FAILED else None)
+        result = CheckResult(check, case=alone.case() if check.verdict is Verdict.FAILED else None)
         if (where.lenient or kills_reference) and len(skip) < _MAX_SKIPS:
             notes.append(f"Not judged: {check.summary}")
             skip |= {where.case}
@@ -52,42 +55,42 @@ def check_op(session: Session, planned: Planned) -> Result:
                 "not run, and a new fault could hide there. Keep the hanging cases out with "
                 "`sizes` or `cases`."
             )
-            return Result(planned.conclude(Verdict.INCONCLUSIVE, summary))
+            return CheckResult(planned.conclude(Verdict.INCONCLUSIVE, summary))
         known_failure, start = known_failure or result, where.case + 1
 
     findings = answer.result(Findings)
     findings.notes += notes
     check = conclude_op(planned, findings)
-    if known_failure is not None and (findings.breach is None or is_known(check, entries)):
+    if known_failure is not None and (findings.mismatch is None or is_known(check, entries)):
         return known_failure
     case: Path | None = answer.case()
     if case is not None and (case := session.smallest_case(op, case)) is None:
         check = check.model_copy(update={"likely_cause": KEEPS_STATE})
-    return Result(check, case=case)
+    return CheckResult(check, case=case)
 
 
-def diverged_on_a_case(planned: Planned, breach: Breach, **details: Any) -> Check:
+def diverged_on_a_case(planned: PlannedCheck, mismatch: Mismatch, **details: Any) -> Check:
     return planned.conclude(
         Verdict.DIVERGED,
-        breach.on_its_case(planned.subject),
-        evidence=breach.evidence,
-        likely_cause=breach.cause,
-        error_ratio=breach.ratio,
+        mismatch.on_its_case(planned.subject),
+        evidence=mismatch.evidence,
+        likely_cause=mismatch.cause,
+        error_ratio=mismatch.ratio,
         **details,
     )
 
 
-def conclude_op(planned: Planned, findings: Findings) -> Check:
+def conclude_op(planned: PlannedCheck, findings: Findings) -> Check:
     op, notes = planned.subject, findings.notes
-    if breach := findings.breach:
-        return diverged_on_a_case(planned, breach, notes=notes)
+    if mismatch := findings.mismatch:
+        return diverged_on_a_case(planned, mismatch, notes=notes)
     weakest = weakest_power([findings])
     if findings.unseen_ops:
-        doubt: str | None = never_ran(findings.unseen_ops[0])
+        reason: str | None = never_ran(findings.unseen_ops[0])
     else:
-        doubt = too_weak(weakest, findings.used_limit)
-    if doubt is not None or weakest is None:
-        return planned.conclude(Verdict.INCONCLUSIVE, doubt or "", notes=notes)
+        reason = too_weak(weakest, findings.used_limit)
+    if reason is not None or weakest is None:
+        return planned.conclude(Verdict.INCONCLUSIVE, reason or "", notes=notes)
     cases, power = counted(findings.compared, "case"), weakest[1]
     unit = PRECISIONS[planned.dtype or "float32"].unit
     if findings.same_bits:

@@ -2,37 +2,40 @@
 
 from typing import Any
 
-from opparity.answers import Answer
 from opparity.checks.failures import failure
-from opparity.checks.plan import Concluded, Planned
-from opparity.checks.session import REFERENCE_PATIENCE, Result, Session
-from opparity.checks.workshop import Workshop
+from opparity.checks.resources import RunResources
+from opparity.checks.side_runner import REFERENCE_TIMEOUT, CheckResult, SideRunner
 from opparity.errors import SetupError, Unavailable
-from opparity.protocol import Findings, Position, Task
-from opparity.report import Check, Verdict
-from opparity.sides import BASE_COMMIT, Sides, SideSettings
-from opparity.timings import Timings
+from opparity.executor.task_result import TaskResult
+from opparity.manifest.plan import EarlyVerdict, PlannedCheck
+from opparity.protocol.results import Findings, Position
+from opparity.protocol.tasks import Task
+from opparity.report.models import Check, Verdict
+from opparity.report.timings import Timings
+from opparity.spec.sides import BASE_COMMIT, Sides, SideSettings
 
 # The candidate may be this many times slower than the reference's slowest step.
 _SLOWDOWN = 20
-_LEAST_PATIENCE = 20.0
+_LEAST_TIMEOUT = 20.0
 # A side that differs in more than its ops may have to trace or compile where the other does not.
-_LEAST_PATIENCE_IF_UNLIKE = 120.0
+_LEAST_TIMEOUT_IF_UNLIKE = 120.0
 
 
 class Pair:
     """`details` has what the check will report, whatever its verdict."""
 
-    def __init__(self, workshop: Workshop, planned: Planned, sides: Sides) -> None:
-        self.workshop, self.planned = workshop, planned
+    def __init__(self, resources: RunResources, planned: PlannedCheck, sides: Sides) -> None:
+        self.resources, self.planned = resources, planned
         self.reference, self.candidate = sides["reference"], sides["candidate"]
         self.differences = self.reference.differences(self.candidate).keys()
-        self.result = Result(planned.conclude(Verdict.ERROR, ""))
+        self.result = CheckResult(planned.conclude(Verdict.ERROR, ""))
         self.details: dict[str, Any] = {"notes": []}
         self.timings = Timings()
         self.failed_at: Position | None = None
-        self._timeout = planned.spec(workshop.context.manifest).timeout
-        self._patience = _LEAST_PATIENCE if self.differ_in_ops_alone else _LEAST_PATIENCE_IF_UNLIKE
+        self._timeout = planned.spec(resources.context.manifest).timeout
+        self._candidate_timeout = (
+            _LEAST_TIMEOUT if self.differ_in_ops_alone else _LEAST_TIMEOUT_IF_UNLIKE
+        )
 
     @property
     def differ_in_ops_alone(self) -> bool:
@@ -43,42 +46,44 @@ class Pair:
 
     def prepare(self) -> None:
         """Finds out what cannot run here before any time is spent."""
-        sides, workshop = (self.candidate, self.reference), self.workshop
+        sides, resources = (self.candidate, self.reference), self.resources
         if self.planned.kind == "compare":
             self.details["sides"] = {
-                side.role: workshop.describe(side, self.other(side)) for side in reversed(sides)
+                side.role: resources.describe(side, self.other(side)) for side in reversed(sides)
             }
         for side in sides:
             self._require_subject(side)
-        installations = {workshop.installation(side.runtime).paddle for side in sides}
+        installations = {resources.installation(side.runtime).paddle for side in sides}
         if self.differences == {"runtime"} and len(installations) == 1:
             raise SetupError("Both sides' runtimes are the same Paddle. Name another installation.")
 
-    def session(self, side: SideSettings) -> Session:
-        return self.workshop.session(self.planned, side)
+    def session(self, side: SideSettings) -> SideRunner:
+        return self.resources.session(self.planned, side)
 
-    def attempt(self, side: SideSettings, task: Task) -> Answer:
+    def attempt(self, side: SideSettings, task: Task) -> TaskResult:
         is_reference = side.role == "reference"
-        patience = self._timeout or (REFERENCE_PATIENCE if is_reference else self._patience)
+        timeout = self._timeout or (REFERENCE_TIMEOUT if is_reference else self._candidate_timeout)
         with self.timings.of(f"{side.role} {getattr(task, 'purpose', 'task')}"):
-            answer = self._answer(side, task, patience)
+            answer = self._answer(side, task, timeout)
         self.result.folders.append(answer.request.folder)
         if is_reference:
-            self._patience = max(self._patience, _SLOWDOWN * answer.ending.longest_silence)
+            self._candidate_timeout = max(
+                self._candidate_timeout, _SLOWDOWN * answer.ending.longest_silence
+            )
             # Its own custom op is no fault of the candidate's.
             answer.ending.position.side = "reference"
         return answer
 
-    def run(self, side: SideSettings, task: Task) -> Answer:
+    def run(self, side: SideSettings, task: Task) -> TaskResult:
         return self.require(side, self.attempt(side, task))
 
-    def require(self, side: SideSettings, answer: Answer) -> Answer:
+    def require(self, side: SideSettings, answer: TaskResult) -> TaskResult:
         if answer.finished:
             return answer
         root, self.failed_at = self.session(side).context.root, answer.ending.position
-        raise Concluded(failure(self.planned, answer, root, **self.details))
+        raise EarlyVerdict(failure(self.planned, answer, root, **self.details))
 
-    def findings(self, answer: Answer) -> list[Findings]:
+    def findings(self, answer: TaskResult) -> list[Findings]:
         findings = [answer.result(Findings, rank) for rank in answer.ranks]
         self.note(*(note for each in findings for note in each.notes))
         return findings
@@ -89,16 +94,16 @@ class Pair:
     def conclude(self, verdict: Verdict, summary: str, **details: Any) -> Check:
         return self.planned.conclude(verdict, summary, **self.details | details)
 
-    def end(self, verdict: Verdict, summary: str, **details: Any) -> Concluded:
-        return Concluded(self.conclude(verdict, summary, **details))
+    def end(self, verdict: Verdict, summary: str, **details: Any) -> EarlyVerdict:
+        return EarlyVerdict(self.conclude(verdict, summary, **details))
 
-    def _answer(self, side: SideSettings, task: Task, patience: float) -> Answer:
-        early = self.workshop.early_answers.take(task)
-        return early or self.session(side).runner.run(task, patience=patience, ranks=side.ranks)
+    def _answer(self, side: SideSettings, task: Task, timeout: float) -> TaskResult:
+        early = self.resources.early_answers.take(task)
+        return early or self.session(side).runner.run(task, timeout=timeout, ranks=side.ranks)
 
     def _require_subject(self, side: SideSettings) -> None:
         subject = self.planned.subject
-        devices = self.planned.spec(self.workshop.context.manifest).devices
+        devices = self.planned.spec(self.resources.context.manifest).devices
         if side.device not in devices:
             raise Unavailable(f"The manifest runs {subject} on {', '.join(devices)} only.")
         manifest = self.session(side).context.manifest

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from opparity.arrays import Array, rms, same_values
-from opparity.judge.allowance import Evidence, error_unit, fill_values, summation_growth
-from opparity.spec import Limit
+from opparity.judge.tolerance import Evidence, error_unit, fill_values, summation_growth
+from opparity.spec.manifest import Limit
 
 ALLOWED_IN_NORM = 8.0
 ALLOWED_PER_ELEMENT = 128.0
@@ -23,7 +23,7 @@ class Comparison:
 
     Attributes:
         wrong: The elements to show as wrong. It has some exactly when the result fails.
-        relative: The error's size over the result's, with no allowance made.
+        relative: The error's size over the result's, with no tolerance made.
         share: The error over the most that would pass; None if no element could be judged.
         power: The smallest relative error that would have failed; None if all is zero.
         reference_at_fault: The reference gave NaN or infinity where the op did not.

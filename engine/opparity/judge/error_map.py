@@ -1,12 +1,12 @@
 """Remembers each tensor's error at each step, for people to look at. It decides nothing.
 
-An error is given as a share of its allowance, so 1 is the most that passes.
+An error is given as a share of its tolerance, so 1 is the most that passes.
 """
 
 import numpy as np
 
 from opparity.arrays import Array
-from opparity.protocol import Errors
+from opparity.protocol.results import ErrorTable
 
 MOST_COLUMNS = 200
 MOST_ROWS = 32
@@ -30,7 +30,7 @@ class ErrorRecorder:
         row, column = self._rows[tensor], step // self._width
         row[column] = np.fmax(row[column], share)
 
-    def merge(self, errors: Errors, most_steps: int) -> None:
+    def merge(self, errors: ErrorTable, most_steps: int) -> None:
         """Takes in a rank's answer, which a commit's code may have written."""
         steps = min(errors.steps, most_steps)
         self._reach(steps)
@@ -39,7 +39,7 @@ class ErrorRecorder:
                 if share is not None and share >= 0:
                     self.add(step, tensor, share)
 
-    def errors(self) -> Errors:
+    def errors(self) -> ErrorTable:
         """The worst tensors keep their rows, in the order in which they were first computed."""
         rows = dict(self._rows)
         if len(rows) > MOST_ROWS:
@@ -52,7 +52,7 @@ class ErrorRecorder:
             name: [None if np.isnan(share) else float(share) for share in row[:columns]]
             for name, row in rows.items()
         }
-        return Errors(self._steps, self._width, kept)
+        return ErrorTable(self._steps, self._width, kept)
 
     def _reach(self, steps: int) -> None:
         self._steps = max(self._steps, steps)

@@ -9,22 +9,23 @@ from opparity.arrays import Array, rms
 from opparity.judge.causes import Symptoms, likely_cause
 from opparity.judge.comparison import BOUNDLESS
 from opparity.judge.known_faults import is_named
-from opparity.judge.nudges import allowance, error_of, error_ratio, how_far_off, median_error
-from opparity.protocol import NUDGED_RUNS, Breach, KnownTexts
-from opparity.sides import SideSettings
+from opparity.judge.perturbations import error_of, error_ratio, how_far_off, median_error, tolerance
+from opparity.protocol.results import Mismatch
+from opparity.protocol.tasks import PERTURBED_RUNS, KnownTexts
+from opparity.spec.sides import SideSettings
 
 Outputs = dict[str, Array]
 Batch = TypeVar("Batch")
 
-# There is no next step to show that a jump was rounding, so larger nudges look for it.
+# There is no next step to show that a jump was rounding, so larger perturbations look for it.
 _SEARCH_RUNS = 12
 _SEARCH_UNITS = 4.0
 
 
 class OutputJudge(Generic[Batch]):
-    """`expect` runs the reference on a batch, with everything nudged by that many units.
+    """`expect` runs the reference on a batch, with everything perturbed by that many units.
 
-    A `known` fault is no breach, on any batch by the same route.
+    A `known` fault is no mismatch, on any batch by the same route.
     """
 
     @np.errstate(all="ignore")
@@ -39,14 +40,14 @@ class OutputJudge(Generic[Batch]):
     ) -> None:
         self._known = known
         self._known_outputs: set[tuple[str, str]] = set()
-        self._candidate, self._allowed = candidate, allowance(op_error, unit)
+        self._candidate, self._allowed = candidate, tolerance(op_error, unit)
         self._batches, self._expect = batches, expect
         self._expected = {size: expect(batch, 0) for size, batch in batches.items()}
         # Over all the batches, since one sample's few outputs can stay still by chance.
         self._noise: dict[str, float] = {}
         sizes: dict[str, float] = {}
         for size, batch in batches.items():
-            runs = [expect(batch, 1) for _ in range(NUDGED_RUNS)]
+            runs = [expect(batch, 1) for _ in range(PERTURBED_RUNS)]
             for name, values in self._expected[size].items():
                 noise = median_error([run.get(name, values) for run in runs], values)
                 floor = unit * rms(values) if values.dtype.kind == "f" else 0.0
@@ -59,7 +60,7 @@ class OutputJudge(Generic[Batch]):
         }
 
     @np.errstate(all="ignore")
-    def judge(self, route: str, size: int, rank: int, outputs: Outputs) -> Breach | None:
+    def judge(self, route: str, size: int, rank: int, outputs: Outputs) -> Mismatch | None:
         for name, expected in self._expected[size].items():
             if (route, name) in self._known_outputs:
                 continue
@@ -75,7 +76,7 @@ class OutputJudge(Generic[Batch]):
                 evidence = f"It {how_far_off(ratio, self._allowed)}."
                 wrong = np.asarray(~(np.abs(found * 1.0 - expected) <= self._allowed * noise))
                 cause = likely_cause(Symptoms(found, expected, wrong, self._candidate.dtype))
-            breach = Breach(
+            mismatch = Mismatch(
                 claim=f" changes {_tensor(name)} after {route}, on a batch of {size}",
                 tensor=name,
                 phase="evaluate",
@@ -84,8 +85,8 @@ class OutputJudge(Generic[Batch]):
                 ratio=ratio,
                 rank=rank,
             )
-            if not is_named(breach, self._known):
-                return breach
+            if not is_named(mismatch, self._known):
+                return mismatch
             self._known_outputs.add((route, name))
         return None
 

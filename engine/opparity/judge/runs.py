@@ -4,10 +4,11 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import xxhash
 
 from opparity.arrays import Array
-from opparity.protocol import DIGEST_COLUMNS, OpUse, Trace
-from opparity.sides import SideSettings
+from opparity.protocol.results import DIGEST_COLUMNS, OpUse, Trace
+from opparity.spec.sides import SideSettings
 
 # With another of these, a side records other calls, or holds other buffers.
 _CHANGES_RECORDS = {"mode", "factory", "accumulate", "recompute", "runtime"}
@@ -97,7 +98,7 @@ def first_nonfinite_step(run: Run) -> int | None:
     return int(steps[0]) if len(steps) else None
 
 
-def doubts_about_ops(ranks: Sequence[dict[str, OpUse]], is_script: bool = False) -> Iterator[str]:
+def inconclusive_ops(ranks: Sequence[dict[str, OpUse]], is_script: bool = False) -> Iterator[str]:
     """Reasons why a run would have looked the same with a faulty op."""
     if not any(ranks) and is_script:
         yield (
@@ -115,15 +116,15 @@ def doubts_about_ops(ranks: Sequence[dict[str, OpUse]], is_script: bool = False)
             )
 
 
-def doubts_about_loss(run: Run) -> Iterator[str]:
+def inconclusive_loss(run: Run) -> Iterator[str]:
     if (step := first_nonfinite_step(run)) is not None:
         yield f"The loss is not finite at step {step}. Lower the learning rate or the steps."
 
 
-def doubts_about_training(run: Run, dtype: str, is_script: bool = False) -> Iterator[str]:
+def inconclusive_training(run: Run, dtype: str, is_script: bool = False) -> Iterator[str]:
     """Reasons why this run is not the training that was asked for."""
     traces = [rank.trace for rank in run]
-    yield from dict.fromkeys(doubt for trace in traces for doubt in trace.doubts)
+    yield from dict.fromkeys(reason for trace in traces for reason in trace.inconclusive_reasons)
     found = {each for trace in traces for each in trace.dtypes}
     # Paddle keeps batch norm's parameters in float32 when the others are in half precision.
     beside = {"float32"} if dtype in found & {"float16", "bfloat16"} else set()
@@ -136,10 +137,10 @@ def doubts_about_training(run: Run, dtype: str, is_script: bool = False) -> Iter
         return
     if not all(trace.weights_moved for trace in traces):
         yield "The weights never moved. Check the learning rate and the optimizer's parameters."
-    yield from _doubts_about_ranks(run, is_script)
+    yield from _inconclusive_ranks(run, is_script)
 
 
-def _doubts_about_ranks(run: Run, is_script: bool) -> Iterator[str]:
+def _inconclusive_ranks(run: Run, is_script: bool) -> Iterator[str]:
     to_share, to_join = _MENDING_A_SCRIPT if is_script else _MENDING_A_FACTORY
     for number, rank in enumerate(run[1:], start=1):
         if np.array_equal(rank.column("batch"), run[0].column("batch")):
@@ -150,3 +151,15 @@ def _doubts_about_ranks(run: Run, is_script: bool) -> Iterator[str]:
                 f"Ranks 0 and {number} hold different weights after step {apart[0]}, so they are "
                 f"not synchronised. {to_join}"
             )
+
+
+# Not the ops' own outputs: one more that only serves the backward pass changes no training.
+_COLUMNS = ("loss", "gradients", "parameters", "running state")
+
+
+def run_digest(run: Run) -> str:
+    hasher = xxhash.xxh3_64()
+    for rank in run:
+        for name in _COLUMNS:
+            hasher.update(rank.column(name).tobytes())
+    return hasher.hexdigest()

@@ -12,21 +12,22 @@ from opparity.judge.causes import Symptoms, likely_cause
 from opparity.judge.comparison import BOUNDLESS
 from opparity.judge.error_map import ErrorRecorder
 from opparity.judge.known_faults import is_named
-from opparity.judge.nudges import allowance, error_of, error_ratio, how_far_off, median_error
-from opparity.protocol import Breach, Findings, KnownTexts, Phase
-from opparity.sides import SideSettings
-from opparity.words import counted
+from opparity.judge.perturbations import error_of, error_ratio, how_far_off, median_error, tolerance
+from opparity.protocol.results import Findings, Mismatch, Phase
+from opparity.protocol.tasks import KnownTexts
+from opparity.spec.sides import SideSettings
+from opparity.text import counted
 
 GRADIENTS = "the gradients"
 UPDATES = "the updates"
-# A ReLU that flips by rounding is far outside the allowance, but for one step only.
+# A ReLU that flips by rounding is far outside the tolerance, but for one step only.
 STEPS_RUNNING = 3
-# The nudges that look for a flip. Each finds it with a chance of nearly a half, once large enough.
+# The perturbations that look for a flip. Each finds it with a chance of nearly a half, once large enough.
 SEARCH_UNITS = (4.0,) * 4 + (16.0,) * 4 + (64.0,) * 16
 
 # Several flips can meet in one step.
 _REACH = 4.0
-# A streak of flips must be this unlikely, going by how often the nudged references flip.
+# A streak of flips must be this unlikely, going by how often the perturbed references flip.
 _BY_CHANCE = 1e-5
 # Adam's 1 - 0.999 has this many units of error when it is taken in float32.
 _OPTIMIZER_ROUNDING = 128 * PRECISIONS["float32"].unit
@@ -55,7 +56,7 @@ class StepJudge:
     """`op_errors` has, for each step, the relative error that the shadow accepted in the ops.
 
     `untrained` names the buffers and frozen parameters. With `is_coarser`, the candidate computes
-    in a coarser format than the references. A `known` fault, and what it moves, is no breach.
+    in a coarser format than the references. A `known` fault, and what it moves, is no mismatch.
     """
 
     def __init__(
@@ -68,10 +69,10 @@ class StepJudge:
         known: KnownTexts | None = None,
     ) -> None:
         self._candidate, self._unit, self._untrained = candidate, unit, untrained
-        self._allowances = [allowance(error, unit) for error in op_errors]
-        self._streaks: dict[str, list[Breach]] = {}
-        self._breached_steps: list[int] = []
-        self._nudged_runs = self._nudged_flips = 0
+        self._tolerances = [tolerance(error, unit) for error in op_errors]
+        self._streaks: dict[str, list[Mismatch]] = {}
+        self._mismatched_steps: list[int] = []
+        self._perturbed_runs = self._perturbed_flips = 0
         self._unexplained: list[_Gap] = []
         # The relative size of the flips so far, which an optimizer's moments remember.
         self._drift = 0.0
@@ -90,21 +91,21 @@ class StepJudge:
         weights: dict[str, Array],
         candidate: StepResult,
         reference: StepResult,
-        nudged: Sequence[StepResult],
-    ) -> Breach | None:
-        """Returns the start of a streak of breaches, once it is long enough."""
-        allowed = self._allowances[step]
-        gaps = list(self._gaps(candidate, reference, nudged))
-        self._count_flips(gaps, reference, nudged, allowed)
+        perturbed: Sequence[StepResult],
+    ) -> Mismatch | None:
+        """Returns the start of a streak of mismatches, once it is long enough."""
+        allowed = self._tolerances[step]
+        gaps = list(self._gaps(candidate, reference, perturbed))
+        self._count_flips(gaps, reference, perturbed, allowed)
         self._same_gradients &= all(g.error == 0 for g in gaps if g.phase == "backward")
         cancelled = self._cancelled(gaps)
         gaps = self._measured(gaps, cancelled, allowed)
-        outside = [gap for gap in gaps if _is_breach(gap, allowed)]
-        self._breached_steps += [step] * bool(outside)
+        outside = [gap for gap in gaps if _is_mismatch(gap, allowed)]
+        self._mismatched_steps += [step] * bool(outside)
         self._drift += max((_relative(g) for g in outside if g.phase == "backward"), default=0.0)
         is_scaled = self._candidate.amp == "float16"
         self._unexplained = [g for g in outside if np.isfinite(g.error) or not is_scaled]
-        updates = list(self._update_gaps(weights, candidate, reference, nudged))
+        updates = list(self._update_gaps(weights, candidate, reference, perturbed))
         # Adam turns a gradient that is all rounding into whole steps, in no set direction.
         gaps += [gap for gap in updates if _parameter(gap) not in cancelled]
         self._note_power(gaps, allowed)
@@ -116,12 +117,12 @@ class StepJudge:
             gaps = [gap for gap in gaps if gap.tensor not in moved]
             self._unexplained = [gap for gap in self._unexplained if gap.tensor not in moved]
 
-        breaches = [self._breach(step, gap) for gap in gaps if _is_breach(gap, allowed)]
+        mismatches = [self._mismatch(step, gap) for gap in gaps if _is_mismatch(gap, allowed)]
         if lost := next((gap for gap in gaps if self._is_lost(gap)), None):
-            return self._breach(step, lost)
-        if self._same_gradients and breaches and breaches[0].phase == "update":
-            return breaches[0]
-        self._streaks = {b.tensor: [*self._streaks.get(b.tensor, []), b] for b in breaches}
+            return self._mismatch(step, lost)
+        if self._same_gradients and mismatches and mismatches[0].phase == "update":
+            return mismatches[0]
+        self._streaks = {b.tensor: [*self._streaks.get(b.tensor, []), b] for b in mismatches}
         for first, *rest in self._streaks.values():
             if len(rest) + 1 >= self._streak_needed():
                 running = f"It stays outside for {counted(len(rest) + 1, 'step')} running."
@@ -130,12 +131,12 @@ class StepJudge:
 
     @property
     def needs_search(self) -> bool:
-        """Whether the last step has an error that no nudged reference has matched yet."""
+        """Whether the last step has an error that no perturbed reference has matched yet."""
         return bool(self._unexplained)
 
     @np.errstate(all="ignore")
     def explain(self, run: StepResult) -> None:
-        """Takes the last step again, with larger nudges. A flip is what they can do too."""
+        """Takes the last step again, with larger perturbations. A flip is what they can do too."""
         tensors = _tensors(run)
         self._unexplained = [
             gap
@@ -145,36 +146,36 @@ class StepJudge:
         ]
 
     @np.errstate(all="ignore")
-    def unexplained(self, step: int) -> Breach | None:
+    def unexplained(self, step: int) -> Mismatch | None:
         if not self._unexplained:
             return None
-        breach = self._breach(step, self._unexplained[0])
-        searched = f"None of {len(SEARCH_UNITS)} runs with larger nudges came near it."
-        return dataclasses.replace(breach, evidence=[*breach.evidence, searched])
+        mismatch = self._mismatch(step, self._unexplained[0])
+        searched = f"None of {len(SEARCH_UNITS)} runs with larger perturbations came near it."
+        return dataclasses.replace(mismatch, evidence=[*mismatch.evidence, searched])
 
     def conclude(self, findings: Findings) -> None:
         """Adds what the steps came to, if no streak was long enough."""
-        steps, breached = len(self._allowances), self._breached_steps
+        steps, mismatched = len(self._tolerances), self._mismatched_steps
         findings.power = {
             name: float(np.median(list(each.values())))
             for name, each in self._powers.items()
             if each
         }
         if self._unmeasured:
-            findings.doubts.append(
+            findings.inconclusive_reasons.append(
                 f"The gradient of {min(self._unmeasured)} is zero but for rounding, as a bias's "
                 "is before a batch norm, and a finer reference cannot show how large that may "
                 "be. Make the coarser side the reference."
             )
-        if not breached:
+        if not mismatched:
             return
         outside = (
-            f"{len(breached):,} of {counted(steps, 'step')}, from step {breached[0]} on, "
-            f"{'was' if len(breached) == 1 else 'were'} outside the allowance"
+            f"{len(mismatched):,} of {counted(steps, 'step')}, from step {mismatched[0]} on, "
+            f"{'was' if len(mismatched) == 1 else 'were'} outside the tolerance"
         )
-        is_frequent = len(breached) > max(STEPS_RUNNING - 1, steps * max(0.2, self._flip_rate()))
+        is_frequent = len(mismatched) > max(STEPS_RUNNING - 1, steps * max(0.2, self._flip_rate()))
         if is_frequent or any(len(each) >= STEPS_RUNNING for each in self._streaks.values()):
-            findings.doubts.append(
+            findings.inconclusive_reasons.append(
                 f"{outside}: too many to put down to rounding, and too few running to be sure of "
                 "a fault. Take more steps, or a smaller batch."
             )
@@ -184,14 +185,14 @@ class StepJudge:
             )
 
     def _moved_by_known_faults(self, step: int, gaps: list[_Gap], allowed: float) -> set[str]:
-        """A fault lasts while its tensor stays outside the allowance, step after step."""
+        """A fault lasts while its tensor stays outside the tolerance, step after step."""
         before, self._moved = self._moved, {}
         for index, gap in enumerate(gaps):
-            if not _is_breach(gap, allowed):
+            if not _is_mismatch(gap, allowed):
                 continue
             if gap.tensor in before:
                 self._moved[gap.tensor] = before[gap.tensor]
-            elif is_named(self._breach(step, gap), self._known):
+            elif is_named(self._mismatch(step, gap), self._known):
                 later = gaps[index:]
                 self._moved[gap.tensor] = {g.tensor for g in later if _may_follow(g, gap, allowed)}
         return set().union(*self._moved.values())
@@ -205,8 +206,8 @@ class StepJudge:
         }
 
     def _measured(self, gaps: list[_Gap], cancelled: set[str], allowed: float) -> list[_Gap]:
-        """Without the breaches of those parameters, which are then doubts."""
-        outside = [g for g in gaps if _parameter(g) in cancelled and _is_breach(g, allowed)]
+        """Without the mismatches of those parameters, which are then inconclusive_reasons."""
+        outside = [g for g in gaps if _parameter(g) in cancelled and _is_mismatch(g, allowed)]
         self._unmeasured.update(map(_parameter, outside))
         return [gap for gap in gaps if all(gap is not each for each in outside)]
 
@@ -217,29 +218,33 @@ class StepJudge:
         return bool(np.isfinite(gap.expected).all() and not np.isfinite(gap.found).all())
 
     def _flip_rate(self) -> float:
-        """Doubled, since the candidate's rounding may move values further than a nudge does."""
-        return min(2 * self._nudged_flips / max(self._nudged_runs, 1), 0.75)
+        """Doubled, since the candidate's rounding may move values further than a perturbation does."""
+        return min(2 * self._perturbed_flips / max(self._perturbed_runs, 1), 0.75)
 
     def _streak_needed(self) -> int:
         if rate := self._flip_rate():
             return max(STEPS_RUNNING, math.ceil(math.log(_BY_CHANCE, rate)))
-        return min(STEPS_RUNNING, len(self._allowances))
+        return min(STEPS_RUNNING, len(self._tolerances))
 
     def _count_flips(
-        self, gaps: list[_Gap], reference: StepResult, nudged: Sequence[StepResult], allowed: float
+        self,
+        gaps: list[_Gap],
+        reference: StepResult,
+        perturbed: Sequence[StepResult],
+        allowed: float,
     ) -> None:
-        """The more units a model has, the more often an honest run is outside the allowance."""
+        """The more units a model has, the more often a correct run is outside the tolerance."""
         noise = {gap.tensor: gap.noise for gap in gaps}
-        for run in nudged:
-            self._nudged_runs += 1
-            self._nudged_flips += any(
+        for run in perturbed:
+            self._perturbed_runs += 1
+            self._perturbed_flips += any(
                 error_of(run.gradients.get(name, expected), expected)
                 > allowed * noise[f"gradient of {name}"]
                 for name, expected in reference.gradients.items()
             )
 
     def _gaps(
-        self, candidate: StepResult, reference: StepResult, nudged: Sequence[StepResult]
+        self, candidate: StepResult, reference: StepResult, perturbed: Sequence[StepResult]
     ) -> Iterator[_Gap]:
         """In the order in which a step computes them."""
 
@@ -251,16 +256,16 @@ class StepJudge:
 
         for name, expected in reference.activations.items():
             if (found := candidate.activations.get(name)) is not None:
-                runs = [run.activations.get(name, expected) for run in nudged]
+                runs = [run.activations.get(name, expected) for run in perturbed]
                 yield gap(f"output of {name}", "forward", found, expected, runs, rms(expected))
         # A small loss is a difference of larger numbers, and rounds at their size.
-        size, runs = max(rms(reference.loss), 1.0), [run.loss for run in nudged]
+        size, runs = max(rms(reference.loss), 1.0), [run.loss for run in perturbed]
         yield gap("loss", "forward", candidate.loss, reference.loss, runs, size)
         # A gradient that is 0 in theory is all rounding, at the size of the others.
         size = max(map(rms, reference.gradients.values()), default=0.0)
         for name, expected in reversed(reference.gradients.items()):
             found = candidate.gradients.get(name, np.zeros_like(expected))
-            runs = [run.gradients.get(name, expected) for run in nudged]
+            runs = [run.gradients.get(name, expected) for run in perturbed]
             yield gap(f"gradient of {name}", "backward", found, expected, runs, size)
 
     def _update_gaps(
@@ -268,7 +273,7 @@ class StepJudge:
         weights: dict[str, Array],
         candidate: StepResult,
         reference: StepResult,
-        nudged: Sequence[StepResult],
+        perturbed: Sequence[StepResult],
     ) -> Iterator[_Gap]:
         for name, before in weights.items():
             found, expected = candidate.updates[name], reference.updates[name]
@@ -282,14 +287,14 @@ class StepJudge:
             elif name in self._untrained:
                 # No optimizer blows up its rounding, and evaluation will take it on trust.
                 error = error_of(found, expected)
-                noise = max(noise, *(error_of(run.updates[name], expected) for run in nudged))
+                noise = max(noise, *(error_of(run.updates[name], expected) for run in perturbed))
             elif expected.size >= _FEWEST_FOR_A_MEDIAN:
                 # The median, since Adam blows up the rounding in a few near-zero gradients.
                 error = _typical_gap(found, expected)
                 noise = max(
                     noise,
                     self._drift * rms(expected),
-                    *(_typical_gap(run.updates[name], expected) for run in nudged),
+                    *(_typical_gap(run.updates[name], expected) for run in perturbed),
                 )
             else:
                 continue
@@ -302,15 +307,15 @@ class StepJudge:
                 power = allowed * gap.noise / size
                 powers[gap.tensor] = min(powers.get(gap.tensor, BOUNDLESS), power)
 
-    def _breach(self, step: int, gap: _Gap) -> Breach:
-        allowed, ratio, cause = self._allowances[step], error_ratio(gap.error, gap.noise), None
+    def _mismatch(self, step: int, gap: _Gap) -> Mismatch:
+        allowed, ratio, cause = self._tolerances[step], error_ratio(gap.error, gap.noise), None
         if gap.found.shape == gap.expected.shape:
             wrong = np.asarray(~(np.abs(gap.found - gap.expected) <= allowed * gap.noise))
             side = self._candidate
             cause = likely_cause(
                 Symptoms(gap.found, gap.expected, wrong, side.dtype, ranks=side.ranks)
             )
-        return Breach(
+        return Mismatch(
             claim=f" changes the {gap.tensor}",
             tensor=gap.tensor,
             phase=gap.phase,
@@ -336,19 +341,19 @@ def _parameter(gap: _Gap) -> str:
     return "" if gap.phase == "forward" else gap.tensor.partition(" of ")[2]
 
 
-def _is_breach(gap: _Gap, allowed: float) -> bool:
+def _is_mismatch(gap: _Gap, allowed: float) -> bool:
     return not (gap.error <= allowed * gap.noise or same_values(gap.found, gap.expected))
 
 
 def _may_follow(gap: _Gap, fault: _Gap, allowed: float) -> bool:
     """Whether a fault may move this later tensor, going by the step in which the fault begins."""
     is_downstream = fault.phase == "forward" or gap.phase != fault.phase
-    return is_downstream or not rms(gap.expected) or _is_breach(gap, allowed / _REACH)
+    return is_downstream or not rms(gap.expected) or _is_mismatch(gap, allowed / _REACH)
 
 
 def _share(gap: _Gap, allowed: float) -> float | None:
-    """Of the allowance. None where a tensor passes only because nothing is known of it."""
-    if _is_breach(gap, allowed):
+    """Of the tolerance. None where a tensor passes only because nothing is known of it."""
+    if _is_mismatch(gap, allowed):
         return error_ratio(gap.error, allowed * gap.noise)
     if not np.isfinite([gap.error, gap.noise]).all():
         return None

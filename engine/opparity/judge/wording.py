@@ -5,28 +5,28 @@ import math
 import numpy as np
 
 from opparity.arrays import Array
-from opparity.judge.allowance import Evidence
 from opparity.judge.comparison import (
     ALLOWED_IN_NORM,
     ALLOWED_PER_ELEMENT,
     BOUNDLESS,
     Comparison,
 )
-from opparity.spec import Limit
-from opparity.words import figure
+from opparity.judge.tolerance import Evidence
+from opparity.spec.manifest import Limit
+from opparity.text import figure
 
 
 def describe_mismatch(
     candidate: Array, evidence: Evidence, comparison: Comparison, limit: Limit
 ) -> str:
-    """How many elements are wrong, the worst one, its index and the allowance."""
+    """How many elements are wrong, the worst one, its index and the tolerance."""
     ranked = np.where(comparison.wrong, comparison.errors, -1.0)
     index = np.unravel_index(int(ranked.argmax()), ranked.shape)
     expected = evidence.own if limit.exact and evidence.own is not None else evidence.exact
     found, wanted = _distinguish(candidate[index].item(), expected[index].item())
     return (
         f"{int(comparison.wrong.sum()):,} of {candidate.size:,} elements; worst {found} against "
-        f"{wanted} at {[int(i) for i in index]}{_allowance(comparison, limit)}."
+        f"{wanted} at {[int(i) for i in index]}{_tolerance(comparison, limit)}."
     )
 
 
@@ -39,7 +39,7 @@ def _distinguish(first: float, second: float) -> tuple[str, str]:
     return f"{first:.{digits}g}", f"{second:.{digits}g}"
 
 
-def _allowance(comparison: Comparison, limit: Limit) -> str:
+def _tolerance(comparison: Comparison, limit: Limit) -> str:
     if limit.exact:
         return "; the manifest demands exact results"
     if limit.is_set:

@@ -5,9 +5,9 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from opparity.own_python import module_command
 from opparity.protection import overlay
 from opparity.protection.layer import OVERLAY, TRACER, Layer
+from opparity.system.own_python import module_command
 
 FAILED_TO_ENTER = "Your files cannot be protected from the code that a check runs"
 

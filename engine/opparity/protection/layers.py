@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from opparity.cleanup import folders
-from opparity.cleanup.guard import temporary_folder
 from opparity.errors import SetupError
 from opparity.protection import methods
 from opparity.protection.entry import FAILED_TO_ENTER
 from opparity.protection.layer import MEMORY, OVERLAY, TRACER, Layer
-from opparity.repository_top import repository_top
+from opparity.system.cleanup import folders
+from opparity.system.cleanup.guard import temporary_folder
+from opparity.system.repository_top import repository_top
 
 T = TypeVar("T")
 

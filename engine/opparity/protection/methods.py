@@ -4,12 +4,12 @@ import functools
 import os
 import threading
 
-from opparity.cleanup.guard import temporary_folder
 from opparity.errors import SetupError
-from opparity.processes import clean_environment
 from opparity.protection.entry import FAILED_TO_ENTER
 from opparity.protection.layer import OFF, OVERLAY, TRACER, Layer
 from opparity.protection.programs import run_inside
+from opparity.system.cleanup.guard import temporary_folder
+from opparity.system.processes import clean_environment
 
 VARIABLE = "OPPARITY_PROTECT_FILES"
 

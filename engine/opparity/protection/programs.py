@@ -5,9 +5,9 @@ import threading
 from collections.abc import Sequence
 from pathlib import Path
 
-from opparity.processes import clean_environment, run_program
 from opparity.protection.entry import command_inside
 from opparity.protection.layer import Layer
+from opparity.system.processes import clean_environment, run_program
 
 
 def run_inside(

@@ -17,8 +17,8 @@ import traceback
 from pathlib import Path
 
 from opparity.errors import SetupError
-from opparity.modes import MODES
 from opparity.runner.supervisor import set_traceable, supervise
+from opparity.spec.modes import MODES
 
 
 def serve(control: socket.socket) -> None:
@@ -43,14 +43,14 @@ def serve(control: socket.socket) -> None:
 
 
 def import_ahead() -> None:
-    importlib.import_module("opparity.runner.child")
+    importlib.import_module("opparity.runner.rank")
     for mode in MODES:
         # A task that needs a mode which this Paddle lacks meets the error again, and reports it.
         with contextlib.suppress(ImportError):
             importlib.import_module(f"opparity.runner.modes.{mode}")
-    importlib.import_module("opparity.runner.compat.speedups").apply_speedups()
+    importlib.import_module("opparity.runner.backend.compat.speedups").apply_speedups()
     with contextlib.suppress(SetupError):
-        importlib.import_module("opparity.runner.loopback").listen_on_loopback_only()
+        importlib.import_module("opparity.runner.backend.loopback").listen_on_loopback_only()
     # Otherwise each child's collector would touch, and so copy, all of Paddle's objects.
     gc.freeze()
 

@@ -13,8 +13,8 @@ import paddle
 
 import opparity
 from opparity.errors import BrokenLibrary, OtherSideEnded, SelfComparison, SetupError, Unavailable
-from opparity.protocol import Raised
-from opparity.runner import compat
+from opparity.protocol.results import Raised
+from opparity.runner.backend import compat
 
 _PADDLE = str(Path(paddle.__file__).parent)
 _OURS = str(Path(opparity.__file__).parent)

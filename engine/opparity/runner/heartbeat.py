@@ -6,7 +6,7 @@ import json
 import mmap
 from typing import Any
 
-from opparity.protocol import Position
+from opparity.protocol.results import Position
 
 _NAME_LENGTH = 200
 # Room for a name in which JSON escapes every character.

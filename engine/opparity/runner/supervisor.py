@@ -17,16 +17,11 @@ from typing import Literal
 from opparity import limits
 from opparity.protection.entry import FAILED_TO_ENTER, enter
 from opparity.protection.layer import Layer
-from opparity.protocol import (
-    ERROR_FILE,
-    LOG_FILE,
-    RESULT_FILE,
-    Ending,
-    Raised,
-    Request,
-    rank_folder,
-)
+from opparity.protocol.files import ERROR_FILE, LOG_FILE, RESULT_FILE, rank_folder
+from opparity.protocol.results import Raised, TaskExit
+from opparity.protocol.tasks import Request
 from opparity.runner.heartbeat import Heartbeat
+from opparity.runner.ports import free_ports
 
 # Each look takes a core from a rank, and so holds up its peers too.
 _POLL_SECONDS = 0.05
@@ -55,7 +50,7 @@ class Rank:
                 os.dup2(log, 2)
                 # Before Paddle is imported for a GPU, since that starts threads.
                 if request.only_starts_scripts or self._enter_layer(request.layer):
-                    from opparity.runner.child import run_rank
+                    from opparity.runner.rank import run_rank
 
                     run_rank(request, number, ports, self.heartbeat)
             except BaseException:
@@ -128,7 +123,7 @@ def supervise(request: Request, channel: socket.socket) -> None:
         ranks = [Rank(request, number, ports, channel) for number in range(request.ranks)]
         # Only now, since a rank would inherit it.
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
-        ending = _watch(ranks, request.patience, channel)
+        ending = _watch(ranks, request.timeout, channel)
     finally:
         _kill_descendants()
     if ending is not None:
@@ -137,7 +132,7 @@ def supervise(request: Request, channel: socket.socket) -> None:
     channel.close()
 
 
-def _watch(ranks: list[Rank], patience: float, channel: socket.socket) -> Ending | None:
+def _watch(ranks: list[Rank], timeout: float, channel: socket.socket) -> TaskExit | None:
     beats, last_beat, longest_silence = 0, time.monotonic(), 0.0
     first_death: float | None = None
     while not select.select([channel], [], [], 0)[0]:
@@ -149,29 +144,25 @@ def _watch(ranks: list[Rank], patience: float, channel: socket.socket) -> Ending
         for rank in ranks:
             rank.poll()
             if rank.refuse_flooded_log():
-                return Ending("raised", longest_silence, rank.number, 0, rank.heartbeat.position())
+                return TaskExit(
+                    "raised", longest_silence, rank.number, 0, rank.heartbeat.position()
+                )
         dead = [rank for rank in ranks if rank.ended_badly]
         alive = [rank for rank in ranks if rank.code is None]
         if not dead and not alive:
-            return Ending("finished", longest_silence)
+            return TaskExit("finished", longest_silence)
         if dead:
             first_death = first_death or now
-        overdue = now - last_beat > patience or now - (first_death or now) > _GRACE_SECONDS
+        overdue = now - last_beat > timeout or now - (first_death or now) > _GRACE_SECONDS
         culprit = next((rank for rank in dead if not rank.lost_a_peer), None)
         if culprit is None and (overdue or not alive):
             culprit = min(alive or dead, key=Rank.innocence)
         if culprit is not None:
             where = culprit.heartbeat.position()
-            return Ending(culprit.status, longest_silence, culprit.number, culprit.code or 0, where)
+            return TaskExit(
+                culprit.status, longest_silence, culprit.number, culprit.code or 0, where
+            )
     return None
-
-
-def free_ports(count: int) -> list[int]:
-    with contextlib.ExitStack() as stack:
-        servers = [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
-        return [server.getsockname()[1] for server in servers]
 
 
 def _kill_descendants() -> None:

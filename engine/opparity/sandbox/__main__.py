@@ -8,8 +8,8 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from opparity.sandbox import inside
 from opparity.sandbox.channel import Channel, Closed
+from opparity.system import confinement
 
 
 def main(descriptor: int, bwrap: str, processes: int) -> None:
@@ -21,8 +21,8 @@ def main(descriptor: int, bwrap: str, processes: int) -> None:
     _lower(resource.RLIMIT_NPROC, processes + processes // 4)
     _lower(resource.RLIMIT_CORE, 0)
     channel = Channel(socket.socket(fileno=descriptor))
-    inside.enter(bwrap, lambda _: None)
-    if code := inside.start_program(["/bin/true"], {}).wait():
+    confinement.enter(bwrap, lambda _: None)
+    if code := confinement.start_program(["/bin/true"], {}).wait():
         sys.exit(code)
     channel.send("ready")
     kind, body = channel.receive()
@@ -37,8 +37,8 @@ def _become_nobody() -> None:
     needed = [sys.executable, *(spec.origin for spec in specs if spec.origin)]
     try:
         os.setgroups([])
-        os.setgid(inside.NOBODY)
-        os.setuid(inside.NOBODY)
+        os.setgid(confinement.NOBODY)
+        os.setuid(confinement.NOBODY)
     except OSError as error:
         sys.exit(f"root cannot become nobody in it ({error.strerror})")
     for path in needed:

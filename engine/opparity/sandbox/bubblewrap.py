@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from opparity.device_lock import FOLDER_VARIABLE
-from opparity.sandbox.inside import NOBODY, PRIVATE, SCRATCH
+from opparity.devices.lock import FOLDER_VARIABLE
 from opparity.sandbox.policy import MIB, Policy
+from opparity.system.confinement import NOBODY, PRIVATE, SCRATCH
 
 WRITABLE = (*SCRATCH, PRIVATE)
 

@@ -12,22 +12,22 @@ from typing import Any
 
 import numpy as np
 
-from opparity.answers import parser
-from opparity.engine import CheckedOut, Progress, run_checks
 from opparity.errors import SetupError, Unavailable
-from opparity.outcome import Outcome
-from opparity.provisions import Provisions
-from opparity.report import Report
-from opparity.runner_pool import RUNNERS, wake_runner
-from opparity.sandbox import inside
+from opparity.executor.pool import RUNNERS, wake_runner
+from opparity.executor.task_result import parser
+from opparity.report.models import Report
+from opparity.report.run_result import RunResult
+from opparity.run import CheckedOut, Progress, run_checks
 from opparity.sandbox.channel import Channel
-from opparity.sandbox.messages import CurveHead, Ending, Order, Wanted, to_json
-from opparity.sandbox.parcels import receive_files, send_files
+from opparity.sandbox.messages import CurveHead, RunReply, RunRequest, Wanted, to_json
+from opparity.sandbox.transfer import receive_files, send_files
+from opparity.system import confinement
+from opparity.system.project_env import ProjectEnvironment
 
 # The same in every sandbox, because an object's key holds its precompiled header's path.
-_CACHE = inside.PRIVATE / "cache"
-_FILES = inside.PRIVATE / "files"
-_BEGUN = inside.PRIVATE / "begun"
+_CACHE = confinement.PRIVATE / "cache"
+_FILES = confinement.PRIVATE / "files"
+_BEGUN = confinement.PRIVATE / "begun"
 _TREE = Path("/tmp/opparity-checkout/tree")
 
 
@@ -36,33 +36,33 @@ class Guest:
         self._channel = channel
         # Held from a question until its answer, since the checks run in threads.
         self._lock = threading.Lock()
-        inside.enter(bwrap, self._restore)
+        confinement.enter(bwrap, self._restore)
 
     def serve(self, kind: str, body: Any) -> None:
         with RUNNERS.held():
             while True:
                 Path.home().mkdir(exist_ok=True)
                 if kind == "warm":
-                    wake_runner(parser(Provisions).validate_python(body))
+                    wake_runner(parser(ProjectEnvironment).validate_python(body))
                 else:
-                    self._answer(self._run(parser(Order).validate_python(body)))
+                    self._answer(self._run(parser(RunRequest).validate_python(body)))
                     _clear_away()
                     self._channel.send("clean")
                 kind, body = self._channel.receive()
 
-    def _run(self, order: Order) -> Outcome:
+    def _run(self, order: RunRequest) -> RunResult:
         _BEGUN.touch()
         _TREE.mkdir(parents=True)
         receive_files(self._channel, _TREE, links=True)
-        if fault := _unreadable_data(order.provisions):
-            return Outcome(Report.of_error(fault))
+        if fault := _unreadable_data(order.project_env):
+            return RunResult(Report.of_error(fault))
         options: dict[str, Any] = {
             "cache_dir": _CACHE,
             "device": order.device,
             "only": order.only,
             "seed": order.seed,
             "runtimes": order.runtimes,
-            "provisions": order.provisions,
+            "project_env": order.project_env,
             "checkout": self._check_out,
             "ops_from": order.ops_from,
             "progress": self._tell,
@@ -75,7 +75,7 @@ class Guest:
 
         return run_benchmarks(_TREE / order.subfolder, **options)
 
-    def _answer(self, outcome: Outcome) -> None:
+    def _answer(self, outcome: RunResult) -> None:
         _kill_strays()
         begun = _BEGUN.stat().st_mtime_ns
         # A key has 40 digits, and the other names are of locks and drafts.
@@ -83,7 +83,7 @@ class Guest:
         used = [entry.name for entry in entries if entry.stat().st_mtime_ns >= begun]
         heads = [CurveHead(c.check_id, c.name, c.rank, len(c.values)) for c in outcome.curves]
         self._channel.send(
-            "ending", to_json(Ending(outcome.report, heads, [*outcome.artifacts], used))
+            "ending", to_json(RunReply(outcome.report, heads, [*outcome.artifacts], used))
         )
         for curve in outcome.curves:
             self._channel.send_bytes(np.asarray(curve.values, np.float64).tobytes())
@@ -105,15 +105,15 @@ class Guest:
         return CheckedOut(folder / subfolder, commit)
 
     def _restore(self, entry: Path) -> None:
-        with self._lock, tempfile.TemporaryDirectory(dir=inside.PRIVATE) as folder:
+        with self._lock, tempfile.TemporaryDirectory(dir=confinement.PRIVATE) as folder:
             self._channel.send("restore", to_json(Wanted(entry.name)))
             receive_files(self._channel, Path(folder))
             with contextlib.suppress(FileNotFoundError):
                 Path(folder, entry.name).rename(entry)
 
 
-def _unreadable_data(provisions: Provisions) -> str | None:
-    if data := provisions.data or os.environ.get("OPPARITY_DATA"):
+def _unreadable_data(project_env: ProjectEnvironment) -> str | None:
+    if data := project_env.data or os.environ.get("OPPARITY_DATA"):
         for folder in (data, *glob.glob(f"{glob.escape(str(data))}/*/")):
             is_shown = folder == data or os.path.islink(str(folder).rstrip("/"))
             if is_shown and os.path.isdir(folder) and not os.access(folder, os.R_OK | os.X_OK):
@@ -140,7 +140,7 @@ def _kill_strays() -> None:
 
 def _clear_away() -> None:
     """What cannot be removed ends this process, so that no other job meets it."""
-    for path in [_FILES, *(each for folder in inside.SCRATCH for each in folder.iterdir())]:
+    for path in [_FILES, *(each for folder in confinement.SCRATCH for each in folder.iterdir())]:
         if os.path.ismount(path):
             continue
         if path.is_dir() and not path.is_symlink():

@@ -12,17 +12,17 @@ from pathlib import Path
 
 import numpy as np
 
-from opparity.answers import parser
 from opparity.build.cache import mark_used, new_draft, using_cache
-from opparity.device_lock import holding_device
-from opparity.engine import Checkout, Progress
+from opparity.devices.lock import holding_device
 from opparity.errors import SetupError, Unavailable
-from opparity.outcome import Curve, Outcome
+from opparity.executor.task_result import parser
+from opparity.report.run_result import Curve, RunResult
+from opparity.run import Checkout, Progress
 from opparity.sandbox.channel import Channel
-from opparity.sandbox.messages import Ending, Order, Wanted, to_json
-from opparity.sandbox.parcels import receive_files, send_files
+from opparity.sandbox.messages import RunReply, RunRequest, Wanted, to_json
 from opparity.sandbox.policy import MIB, Policy
 from opparity.sandbox.pool import SANDBOXES
+from opparity.sandbox.transfer import receive_files, send_files
 
 _CURVE_BYTES = 1024 * MIB
 
@@ -32,7 +32,7 @@ class SandboxedRun:
     """`cache_dir` stands for the project. `is_trusted` covers all that `checkout` gives."""
 
     policy: Policy
-    order: Order
+    order: RunRequest
     cache_dir: Path
     artifact_dir: Path | None
     checkout: Checkout
@@ -40,7 +40,7 @@ class SandboxedRun:
     is_trusted: bool
     stop: threading.Event
 
-    def of(self, root: Path) -> Outcome:
+    def of(self, root: Path) -> RunResult:
         """Raises Stopped, and SetupError if the sandbox fails or the run passes a limit."""
         began, order = time.monotonic(), self.order
 
@@ -76,11 +76,11 @@ class SandboxedRun:
     def _send_tree(self, channel: Channel, top: Path) -> None:
         send_files(channel, top, os.listdir(top), self._most_bytes)
 
-    def _follow(self, channel: Channel) -> Ending:
+    def _follow(self, channel: Channel) -> RunReply:
         while True:
             kind, body = channel.receive("progress", "restore", "checkout", "ending")
             if kind == "ending":
-                return parser(Ending).validate_python(body)
+                return parser(RunReply).validate_python(body)
             if kind == "progress":
                 self.progress(parser(Progress).validate_python(body))
             elif kind == "restore":
@@ -101,7 +101,7 @@ class SandboxedRun:
                 channel.send("tree", [tree.commit, str(tree.root.relative_to(folder))])
                 self._send_tree(channel, Path(folder))
 
-    def _collect(self, channel: Channel, ending: Ending) -> Outcome:
+    def _collect(self, channel: Channel, ending: RunReply) -> RunResult:
         if sum(8 * head.length for head in ending.curves) > _CURVE_BYTES:
             raise ValueError(f"its curves have more than {_CURVE_BYTES // MIB:,} MiB")
         curves = [
@@ -110,11 +110,11 @@ class SandboxedRun:
         ]
         if (folder := self.artifact_dir) is None:
             channel.receive("end")
-            return Outcome(ending.report, curves)
+            return RunResult(ending.report, curves)
         folder.mkdir(parents=True, exist_ok=True)
         receive_files(channel, folder, self._most_bytes)
         files = {name: folder / name for name in ending.files if (folder / name).is_file()}
-        return Outcome(ending.report, curves, files)
+        return RunResult(ending.report, curves, files)
 
     def _keep(self, channel: Channel, used: list[str]) -> None:
         # An interface is the last build's, and the only entry that changes under its key.
@@ -127,7 +127,7 @@ class SandboxedRun:
                     (folder / name).rename(self.cache_dir / name)
 
 
-def _as_seen_from_outside(outcome: Outcome, seconds: float) -> Outcome:
+def _as_seen_from_outside(outcome: RunResult, seconds: float) -> RunResult:
     """The wait for the device and the sandbox counts as the start."""
     report, timings = outcome.report, outcome.report.timings or {}
     if "start" in timings:

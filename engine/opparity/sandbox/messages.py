@@ -6,16 +6,16 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from opparity.answers import parser
-from opparity.provisions import Provisions
-from opparity.report import Report
+from opparity.executor.task_result import parser
+from opparity.report.models import Report
+from opparity.system.project_env import ProjectEnvironment
 
 CacheName = Annotated[str, Field(pattern=r"^[0-9a-f]{40}(\.interface)?$")]
 FileName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]*$")]
 
 
 @dataclass(frozen=True)
-class Order:
+class RunRequest:
     """The tree follows it, and has the manifest in `subfolder`."""
 
     kind: Literal["check", "bench"]
@@ -24,7 +24,7 @@ class Order:
     only: list[str]
     seed: int
     runtimes: dict[str, str]
-    provisions: Provisions
+    project_env: ProjectEnvironment
     keeps_files: bool
     ops_from: str | None = None
 
@@ -38,7 +38,7 @@ class CurveHead:
 
 
 @dataclass(frozen=True)
-class Ending:
+class RunReply:
     """The curves' values follow it, and then the files. `used` are the cache's entries."""
 
     report: Report

@@ -3,10 +3,8 @@
 import os
 from dataclasses import dataclass, field
 
-from opparity.provisions import Provisions
+from opparity.system.project_env import ProjectEnvironment
 
-# What a report's environment says under "isolation".
-ISOLATION, NO_ISOLATION = "bubblewrap", "none"
 MIB = 1 << 20
 
 
@@ -42,4 +40,4 @@ class Policy:
     mounts: tuple[Mount, ...]
     environment: dict[str, str]
     devices: tuple[str, ...] = ()
-    provisions: Provisions = field(default_factory=Provisions)
+    project_env: ProjectEnvironment = field(default_factory=ProjectEnvironment)

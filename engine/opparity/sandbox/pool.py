@@ -71,7 +71,7 @@ class SandboxPool:
         with self._lock, contextlib.suppress(SetupError, Closed):
             if self._find(policy, None) is None:
                 self._idle.append(spare := Sandbox(policy))
-                spare.channel.send("warm", to_json(policy.provisions))
+                spare.channel.send("warm", to_json(policy.project_env))
                 self._trim()
 
     def _find(self, policy: Policy, owner: str | None) -> Sandbox | None:

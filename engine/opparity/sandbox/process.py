@@ -12,12 +12,12 @@ from collections.abc import Iterator
 from typing import IO
 
 from opparity.errors import SetupError, Stopped
-from opparity.processes import POLL_SECONDS
 from opparity.sandbox import bubblewrap
 from opparity.sandbox.channel import Channel, Closed
-from opparity.sandbox.parcels import TooLarge
 from opparity.sandbox.policy import Policy
-from opparity.sandbox.watchdog import find_breach, too_many_files
+from opparity.sandbox.transfer import TooLarge
+from opparity.sandbox.watchdog import find_mismatch, too_many_files
+from opparity.system.processes import POLL_SECONDS
 
 _START_SECONDS = 60
 
@@ -29,7 +29,7 @@ class Sandbox:
         self.policy = policy
         self.owner: str | None = None
         self._run: tuple[threading.Event, float] | None = None
-        self._breach: str | None = None
+        self._mismatch: str | None = None
         self._last_words = ""
         self._started, self._ending = threading.Event(), threading.Event()
         ours, theirs = socket.socketpair()
@@ -57,7 +57,7 @@ class Sandbox:
 
     @contextlib.contextmanager
     def running(self, stop: threading.Event) -> Iterator[Channel]:
-        """A stop or a breach ends the sandbox, and so any wait on the channel.
+        """A stop or a mismatch ends the sandbox, and so any wait on the channel.
 
         Raises Stopped or SetupError for those. After any error the sandbox is gone.
         """
@@ -73,8 +73,8 @@ class Sandbox:
             self._run = None
 
     def _cause(self, error: Exception) -> str:
-        if self._breach or isinstance(error, TooLarge):
-            return self._breach or too_many_files(self.policy.limits)
+        if self._mismatch or isinstance(error, TooLarge):
+            return self._mismatch or too_many_files(self.policy.limits)
         if isinstance(error, Closed):
             return (
                 f"The job's sandbox ended early: {self._last_words}. Check that the commit kills "
@@ -105,17 +105,17 @@ class Sandbox:
         self.channel.receive("ready")
         self.channel.socket.settimeout(None)
         # A sandbox that cannot be measured must not pass for one that has started.
-        find_breach(first, self.policy.limits)
+        find_mismatch(first, self.policy.limits)
         self._started.set()
         while not self._ending.wait(POLL_SECONDS) and process.poll() is None:
             stop, deadline = self._run or (self._ending, float("inf"))
-            self._breach = find_breach(first, self.policy.limits)
+            self._mismatch = find_mismatch(first, self.policy.limits)
             if time.monotonic() > deadline:
-                self._breach = (
+                self._mismatch = (
                     f"The job ran for more than {self.policy.limits.seconds:,g} s. Give it less "
                     "to do, or raise OPPARITY_SANDBOX_SECONDS on the workers."
                 )
-            if self._breach or stop.is_set():
+            if self._mismatch or stop.is_set():
                 self._ending.set()
 
 

@@ -6,8 +6,8 @@ import re
 from pathlib import Path
 
 from opparity.sandbox.bubblewrap import WRITABLE
-from opparity.sandbox.parcels import ENTRY_BYTES
 from opparity.sandbox.policy import MIB, Limits
+from opparity.sandbox.transfer import ENTRY_BYTES
 
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _THREADS, _RESIDENT_PAGES = 17, 21
@@ -22,7 +22,7 @@ def too_many_files(limits: Limits) -> str:
     )
 
 
-def find_breach(first_process: int, limits: Limits) -> str | None:
+def find_mismatch(first_process: int, limits: Limits) -> str | None:
     """Which limit is passed, as a report would say it. Raises OSError if it cannot tell."""
     root = Path(f"/proc/{first_process}/root")
     files = sum(_used_bytes(root / folder.relative_to("/")) for folder in WRITABLE)

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from opparity.protocol import Signature
+from opparity.protocol.results import Signature
 from opparity.scaffold.tree import HEADER_SUFFIXES, SOURCE_SUFFIXES, Tree
 
 _COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?\*/|("(?:\\.|[^"\\\n])*")', re.DOTALL)
@@ -22,7 +22,7 @@ _NO_PART_OF_AN_OP = re.compile(r"\bint\s+main\s*\(|include\s*[<\"](gtest|torch|A
 
 
 @dataclass(frozen=True)
-class Source:
+class CxxSource:
     """`code` has neither comments nor the definitions of macros, which are in `macros`."""
 
     code: str
@@ -31,7 +31,7 @@ class Source:
     includes_paddle: bool
 
 
-class Sources:
+class CxxSources:
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
         self._all = tree.with_suffix(*SOURCE_SUFFIXES)
@@ -117,11 +117,11 @@ class Sources:
             reached += [header for header in self._read(each).headers if header not in reached]
         return reached
 
-    def _parse(self, path: PurePosixPath) -> Source:
+    def _parse(self, path: PurePosixPath) -> CxxSource:
         text = _COMMENT_OR_STRING.sub(lambda match: match[1] or " ", self._tree.read(path))
         includes = _INCLUDE.findall(text)
         located = (self._locate(name, path, bracket == "<") for bracket, name in includes)
-        return Source(
+        return CxxSource(
             code=_DEFINITION.sub("", text),
             macros=dict(_DEFINITION.findall(text)),
             headers=dict(filter(None, located)),

@@ -4,11 +4,11 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from opparity.errors import SetupError
-from opparity.manifest import MANIFEST_NAME, load_build
+from opparity.manifest.loader import MANIFEST_NAME, load_build
 from opparity.scaffold import text
-from opparity.scaffold.survey import Survey, survey
-from opparity.scaffold.trials import Builds, Trial
-from opparity.words import counted
+from opparity.scaffold.candidates import BuildCandidates, survey
+from opparity.scaffold.trial_builds import Builds, TrialBuild
+from opparity.text import counted
 
 _MOST_LEFT_OUT = 10
 
@@ -73,7 +73,7 @@ def draft_missing_ops(builds: Builds) -> Draft:
     return Draft(tables, list(missing), [])
 
 
-def _op_tables(trial: Trial, found: Survey, device: str) -> dict[str, str]:
+def _op_tables(trial: TrialBuild, found: BuildCandidates, device: str) -> dict[str, str]:
     tables = {name: text.op_table(name, op) for name, op in trial.signatures.items()}
     for name, (path, op) in found.declared.items():
         if name in tables and op.has_grad:
@@ -84,7 +84,7 @@ def _op_tables(trial: Trial, found: Survey, device: str) -> dict[str, str]:
     return dict(sorted(tables.items()))
 
 
-def _left_out(trial: Trial, found: Survey, ops: Collection[str]) -> list[str]:
+def _left_out(trial: TrialBuild, found: BuildCandidates, ops: Collection[str]) -> list[str]:
     is_by_sources = any(part.sources for part in trial.build.parts().values())
     notes = [
         f"Left out: {name}, which {path} names and the build does not register."

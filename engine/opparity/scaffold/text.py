@@ -6,10 +6,10 @@ import textwrap
 from pathlib import Path
 from typing import Any
 
-from opparity.manifest import UNFILLED
-from opparity.protocol import Signature
-from opparity.schema import SCHEMA_NAME
-from opparity.spec import BuildSpec
+from opparity.manifest.loader import UNFILLED
+from opparity.manifest.schema import SCHEMA_NAME
+from opparity.protocol.results import Signature
+from opparity.spec.manifest import BuildSpec
 
 _BLANK = json.dumps(UNFILLED)
 _BUILD_KEYS = ("setup", "sources", "include_dirs", "cxx_flags", "module")

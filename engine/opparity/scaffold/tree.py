@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from opparity.errors import SetupError
-from opparity.manifest import MANIFEST_NAME
+from opparity.manifest.loader import MANIFEST_NAME
 
 SOURCE_SUFFIXES = (".cc", ".cpp", ".cxx", ".cu")
 HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inl", ".inc")

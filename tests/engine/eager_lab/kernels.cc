@@ -1,4 +1,4 @@
-// Float32 activations of a matrix, each honest or with one planted fault.
+// Float32 activations of a matrix, each correct or with one planted fault.
 #include "paddle/extension.h"
 
 #include <algorithm>

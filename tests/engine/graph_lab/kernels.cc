@@ -1,4 +1,4 @@
-// Float32 activations whose references run in the old IR too. Each is honest or has one fault.
+// Float32 activations whose references run in the old IR too. Each is correct or has one fault.
 #include "paddle/extension.h"
 
 #include <cstdlib>

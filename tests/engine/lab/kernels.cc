@@ -1,4 +1,4 @@
-// Elementwise float32 ops, each honest or with one planted fault.
+// Elementwise float32 ops, each correct or with one planted fault.
 #include "paddle/extension.h"
 
 #include <unistd.h>

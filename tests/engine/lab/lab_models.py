@@ -92,7 +92,7 @@ class OpOptimizer:
             parameter.clear_grad()
 
 
-def honest_optimizer(ops):
+def correct_optimizer(ops):
     return workload(F.relu, optimizer=lambda p: OpOptimizer(p, ops.sgd_in_two_halves))
 
 

@@ -9,7 +9,7 @@ import paddle
 import paddle.nn.functional as F
 
 from opparity.arrays import POISON_BYTE
-from opparity.runner.memory import WHOLLY_POISONED_PASSES
+from opparity.runner.backend.memory import WHOLLY_POISONED_PASSES
 
 
 def gelu(x):

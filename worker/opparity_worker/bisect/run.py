@@ -3,14 +3,14 @@
 import math
 from collections.abc import Callable, Sequence
 
-from opparity.engine import Progress
 from opparity.errors import SetupError
-from opparity.outcome import Outcome
-from opparity.report import Bisection, Check, Report, Verdict, Visit
-from opparity.speed import Estimate
-from opparity.words import counted
+from opparity.report.models import Bisection, Check, Report, Verdict, Visit
+from opparity.report.run_result import RunResult
+from opparity.report.speed import Estimate
+from opparity.run import Progress
+from opparity.text import counted
 from opparity_worker.bisect.search import MOST_UNTESTED, Found, Search, State
-from opparity_worker.bisect.trials import FAULTS, Site, Trial, Trials
+from opparity_worker.bisect.trials import FAULTS, BisectContext, CommitResult, CommitResults
 from opparity_worker.git import GitError
 
 # Is told what is going on, and given the trail so far.
@@ -19,28 +19,32 @@ Watcher = Callable[[Progress, Sequence[Visit]], None]
 _SUSPECTS_NAMED = 8
 
 
-def find_first_bad(site: Site, pattern: str, good: str, bad: str, watch: Watcher) -> Outcome:
+def find_first_bad(
+    site: BisectContext, pattern: str, good: str, bad: str, watch: Watcher
+) -> RunResult:
     """`good` and `bad` are full SHAs. Whatever goes wrong comes back as a report."""
     bisection = _Bisection(site, pattern, good, bad, watch)
     try:
         return bisection.run()
     except SetupError as error:
-        return Outcome(bisection.report(Verdict.ERROR, str(error)))
+        return RunResult(bisection.report(Verdict.ERROR, str(error)))
     except GitError as error:
         cause = f"Cannot read the history: {error}. Check the repository."
-        return Outcome(bisection.report(Verdict.ERROR, cause))
+        return RunResult(bisection.report(Verdict.ERROR, cause))
 
 
 class _Bisection:
-    def __init__(self, site: Site, pattern: str, good: str, bad: str, watch: Watcher) -> None:
+    def __init__(
+        self, site: BisectContext, pattern: str, good: str, bad: str, watch: Watcher
+    ) -> None:
         self._site, self._check, self._watch = site, pattern, watch
         self._good, self._bad = good, bad
-        self._trials = Trials(site, pattern, good)
+        self._trials = CommitResults(site, pattern, good)
         self._trail: dict[str, Visit] = {}
-        self._faults: dict[str, tuple[Check, Trial]] = {}
+        self._faults: dict[str, tuple[Check, CommitResult]] = {}
         self._expected = 0
 
-    def run(self) -> Outcome:
+    def run(self) -> RunResult:
         floor = self._floor()
         history = ("rev-list", "--topo-order", "--parents", self._bad, f"^{self._good}", "--")
         lines = [line.split() for line in self._site.new_git().run(*history).splitlines()]
@@ -113,7 +117,7 @@ class _Bisection:
                 "Name a commit at which it does, or another check."
             )
         if check and check.speed and (why := check.speed.no_base):
-            self._record(self._good, "untested", Trial(why=why))
+            self._record(self._good, "untested", CommitResult(why=why))
             raise SetupError(
                 f"The good commit {self._name(self._good)} cannot be timed. {why}\nName another."
             )
@@ -127,7 +131,9 @@ class _Bisection:
     def _verify_good(self) -> None:
         if self._trials.is_of_speed:
             # The bad commit has just been found slower than it, so it builds and runs.
-            self._record(self._good, "good", Trial(why="Each commit is timed against this one."))
+            self._record(
+                self._good, "good", CommitResult(why="Each commit is timed against this one.")
+            )
             return
         state = self._judge(self._good)
         name, found = self._name(self._good), self._trail[self._good].summary
@@ -141,7 +147,7 @@ class _Bisection:
                 "manifest for commits that have none: docs/history.md shows how."
             )
 
-    def _fault(self, trial: Trial) -> Check | None:
+    def _fault(self, trial: CommitResult) -> Check | None:
         if trial.unbuilt is not None:
             is_wanted = self._trials.matches(trial.unbuilt.id) and not self._trials.is_of_speed
             return trial.unbuilt if is_wanted and trial.unbuilt.verdict in FAULTS else None
@@ -158,7 +164,7 @@ class _Bisection:
             self._record(sha, state, trial, check)
         return self._trail[sha].state
 
-    def _read(self, trial: Trial) -> tuple[State, Check | None]:
+    def _read(self, trial: CommitResult) -> tuple[State, Check | None]:
         if fault := self._fault(trial):
             # A crash hides whether the numbers are wrong, so it is bad only if a crash is sought.
             sought = self._faults[self._bad][0].verdict
@@ -173,7 +179,7 @@ class _Bisection:
         is_good = check and check.verdict.passed and check.verdict is not Verdict.MEASURED
         return "good" if is_good else "untested", check
 
-    def _run(self, sha: str) -> Trial:
+    def _run(self, sha: str) -> CommitResult:
         def tell(progress: Progress) -> None:
             self._tell(f"{sha[:8]}: {progress.message}")
 
@@ -184,7 +190,9 @@ class _Bisection:
         done = len(self._trail)
         self._watch(Progress(message, done, max(self._expected, done + 1)), [*self._trail.values()])
 
-    def _record(self, sha: str, state: State, trial: Trial, check: Check | None = None) -> Visit:
+    def _record(
+        self, sha: str, state: State, trial: CommitResult, check: Check | None = None
+    ) -> Visit:
         subject = self._site.new_git().run(
             "log", "-1", "--encoding=UTF-8", "--format=%s", sha, "--"
         )
@@ -206,7 +214,7 @@ class _Bisection:
         visit = self._trail.get(sha)
         return f'{sha[:8]} ("{visit.subject}")' if visit else sha[:8]
 
-    def _answer(self, found: Found) -> Outcome:
+    def _answer(self, found: Found) -> RunResult:
         tip, *others = found.suspects
         check, trial = self._faults[tip]
         if others:
@@ -224,9 +232,9 @@ class _Bisection:
             for sha in found.presumed[:_SUSPECTS_NAMED]
         ]
         if others:
-            return Outcome(self.report(verdict, "\n".join(lines), found.suspects))
+            return RunResult(self.report(verdict, "\n".join(lines), found.suspects))
         curves = [curve for curve in trial.curves if curve.check_id == check.id]
-        return Outcome(self.report(verdict, "\n".join(lines), found.suspects, check), curves)
+        return RunResult(self.report(verdict, "\n".join(lines), found.suspects, check), curves)
 
     def _word_range(self, tip: str, others: list[str]) -> list[str]:
         named = ", ".join(sha[:8] for sha in others[:_SUSPECTS_NAMED])

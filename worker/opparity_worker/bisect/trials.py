@@ -9,17 +9,17 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Protocol
 
-from opparity.checks.plan import plan_checks
-from opparity.cleanup.guard import temporary_folder
-from opparity.engine import Progress
 from opparity.errors import SetupError
-from opparity.manifest import MANIFEST_NAME, load_manifest
-from opparity.outcome import Curve, Outcome
-from opparity.report import Check, Verdict
-from opparity.sides import BASE_COMMIT
-from opparity.timings import Timings
+from opparity.manifest.loader import MANIFEST_NAME, load_manifest
+from opparity.manifest.plan import plan_checks
+from opparity.report.models import Check, Verdict
+from opparity.report.run_result import Curve, RunResult
+from opparity.report.timings import Timings
+from opparity.run import Progress
+from opparity.spec.sides import BASE_COMMIT
+from opparity.system.cleanup.guard import temporary_folder
 from opparity_worker.commits import Layout, Tree
-from opparity_worker.engine_calls import Engine
+from opparity_worker.engine_calls import EngineClient
 from opparity_worker.git import Git
 
 FAULTS = (Verdict.FAILED, Verdict.DIVERGED, Verdict.SLOWER)
@@ -37,10 +37,10 @@ class Results(Protocol):
 
 
 @dataclass(frozen=True)
-class Site:
+class BisectContext:
     """Where a bisection runs. `check_out` gives a commit that a manifest names."""
 
-    engine: Engine
+    engine: EngineClient
     new_git: Callable[[], Git]
     layout: Layout
     check_out: Callable[[str, Path], Tree]
@@ -49,7 +49,7 @@ class Site:
 
 
 @dataclass(frozen=True)
-class Trial:
+class CommitResult:
     """`checks` match the pattern, and `unbuilt` is a build that failed. With neither, `why` says
     what kept the commit from being checked, or else it was only asked to build."""
 
@@ -60,10 +60,10 @@ class Trial:
     curves: list[Curve] = field(default_factory=list)
 
 
-class Trials:
+class CommitResults:
     """`good` is the base of every commit: what it is timed against, and what `base` means."""
 
-    def __init__(self, site: Site, pattern: str, good: str) -> None:
+    def __init__(self, site: BisectContext, pattern: str, good: str) -> None:
         self._site, self._pattern, self._good = site, pattern, good
         self.is_of_speed = pattern.startswith("benchmark")
         self.environment: dict[str, Any] = {}
@@ -89,7 +89,7 @@ class Trials:
     def matches(self, check_id: str) -> bool:
         return fnmatchcase(check_id, self._pattern)
 
-    def recall(self, sha: str) -> Trial | None:
+    def recall(self, sha: str) -> CommitResult | None:
         if sha not in self.stored:
             return None
         # The files that they name belong to another run.
@@ -97,22 +97,22 @@ class Trials:
         checks = [check.model_copy(update=cleared) for check in self.stored[sha].values()]
         return dataclasses.replace(self._trial(checks), reused=True)
 
-    def run(self, sha: str, progress: Callable[[Progress], None]) -> Trial:
+    def run(self, sha: str, progress: Callable[[Progress], None]) -> CommitResult:
         site = self._site
         try:
             with temporary_folder() as folder:
                 with self.timings.of("checkout"):
                     tree = site.layout.export(site.new_git(), sha, folder)
                 if not tree.has_manifest:
-                    return Trial(why=f"It has no {MANIFEST_NAME}.")
+                    return CommitResult(why=f"It has no {MANIFEST_NAME}.")
                 outcome = self._outcome(tree.root, progress)
         except SetupError as error:
-            return Trial(why=str(error))
+            return CommitResult(why=str(error))
         report = tree.noted_in(outcome.report)
         for stage, seconds in (report.timings or {}).items():
             self.timings.add(stage, seconds)
         if not report.checks:
-            return Trial(why=report.summary.removeprefix("--only "))
+            return CommitResult(why=report.summary.removeprefix("--only "))
         self.environment = self.environment or report.environment
         trial = self._trial(report.checks)
         for check in [trial.unbuilt] if trial.unbuilt else trial.checks:
@@ -120,7 +120,7 @@ class Trials:
                 site.results.keep(sha, check)
         return dataclasses.replace(trial, curves=outcome.curves)
 
-    def _outcome(self, root: Path, progress: Callable[[Progress], None]) -> Outcome:
+    def _outcome(self, root: Path, progress: Callable[[Progress], None]) -> RunResult:
         engine, only = self._site.engine, self._pattern
         if only.startswith("build/"):
             # A build is never asked for by itself.
@@ -137,10 +137,10 @@ class Trials:
         is_of_the_kind = check_id.startswith("benchmark/") == self.is_of_speed
         return check_id.startswith("build/") or (is_of_the_kind and self.matches(check_id))
 
-    def _trial(self, checks: Sequence[Check]) -> Trial:
+    def _trial(self, checks: Sequence[Check]) -> CommitResult:
         unbuilt = (c for c in checks if c.kind == "build" and c.verdict is not Verdict.SKIPPED)
         matching = [c for c in checks if c.kind != "build" and self._bears_on(c.id)]
-        return Trial(matching, next(unbuilt, None))
+        return CommitResult(matching, next(unbuilt, None))
 
 
 def _is_reusable(check: Check, good: str) -> bool:

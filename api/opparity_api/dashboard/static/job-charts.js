@@ -108,7 +108,7 @@ function drawLosses(figure) {
   }
 }
 
-// Powers of ten of the allowance. The colours break at 1, where passing ends.
+// Powers of ten of the tolerance. The colours break at 1, where passing ends.
 const [LEAST, MOST] = [-3, 3];
 
 function heat(share) {
@@ -118,8 +118,8 @@ function heat(share) {
 
 function inWords(share) {
   if (share === 0) return "no error";
-  if (share >= 1e29) return "far outside the allowance";
-  return `${Number(share.toPrecision(3)).toLocaleString("en", { maximumSignificantDigits: 3 })} times the allowance`;
+  if (share >= 1e29) return "far outside the tolerance";
+  return `${Number(share.toPrecision(3)).toLocaleString("en", { maximumSignificantDigits: 3 })} times the tolerance`;
 }
 
 // The end of a name is what tells it from its neighbours.
@@ -158,7 +158,7 @@ function heatMap({ edges, rows }, steps, width) {
         showscale: false,
       },
       {
-        name: "outside the allowance",
+        name: "outside the tolerance",
         x: outside.map(([x]) => x),
         y: outside.map(([, y]) => y),
         mode: "markers",

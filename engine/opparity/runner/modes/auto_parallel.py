@@ -7,14 +7,14 @@ from typing import Any
 import paddle.distributed as dist
 
 from opparity.errors import SetupError, Unavailable
-from opparity.runner import compat
-from opparity.runner.batches import Batch, joined
+from opparity.runner.backend import compat
+from opparity.runner.backend.randomness import RandomState
+from opparity.runner.backend.tensors import to_array, to_tensor
 from opparity.runner.modes.dygraph import DygraphTrainer
 from opparity.runner.modes.group import gather, process_group
-from opparity.runner.objective import named_tensors
-from opparity.runner.randomness import RandomState
-from opparity.runner.seat import Seat
-from opparity.runner.tensors import to_array, to_tensor
+from opparity.runner.rank_context import RankContext
+from opparity.runner.workload.batches import Batch, joined
+from opparity.runner.workload.objective import named_tensors
 
 
 class AutoParallelTrainer(DygraphTrainer):
@@ -22,12 +22,12 @@ class AutoParallelTrainer(DygraphTrainer):
 
     @classmethod
     @contextlib.contextmanager
-    def process(cls, seat: Seat) -> Iterator[None]:
-        with process_group(seat, with_fleet=False):
+    def process(cls, rank_context: RankContext) -> Iterator[None]:
+        with process_group(rank_context, with_fleet=False):
             yield
 
     def _distribute(self) -> None:
-        self._mesh = dist.ProcessMesh(list(range(self._seat.ranks)), dim_names=["batch"])
+        self._mesh = dist.ProcessMesh(list(range(self._rank_context.ranks)), dim_names=["batch"])
         self._gathering: tuple[str, RandomState] | None = None
         self._gathered_for: set[str] = set()
         self._recorder.after_call = self._note_gathering
@@ -50,7 +50,7 @@ class AutoParallelTrainer(DygraphTrainer):
 
     def _sharded(self, batch: Batch) -> dict[str, Any]:
         def place(tensor: Any) -> Any:
-            divides = tensor.ndim > 0 and tensor.shape[0] % self._seat.ranks == 0
+            divides = tensor.ndim > 0 and tensor.shape[0] % self._rank_context.ranks == 0
             placement = dist.Shard(0) if divides else dist.Replicate()
             return dist.shard_tensor(tensor, self._mesh, [placement])
 

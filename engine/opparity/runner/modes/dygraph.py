@@ -8,9 +8,10 @@ import numpy as np
 import paddle
 
 from opparity.arrays import Array
-from opparity.runner import compat, devices, heartbeat
-from opparity.runner.batches import Batch
-from opparity.runner.digests import digest_each
+from opparity.runner import heartbeat
+from opparity.runner.backend import compat, device
+from opparity.runner.backend.digests import digest_each
+from opparity.runner.backend.tensors import to_array, to_storage, to_view
 from opparity.runner.modes.recomputation import Recomputation
 from opparity.runner.modes.trainer import (
     Predict,
@@ -20,8 +21,8 @@ from opparity.runner.modes.trainer import (
     make_optimizer,
     step_schedule,
 )
-from opparity.runner.objective import named_tensors
-from opparity.runner.tensors import to_array, to_storage, to_view
+from opparity.runner.workload.batches import Batch
+from opparity.runner.workload.objective import named_tensors
 
 # Paddle starts higher and skips steps until nothing overflows, which would waste a short run.
 _FIRST_LOSS_SCALE = 1024.0
@@ -48,7 +49,7 @@ class DygraphTrainer(Trainer):
     def step(self, batch: Batch) -> Step:
         parts = batch.split(self.side.accumulate)
         losses, activations = [], []
-        with devices.computing(stream=self.side.stream), self._recomputation.applied():
+        with device.computing(stream=self.side.stream), self._recomputation.applied():
             for part in parts:
                 with contextlib.nullcontext() if part is parts[-1] else self._accumulating():
                     losses.append(self._backpropagate(part, len(parts)))
@@ -80,13 +81,13 @@ class DygraphTrainer(Trainer):
 
     def _backpropagate(self, batch: Batch, parts: int) -> Array:
         self._recorder.enter("forward")
-        with devices.computing(amp=self.side.amp):
+        with device.computing(amp=self.side.amp):
             loss = self._loss(batch)
         value = to_array(loss).reshape(())
         self._recorder.enter("backward")
         with self._poison():
             self._scaler.scale(loss / parts if parts > 1 else loss).backward()
-        devices.settle()
+        device.settle()
         return value
 
     def _loss(self, batch: Batch) -> Any:
@@ -124,7 +125,7 @@ class DygraphTrainer(Trainer):
     def predict(self, batch: Batch) -> Prediction:
         self._recorder.enter("evaluate")
         self._workload.model.eval()
-        with devices.computing(stream=self.side.stream):
+        with device.computing(stream=self.side.stream):
             outputs = {name: to_array(tensor) for name, tensor in self._outputs(batch).items()}
         return Prediction(outputs, self._recorder.take_calls())
 
@@ -133,7 +134,7 @@ class DygraphTrainer(Trainer):
 
     def save(self, route: str, folder: Path) -> None:
         state = self._checkpoint()
-        if self._seat.rank == 0:
+        if self._rank_context.rank == 0:
             paddle.save(state, str(folder / "model.pdparams"))
 
     def _checkpoint(self) -> Any:
@@ -143,8 +144,8 @@ class DygraphTrainer(Trainer):
         self._workload.model.set_state_dict(paddle.load(str(folder / "model.pdparams")))
         return lambda batch: self.predict(batch).outputs
 
-    def doubts(self) -> list[str]:
-        return self._recomputation.doubts()
+    def inconclusive_reasons(self) -> list[str]:
+        return self._recomputation.inconclusive_reasons()
 
 
 def _joined(parts: list[dict[str, Array]], rows: int) -> dict[str, Array]:

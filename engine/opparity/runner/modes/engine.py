@@ -10,15 +10,16 @@ import paddle
 from paddle.distributed.fleet import auto
 
 from opparity.arrays import Array
-from opparity.runner import compat, devices, heartbeat
-from opparity.runner.batches import Batch, for_any_batch_size
-from opparity.runner.compat import auto_engine, graphs
+from opparity.runner import heartbeat
+from opparity.runner.backend import compat, device
+from opparity.runner.backend.compat import auto_engine, graphs
+from opparity.runner.backend.randomness import RandomState
+from opparity.runner.backend.tensors import to_array
 from opparity.runner.modes.engine_adapters import Accuracy, Adapter, Fetched, OneBatch
 from opparity.runner.modes.fetches import Fetches, Run
 from opparity.runner.modes.graph_trainer import GraphTrainer
 from opparity.runner.modes.trainer import Predict, Prediction, Step, step_schedule
-from opparity.runner.randomness import RandomState
-from opparity.runner.tensors import to_array
+from opparity.runner.workload.batches import Batch, for_any_batch_size
 
 _CALLS = {"train": "fit", "eval": "evaluate", "predict": "predict"}
 _ROUTE_MODES = {"Engine.save and predict": "predict", "Engine.save and evaluate": "eval"}
@@ -31,7 +32,7 @@ class EngineTrainer(GraphTrainer):
         graphs.require_old_ir(self.side.mode)
         auto_engine.keep_errors_as_raised()
         # An Engine leaves the process in static mode.
-        paddle.disable_static(devices.place())
+        paddle.disable_static(device.place())
         with paddle.utils.unique_name.guard(), paddle.LazyGuard():
             self._model = self._start().model
         given = {k: to_array(v) for k, v in self._state.items() if auto_engine.has_values(v)}
@@ -91,8 +92,12 @@ class EngineTrainer(GraphTrainer):
             self._prepare_inference("eval")
         return {mode: dict(counts) for mode, counts in self._op_counts.items()}
 
-    def doubts(self) -> list[str]:
-        return [*self._fetches["train"].doubts(), *self._lost_ops(), *self._misplaced_updates()]
+    def inconclusive_reasons(self) -> list[str]:
+        return [
+            *self._fetches["train"].inconclusive_reasons(),
+            *self._lost_ops(),
+            *self._misplaced_updates(),
+        ]
 
     def _lost_ops(self) -> Iterator[str]:
         compiled = compat.custom_op_names()

@@ -5,9 +5,9 @@ from typing import Any
 import paddle
 
 from opparity.arrays import Array
-from opparity.runner import compat
-from opparity.runner.batches import Batch
-from opparity.runner.objective import Objective, named_tensors
+from opparity.runner.backend import compat
+from opparity.runner.workload.batches import Batch
+from opparity.runner.workload.objective import Objective, named_tensors
 
 
 class Adapter(paddle.nn.Layer):  # type: ignore[misc]

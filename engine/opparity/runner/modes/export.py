@@ -8,12 +8,12 @@ from typing import Any
 
 import paddle
 
-from opparity.runner import compat
-from opparity.runner.batches import Batches, for_any_batch_size
-from opparity.runner.compat import graphs
+from opparity.runner.backend import compat
+from opparity.runner.backend.compat import graphs
 from opparity.runner.modes.tracing import Traced
-from opparity.runner.objective import Objective, named_tensors
-from opparity.runner.recorder import Recorder
+from opparity.runner.workload.batches import Batches, for_any_batch_size
+from opparity.runner.workload.objective import Objective, named_tensors
+from opparity.runner.workload.recorder import Recorder
 
 _NAMES_FILE = "names.json"
 

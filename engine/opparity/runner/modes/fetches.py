@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from opparity.arrays import Array
-from opparity.runner import devices
-from opparity.runner.compat import graphs
+from opparity.runner.backend import device
+from opparity.runner.backend.compat import graphs
+from opparity.runner.backend.tensors import to_array, to_view
 from opparity.runner.modes.trainer import Prediction, Step
-from opparity.runner.recorder import Recorded, Recorder
-from opparity.runner.tensors import to_array, to_view
+from opparity.runner.workload.recorder import Recorded, Recorder
 
 # Runs a program once, and returns a tensor for each of these values.
 Run = Callable[[list[Any]], list[Any]]
@@ -62,7 +62,7 @@ class Fetches:
                 else:
                     del table[name]
 
-    def doubts(self) -> list[str]:
+    def inconclusive_reasons(self) -> list[str]:
         return [
             f"{op} is called inside control flow, where a static program shows none of its values."
             for op in sorted(self.hidden_ops)
@@ -87,7 +87,7 @@ class Fetches:
         slots = [(table, name) for table in tables for name in table]
         values, places = graphs.distinct([table[name] for table, name in slots])
         tensors = run(values)
-        devices.settle()
+        device.settle()
         arrays = [read(tensor) for tensor in tensors]
         for (table, name), place in zip(slots, places, strict=True):
             table[name] = arrays[place]

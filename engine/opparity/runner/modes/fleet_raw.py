@@ -7,24 +7,24 @@ from typing import Any
 from paddle.distributed import fleet
 
 from opparity.errors import Unavailable
-from opparity.runner import devices
-from opparity.runner.compat import graphs
+from opparity.runner.backend import device
+from opparity.runner.backend.compat import graphs
 from opparity.runner.modes.fetches import Fetches
 from opparity.runner.modes.group import process_group
 from opparity.runner.modes.static_legacy import StaticLegacyTrainer
-from opparity.runner.seat import Seat
+from opparity.runner.rank_context import RankContext
 
 
 class FleetRawTrainer(StaticLegacyTrainer):
     @classmethod
     @contextlib.contextmanager
-    def process(cls, seat: Seat) -> Iterator[None]:
-        if seat.ranks > 1 and devices.name() == "cpu":
+    def process(cls, rank_context: RankContext) -> Iterator[None]:
+        if rank_context.ranks > 1 and device.name() == "cpu":
             raise Unavailable(
                 "Fleet's raw program optimizer synchronises ranks through NCCL alone, so "
-                f"{seat.ranks} ranks need GPUs. On a CPU, use one rank, or the mode fleet_static."
+                f"{rank_context.ranks} ranks need GPUs. On a CPU, use one rank, or the mode fleet_static."
             )
-        with process_group(seat), super().process(seat):
+        with process_group(rank_context), super().process(rank_context):
             yield
 
     def _minimize(self, program: Any, startup: Any, fetches: Fetches) -> None:
@@ -39,6 +39,6 @@ class FleetRawTrainer(StaticLegacyTrainer):
             lambda values: [graphs.named_gradient(program, value) for value in values],
         )
 
-    def doubts(self) -> list[str]:
+    def inconclusive_reasons(self) -> list[str]:
         ignored = "Fleet ignored `without_graph_optimization`, and used no raw program optimizer."
-        return super().doubts() + ([] if self._used_raw_optimizer else [ignored])
+        return super().inconclusive_reasons() + ([] if self._used_raw_optimizer else [ignored])

@@ -12,20 +12,20 @@ from opparity.errors import Unavailable
 from opparity.runner import heartbeat
 from opparity.runner.modes.dygraph import DygraphTrainer
 from opparity.runner.modes.group import gather, process_group
-from opparity.runner.seat import Seat
+from opparity.runner.rank_context import RankContext
 
 
 class FleetShardingTrainer(DygraphTrainer):
     @classmethod
     @contextlib.contextmanager
-    def process(cls, seat: Seat) -> Iterator[None]:
+    def process(cls, rank_context: RankContext) -> Iterator[None]:
         strategy = fleet.DistributedStrategy()
-        strategy.hybrid_configs = {"dp_degree": 1, "sharding_degree": seat.ranks}
-        with process_group(seat, strategy=strategy):
+        strategy.hybrid_configs = {"dp_degree": 1, "sharding_degree": rank_context.ranks}
+        with process_group(rank_context, strategy=strategy):
             yield
 
     def _distribute(self) -> None:
-        if self._seat.ranks == 1:
+        if self._rank_context.ranks == 1:
             return
         if not type(self._optimizer).step.__module__.startswith(f"{paddle.__name__}."):
             raise Unavailable(

@@ -9,24 +9,24 @@ from typing import Any
 
 import paddle
 
-from opparity.runner import compat
+from opparity.runner.backend import compat
+from opparity.runner.backend.tensors import to_array
 from opparity.runner.modes.group import process_group
 from opparity.runner.modes.static import StaticTrainer
-from opparity.runner.seat import Seat
-from opparity.runner.tensors import to_array
+from opparity.runner.rank_context import RankContext
 
 
 class FleetStaticTrainer(StaticTrainer):
     @classmethod
     @contextlib.contextmanager
-    def process(cls, seat: Seat) -> Iterator[None]:
+    def process(cls, rank_context: RankContext) -> Iterator[None]:
         # In static mode, `fleet.init` would make no group.
-        with process_group(seat), super().process(seat):
+        with process_group(rank_context), super().process(rank_context):
             yield
 
     def _build(self) -> None:
         super()._build()
-        if self._seat.ranks > 1:
+        if self._rank_context.ranks > 1:
             self._take_rank_zeros_weights()
 
     def _take_rank_zeros_weights(self) -> None:
@@ -39,9 +39,9 @@ class FleetStaticTrainer(StaticTrainer):
         self.set_weights(weights)
 
     def _average(self, gradient: Any) -> Any:
-        if self._seat.ranks == 1:
+        if self._rank_context.ranks == 1:
             return gradient
         # gloo has no ReduceOp.AVG. Scaling first also leaves this rank's gradient as it was.
-        share = paddle.scale(gradient, 1 / self._seat.ranks)
+        share = paddle.scale(gradient, 1 / self._rank_context.ranks)
         paddle.distributed.all_reduce(share)
         return share

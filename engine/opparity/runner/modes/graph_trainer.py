@@ -5,11 +5,11 @@ from typing import Any
 import paddle
 
 from opparity.arrays import Array
-from opparity.runner import compat, devices
-from opparity.runner.batches import Batch
-from opparity.runner.compat import graphs
+from opparity.runner.backend import compat, device
+from opparity.runner.backend.compat import graphs
+from opparity.runner.backend.tensors import to_array, to_storage, to_view
 from opparity.runner.modes.trainer import Trainer, make_optimizer
-from opparity.runner.tensors import to_array, to_storage, to_view
+from opparity.runner.workload.batches import Batch
 from opparity.workload import Workload
 
 
@@ -50,7 +50,7 @@ class GraphTrainer(Trainer):
         stored = self._stored()
         for name, values in weights.items():
             dtype = compat.dtype_name(self._state[name])
-            stored[name].set(to_storage(values, dtype), devices.place())
+            stored[name].set(to_storage(values, dtype), device.place())
 
     def _stored(self) -> dict[str, Any]:
         found = {name: self._scope.find_var(value.name) for name, value in self._state.items()}

@@ -10,34 +10,37 @@ from typing import Any, TypeVar
 import paddle
 from paddle.distributed import fleet
 
-from opparity.runner import compat, devices, heartbeat
-from opparity.runner.loopback import listen_on_loopback_only
-from opparity.runner.seat import Seat
+from opparity.runner import heartbeat
+from opparity.runner.backend import compat, device
+from opparity.runner.backend.loopback import listen_on_loopback_only
+from opparity.runner.rank_context import RankContext
 
 _T = TypeVar("_T")
 
 
-def take_seat(seat: Seat) -> None:
+def set_rank_env(rank_context: RankContext) -> None:
     """Sets what Paddle's launcher would, which saves each rank an import of its own."""
     listen_on_loopback_only()
-    endpoints = [f"127.0.0.1:{port}" for port in seat.ports]
+    endpoints = [f"127.0.0.1:{port}" for port in rank_context.ports]
     os.environ.update(
-        devices.group_environment(),
-        PADDLE_TRAINER_ID=str(seat.rank),
-        PADDLE_TRAINERS_NUM=str(seat.ranks),
+        device.group_environment(),
+        PADDLE_TRAINER_ID=str(rank_context.rank),
+        PADDLE_TRAINERS_NUM=str(rank_context.ranks),
         PADDLE_TRAINER_ENDPOINTS=",".join(endpoints),
-        PADDLE_CURRENT_ENDPOINT=endpoints[seat.rank],
+        PADDLE_CURRENT_ENDPOINT=endpoints[rank_context.rank],
     )
 
 
 @contextlib.contextmanager
-def process_group(seat: Seat, *, with_fleet: bool = True, strategy: Any = None) -> Iterator[None]:
-    take_seat(seat)
+def process_group(
+    rank_context: RankContext, *, with_fleet: bool = True, strategy: Any = None
+) -> Iterator[None]:
+    set_rank_env(rank_context)
     heartbeat.advance("start")
-    if seat.rank > 0:
-        await_listener(seat.ports[0])
+    if rank_context.rank > 0:
+        await_listener(rank_context.ports[0])
     with contextlib.ExitStack() as stack:
-        if devices.name() == "cpu":
+        if device.name() == "cpu":
             stack.enter_context(compat.no_roll_call())
             stack.enter_context(_starting_patient_threads())
         if with_fleet:
@@ -46,7 +49,7 @@ def process_group(seat: Seat, *, with_fleet: bool = True, strategy: Any = None) 
         else:
             paddle.distributed.init_parallel_env()
     yield
-    if seat.ranks > 1:
+    if rank_context.ranks > 1:
         # Rank 0 hosts the group's store, so it must not leave first.
         heartbeat.advance("finish", step=None)
         with compat.eager_mode():

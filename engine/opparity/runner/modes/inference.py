@@ -5,12 +5,12 @@ from pathlib import Path
 import paddle.inference
 
 from opparity.arrays import Array
-from opparity.runner import devices
-from opparity.runner.batches import Batch
+from opparity.runner.backend import device
+from opparity.runner.backend.tensors import to_array
 from opparity.runner.modes.dygraph import DygraphTrainer
 from opparity.runner.modes.export import Exported, export
 from opparity.runner.modes.trainer import Predict
-from opparity.runner.tensors import to_array
+from opparity.runner.workload.batches import Batch
 
 
 class InferenceTrainer(DygraphTrainer):
@@ -31,7 +31,7 @@ class InferenceTrainer(DygraphTrainer):
         # With oneDNN, it lets a later op, such as the model's own loss, overwrite an output.
         config.delete_pass("inplace_pass")
         config.set_cpu_math_library_num_threads(self.side.threads)
-        devices.place_predictor(config)
+        device.place_predictor(config)
         predictor = paddle.inference.create_predictor(config)
 
         def predict(batch: Batch) -> dict[str, Array]:
@@ -39,7 +39,7 @@ class InferenceTrainer(DygraphTrainer):
             for feed in predictor.get_input_names():
                 predictor.get_input_handle(feed).copy_from_cpu(arrays[exported.inputs[feed]])
             predictor.run()
-            devices.settle()
+            device.settle()
             handles = map(predictor.get_output_handle, predictor.get_output_names())
             outputs = (to_array(handle.copy_to_cpu()) for handle in handles)
             return dict(zip(exported.outputs, outputs, strict=True))

@@ -6,10 +6,10 @@ from typing import Any
 
 from paddle.distributed.fleet.utils import recompute
 
-from opparity.protocol import TrainTask
-from opparity.runner.layers import find_layers
-from opparity.runner.randomness import RandomState
-from opparity.runner.recorder import Recorder
+from opparity.protocol.tasks import TrainTask
+from opparity.runner.backend.randomness import RandomState
+from opparity.runner.workload.layers import find_layers
+from opparity.runner.workload.recorder import Recorder
 
 _WHOLE_MODEL = ""
 
@@ -40,7 +40,7 @@ class Recomputation:
                 if own[name] is not None:
                     layer.forward = own[name]
 
-    def doubts(self) -> list[str]:
+    def inconclusive_reasons(self) -> list[str]:
         return [
             f"Paddle never recomputed {f'the layer {name}' if name else 'the model'}. Let "
             "`recompute` name layers that the model calls, and whose backward pass needs values."

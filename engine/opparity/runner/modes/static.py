@@ -12,15 +12,16 @@ from typing import Any, ClassVar
 import paddle
 
 from opparity.arrays import Array
-from opparity.runner import devices, heartbeat
-from opparity.runner.batches import Batch, Shape, for_any_batch_size
-from opparity.runner.compat import graphs
+from opparity.runner import heartbeat
+from opparity.runner.backend import device
+from opparity.runner.backend.compat import graphs
+from opparity.runner.backend.randomness import RandomState
 from opparity.runner.modes.fetches import Fetches, Run
 from opparity.runner.modes.graph_trainer import GraphTrainer
 from opparity.runner.modes.trainer import Predict, Prediction, Step, step_schedule
-from opparity.runner.objective import named_tensors
-from opparity.runner.randomness import RandomState
-from opparity.runner.seat import Seat
+from opparity.runner.rank_context import RankContext
+from opparity.runner.workload.batches import Batch, Shape, for_any_batch_size
+from opparity.runner.workload.objective import named_tensors
 
 _OUTPUT_NAMES = "outputs.json"
 
@@ -38,12 +39,12 @@ class StaticTrainer(GraphTrainer):
 
     @classmethod
     @contextlib.contextmanager
-    def process(cls, seat: Seat) -> Iterator[None]:
+    def process(cls, rank_context: RankContext) -> Iterator[None]:
         paddle.enable_static()
         yield
 
     def _build(self) -> None:
-        self._executor = paddle.static.Executor(devices.place())
+        self._executor = paddle.static.Executor(device.place())
         self._evaluations: dict[str, Graph] = {}
         with _new_program() as (program, startup):
             model, batch = self._start().model, self._example
@@ -95,7 +96,7 @@ class StaticTrainer(GraphTrainer):
         return graph.fetches.prediction(self._run(graph, batch))
 
     def save(self, route: str, folder: Path) -> None:
-        if self._seat.rank > 0:
+        if self._rank_context.rank > 0:
             return
         with self._in_scope():
             if route == "static.save":
@@ -127,8 +128,8 @@ class StaticTrainer(GraphTrainer):
             programs["eval"] = dict(self._evaluation(self._example, self._shapes).op_counts)
         return programs
 
-    def doubts(self) -> list[str]:
-        return self._training.fetches.doubts()
+    def inconclusive_reasons(self) -> list[str]:
+        return self._training.fetches.inconclusive_reasons()
 
     def _checkpointed(self) -> Any:
         """PIR aborts when it writes the backward pass of a branch or a loop."""
@@ -138,7 +139,7 @@ class StaticTrainer(GraphTrainer):
 
     def _load_exported(self, folder: Path) -> Predict:
         """Into an empty scope, so that only what was saved can be used."""
-        scope, executor = paddle.static.Scope(), paddle.static.Executor(devices.place())
+        scope, executor = paddle.static.Scope(), paddle.static.Executor(device.place())
         with paddle.static.scope_guard(scope):
             program, used, values = paddle.static.load_inference_model(
                 str(folder / "model"), executor

@@ -1,6 +1,6 @@
 """Training as one static program in the old IR, which the engine has this runner start with."""
 
-from opparity.runner.compat import graphs
+from opparity.runner.backend.compat import graphs
 from opparity.runner.modes.static import StaticTrainer
 
 

@@ -11,16 +11,16 @@ from typing import Any
 import paddle
 
 from opparity.arrays import Array
-from opparity.runner import compat
-from opparity.runner.batches import Batch
-from opparity.runner.compat import graphs
+from opparity.runner.backend import compat
+from opparity.runner.backend.compat import graphs
+from opparity.runner.backend.tensors import to_array
 from opparity.runner.modes.dygraph import DygraphTrainer
 from opparity.runner.modes.export import Exported, export
 from opparity.runner.modes.tracing import Traced
 from opparity.runner.modes.trainer import Predict
-from opparity.runner.objective import Objective, named_tensors
-from opparity.runner.recorder import Recorded
-from opparity.runner.tensors import to_array
+from opparity.runner.workload.batches import Batch
+from opparity.runner.workload.objective import Objective, named_tensors
+from opparity.runner.workload.recorder import Recorded
 
 # Takes a batch and its tensors, and returns named tensors.
 _Function = Callable[[Batch, dict[str, Any]], dict[str, Any]]
@@ -143,7 +143,7 @@ class ToStaticTrainer(DygraphTrainer):
     def programs(self) -> dict[str, dict[str, int]]:
         return self._programs
 
-    def doubts(self) -> list[str]:
+    def inconclusive_reasons(self) -> list[str]:
         if self._fell_back:
             return [
                 "paddle.jit.to_static fell back to dygraph, so no program was checked. Look for "

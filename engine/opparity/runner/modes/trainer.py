@@ -11,18 +11,19 @@ import paddle
 
 from opparity.arrays import Array
 from opparity.errors import SetupError, Unavailable
-from opparity.protocol import TrainTask
-from opparity.runner import compat, devices, heartbeat
-from opparity.runner.batches import Batch, Batches
-from opparity.runner.layers import find_layers
+from opparity.protocol.tasks import TrainTask
+from opparity.runner import heartbeat
+from opparity.runner.backend import compat, device
+from opparity.runner.backend.randomness import seed_all
+from opparity.runner.loading.op_tree import op_tree
+from opparity.runner.loading.operators import Operator, import_named
 from opparity.runner.modes.group import gather
-from opparity.runner.objective import Objective
-from opparity.runner.op_tree import op_tree
-from opparity.runner.operators import Operator, import_named
-from opparity.runner.randomness import seed_all
-from opparity.runner.recorder import Recorded, Recorder
-from opparity.runner.seat import Seat
-from opparity.sides import SideSettings
+from opparity.runner.rank_context import RankContext
+from opparity.runner.workload.batches import Batch, Batches
+from opparity.runner.workload.layers import find_layers
+from opparity.runner.workload.objective import Objective
+from opparity.runner.workload.recorder import Recorded, Recorder
+from opparity.spec.sides import SideSettings
 from opparity.workload import Workload
 
 # A model's outputs for a batch of any size, named as `named_tensors` names them.
@@ -67,7 +68,7 @@ class Training(Protocol):
 
     def programs(self) -> dict[str, dict[str, int]]: ...
 
-    def doubts(self) -> list[str]: ...
+    def inconclusive_reasons(self) -> list[str]: ...
 
     def notes(self) -> list[str]: ...
 
@@ -84,18 +85,22 @@ class Trainer(ABC):
     only_hashes = False
 
     def __init__(
-        self, task: TrainTask, seat: Seat, operators: dict[str, Operator], isolate: bool = False
+        self,
+        task: TrainTask,
+        rank_context: RankContext,
+        operators: dict[str, Operator],
+        isolate: bool = False,
     ) -> None:
         self.side = task.side
-        self._task, self._seat = task, seat
+        self._task, self._rank_context = task, rank_context
         self._recorder = Recorder(operators, self.side.functions, isolate)
         heartbeat.advance("setup", side=self.side.role)
-        devices.require_options(stream=self.side.stream, amp=self.side.amp)
+        device.require_options(stream=self.side.stream, amp=self.side.amp)
         self._build()
 
     @classmethod
     @contextlib.contextmanager
-    def process(cls, seat: Seat) -> Iterator[None]:
+    def process(cls, rank_context: RankContext) -> Iterator[None]:
         """Surrounds all that one rank's process does with the workload."""
         yield
 
@@ -135,7 +140,7 @@ class Trainer(ABC):
         """In a graph mode, how often each op appears in each program, without the recorder's."""
         return {}
 
-    def doubts(self) -> list[str]:
+    def inconclusive_reasons(self) -> list[str]:
         """Sentences on what this mode has left undone in silence."""
         return []
 
@@ -168,7 +173,7 @@ class Trainer(ABC):
         workload, side = self._call_factory(), self.side
         self.objective = Objective(workload)
         self.batches, self.eval_batches = (
-            Batches(data, workload.collate, side.batch_size, side.dtype, self._seat)
+            Batches(data, workload.collate, side.batch_size, side.dtype, self._rank_context)
             for data in (workload.data, _first_given(workload.eval_data, workload.data))
         )
         self.parameters = dict(workload.model.named_parameters())

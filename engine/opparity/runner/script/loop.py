@@ -13,21 +13,24 @@ import paddle
 
 from opparity.arrays import Array
 from opparity.errors import SetupError
-from opparity.protocol import Phase, TrainTask
-from opparity.runner import compat, devices, heartbeat
-from opparity.runner.batches import Batch
-from opparity.runner.compat import graphs, scripts
-from opparity.runner.digests import digest
-from opparity.runner.layers import find_layers
+from opparity.protocol.results import Phase
+from opparity.protocol.tasks import TrainTask
+from opparity.runner import heartbeat
+from opparity.runner.backend import compat
+from opparity.runner.backend import device as devices
+from opparity.runner.backend.compat import graphs, scripts
+from opparity.runner.backend.digests import digest
+from opparity.runner.backend.patching import intercept, on_creation
+from opparity.runner.backend.tensors import to_array, to_storage, to_view
+from opparity.runner.loading.operators import Function, Operator
 from opparity.runner.modes.trainer import Step
-from opparity.runner.operators import Function, Operator
-from opparity.runner.patching import intercept, on_creation
-from opparity.runner.recorder import Recorder
-from opparity.runner.script.intake import Intake, tensors_in
-from opparity.runner.script.ledger import MOST_EVALUATED, Ledger
+from opparity.runner.script.data_hasher import DataHasher, tensors_in
 from opparity.runner.script.models import Models
+from opparity.runner.script.step_calls import MOST_EVALUATED, StepCalls
 from opparity.runner.script.swapping import require_distinct
-from opparity.runner.tensors import to_array, to_storage, to_view
+from opparity.runner.workload.batches import Batch
+from opparity.runner.workload.layers import find_layers
+from opparity.runner.workload.recorder import Recorder
 
 _MOST_BACKWARD_PASSES = 512
 STEPS_ARE = "Steps are counted at `step` or `minimize` of a paddle.optimizer.Optimizer."
@@ -52,8 +55,8 @@ class Loop:
     ) -> None:
         self.side, self.steps_taken = task.side, 0
         self._task, self._listener = task, listener
-        self._models, self._intake = Models(), Intake()
-        self._ledger = Ledger(lambda: Recorder(operators, task.side.functions, isolate))
+        self._models, self._data_hasher = Models(), DataHasher()
+        self._step_calls = StepCalls(lambda: Recorder(operators, task.side.functions, isolate))
         self._notes: dict[str, None] = {}
         self._captured: set[str] = set()
         self._optimizer_classes: set[type] = set()
@@ -90,7 +93,7 @@ class Loop:
     def programs(self) -> dict[str, dict[str, int]]:
         return {}
 
-    def doubts(self) -> list[str]:
+    def inconclusive_reasons(self) -> list[str]:
         return []
 
     def note(self, text: str) -> None:
@@ -101,7 +104,7 @@ class Loop:
             f"Of the calls without gradients between two steps, only the first {MOST_EVALUATED} "
             "and those with new shapes were checked."
         )
-        return [*self._notes, *[left_out] * self._ledger.left_some_out]
+        return [*self._notes, *[left_out] * self._step_calls.left_some_out]
 
     def install(self) -> None:
         on_creation(paddle.nn.Layer, self._models.add_layer)
@@ -132,7 +135,7 @@ class Loop:
                 # A PyLayer's forward pass has no gradients either.
                 self._start_pass(self._is_evaluating and not graphs.is_grad_enabled(), args, kwargs)
             self._op_calls += 1
-            return self._ledger.call(operator.name, args, kwargs, self._is_evaluating)
+            return self._step_calls.call(operator.name, args, kwargs, self._is_evaluating)
 
     def _is_here(self) -> bool:
         is_main = threading.current_thread() is threading.main_thread()
@@ -162,7 +165,7 @@ class Loop:
 
     def _enter(self, phase: Phase) -> None:
         self._phase, self._is_evaluating = phase, False
-        self._ledger.recorder.enter(phase)
+        self._step_calls.recorder.enter(phase)
 
     def _call_layer(self, call: Function, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not self._is_watching():
@@ -172,7 +175,7 @@ class Loop:
                 self._require_supported()
                 self._models.meet(layer)
                 self._start_pass(not graphs.is_grad_enabled(), args, kwargs)
-        name, recorder = self._models.name_of(layer), self._ledger.recorder
+        name, recorder = self._models.name_of(layer), self._step_calls.recorder
         self._depth += 1
         try:
             with recorder.inside(name) if name else contextlib.nullcontext():
@@ -192,7 +195,7 @@ class Loop:
     def _begin(self, *arguments: Any) -> None:
         self._models.refresh()
         if self.trained and arguments and not self._op_calls:
-            self._intake.add_if_first(arguments)
+            self._data_hasher.add_if_first(arguments)
         if self._fingerprint() != self._began_with:
             self._listener.begin()
             self._began_with = self._fingerprint()
@@ -219,7 +222,7 @@ class Loop:
             self._is_loading = False
             heartbeat.locate(phase=phase)
         if self._op_calls == op_calls:
-            self._intake.add(batch)
+            self._data_hasher.add(batch)
         return batch
 
     def _scale(self, scale: Function, scaler: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -295,10 +298,10 @@ class Loop:
             self._loss, self._losses = np.asarray(np.sum(self._losses)), []
         elif not index:
             self.note("The script steps before any `backward`, so its loss counts as 0 until one.")
-        calls, activations = self._ledger.take({id(each) for each in parameters})
+        calls, activations = self._step_calls.take({id(each) for each in parameters})
         self.steps_taken += 1
         step = Step(self._loss, calls, gradients, activations)
-        self._listener.step(index, self._intake.take(), step)
+        self._listener.step(index, self._data_hasher.take(), step)
         self._enter("forward")
         heartbeat.locate(step=self.steps_taken, side=self.side.role)
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import paddle
 
-from opparity.runner import compat
-from opparity.runner.compat.scripts import optimized
+from opparity.runner.backend import compat
+from opparity.runner.backend.compat.scripts import optimized
 
 _PRUNE_EVERY = 10_000
 

@@ -16,16 +16,17 @@ import numpy as np
 import paddle
 
 from opparity.errors import SetupError
-from opparity.protocol import TrainTask
-from opparity.runner import compat, heartbeat
-from opparity.runner.compat.scripts import RENDEZVOUS, TO_STATIC_HOMES
-from opparity.runner.modes.group import await_listener, take_seat
-from opparity.runner.operators import Operator
-from opparity.runner.patching import intercept
-from opparity.runner.randomness import seed_all
-from opparity.runner.repository import folder_of_package
-from opparity.runner.script.sources import source_of
-from opparity.runner.seat import Seat
+from opparity.protocol.tasks import TrainTask
+from opparity.runner import heartbeat
+from opparity.runner.backend import compat
+from opparity.runner.backend.compat.scripts import RENDEZVOUS, TO_STATIC_HOMES
+from opparity.runner.backend.patching import intercept
+from opparity.runner.backend.randomness import seed_all
+from opparity.runner.loading.module_files import source_of
+from opparity.runner.loading.operators import Operator
+from opparity.runner.loading.source_search import folder_of_package
+from opparity.runner.modes.group import await_listener, set_rank_env
+from opparity.runner.rank_context import RankContext
 
 _STARTS_A_PROGRAM = {"subprocess.Popen", "os.system", "os.exec", "os.posix_spawn"}
 _LAUNCHER = re.compile(r"paddle\.distributed\.(fleet\.)?launch\b|\bfleetrun\b")
@@ -39,7 +40,7 @@ def command_of(task: TrainTask) -> list[str] | None:
     return task.context.manifest.workloads[task.workload].script
 
 
-def run_program(task: TrainTask, seat: Seat, operators: Iterable[Operator]) -> None:
+def run_program(task: TrainTask, rank_context: RankContext, operators: Iterable[Operator]) -> None:
     command = command_of(task) or []
     is_module = command[0] == "-m"
     sys.argv = command[1:] if is_module else list(command)
@@ -51,7 +52,7 @@ def run_program(task: TrainTask, seat: Seat, operators: Iterable[Operator]) -> N
         with contextlib.suppress(Exception):
             _ = operator.reference
     paddle.set_default_dtype(task.side.dtype)
-    _seed(task.context.seed + seat.rank)
+    _seed(task.context.seed + rank_context.rank)
     with compat.one_gloo_group():
         if is_module:
             runpy.run_module(target, run_name="__main__", alter_sys=True)
@@ -79,19 +80,19 @@ def _seed(seed: int) -> None:
     vars(np.random.bit_generator)["randbits"] = random.Random(seed).getrandbits
 
 
-def offer_group(seat: Seat) -> None:
+def offer_group(rank_context: RankContext) -> None:
     """The script joins it, as it would one that Paddle's launcher had started."""
 
     def meet(create_store: Callable[[], Any]) -> Any:
         phase = heartbeat.position().phase
         heartbeat.locate(phase="start")
-        if seat.rank > 0:
-            await_listener(seat.ports[0])
+        if rank_context.rank > 0:
+            await_listener(rank_context.ports[0])
         store = create_store()
         heartbeat.locate(phase=phase)
         return store
 
-    take_seat(seat)
+    set_rank_env(rank_context)
     intercept(*RENDEZVOUS, meet)
 
 

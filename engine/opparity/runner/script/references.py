@@ -1,4 +1,4 @@
-"""The nudged references of the band and the step test, as copies of a script."""
+"""The perturbed references of the band and the step test, as copies of a script."""
 
 import collections
 import itertools
@@ -8,12 +8,13 @@ import numpy as np
 
 from opparity.arrays import Array
 from opparity.judge.steps import StepResult
-from opparity.protocol import NUDGED_RUNS, Findings, TrainTask
-from opparity.runner.link import Peers, Received, Receiver
-from opparity.runner.lockstep import StepTest
-from opparity.runner.script.copies import Copy, Order, Reply, Start
-from opparity.runner.seat import Seat
-from opparity.runner.supervisor import free_ports
+from opparity.protocol.results import Findings
+from opparity.protocol.tasks import PERTURBED_RUNS, TrainTask
+from opparity.runner.exchange import Peers, Received, Receiver
+from opparity.runner.ports import free_ports
+from opparity.runner.rank_context import RankContext
+from opparity.runner.script.replicas import Replica, Start, StepReply, StepRequest
+from opparity.runner.training.step_test import StepTest
 
 # A step may owe something to those just before it: a hidden state, or another model's output.
 _STEPS_RETAKEN = 4
@@ -21,16 +22,16 @@ _STEPS_RETAKEN = 4
 _SEARCHERS_KEPT = 4
 
 
-class _Copies:
+class _Replicas:
     """Every rank must start and end the same ones, in the same order."""
 
-    def __init__(self, task: TrainTask, seat: Seat, start: Start) -> None:
-        self._task, self._seat, self._start = task, seat, start
-        self._peers = Peers(seat.folder.parent, seat)
+    def __init__(self, task: TrainTask, rank_context: RankContext, start: Start) -> None:
+        self._task, self._rank_context, self._start = task, rank_context, start
+        self._peers = Peers(rank_context.folder.parent, rank_context)
         self._numbers = itertools.count()
-        self._running: list[Copy] = []
+        self._running: list[Replica] = []
 
-    def __enter__(self) -> "_Copies":
+    def __enter__(self) -> "_Replicas":
         return self
 
     def __exit__(self, error: Any, *_: Any) -> None:
@@ -41,38 +42,38 @@ class _Copies:
         for copy in self._running:
             copy.close()
 
-    def start(self) -> Copy:
-        ports = self._peers.gather(np.array(free_ports(self._seat.ranks)))[0].tolist()
-        copy = Copy(self._task, self._seat, self._start, next(self._numbers), ports)
+    def start(self) -> Replica:
+        ports = self._peers.gather(np.array(free_ports(self._rank_context.ranks)))[0].tolist()
+        copy = Replica(self._task, self._rank_context, self._start, next(self._numbers), ports)
         self._running.append(copy)
         return copy
 
-    def end(self, copy: Copy) -> None:
+    def end(self, copy: Replica) -> None:
         self._peers.wait_for_all()
         self._running.remove(copy)
         copy.close()
 
 
-def _step_together(copies: list[Copy], orders: list[Order]) -> list[Reply]:
+def _step_together(copies: list[Replica], orders: list[StepRequest]) -> list[StepReply]:
     for copy, order in zip(copies, orders, strict=True):
         copy.order(order)
     return [copy.reply() for copy in copies]
 
 
-def run_band(task: TrainTask, seat: Seat, start: Start) -> None:
-    losses = np.empty((NUDGED_RUNS, task.steps))
-    with _Copies(task, seat, start) as copies:
-        runs = [copies.start() for _ in range(NUDGED_RUNS)]
+def run_band(task: TrainTask, rank_context: RankContext, start: Start) -> None:
+    losses = np.empty((PERTURBED_RUNS, task.steps))
+    with _Replicas(task, rank_context, start) as copies:
+        runs = [copies.start() for _ in range(PERTURBED_RUNS)]
         for index in range(task.steps):
-            replies = _step_together(runs, [Order(units=0 if index else 1)] * NUDGED_RUNS)
+            replies = _step_together(runs, [StepRequest(units=0 if index else 1)] * PERTURBED_RUNS)
             losses[:, index] = [reply.result.loss for reply in replies]
-    seat.save_arrays(losses=losses)
+    rank_context.save_arrays(losses=losses)
 
 
-def run_lockstep(task: TrainTask, seat: Seat, start: Start) -> Findings:
-    with _Copies(task, seat, start) as copies:
-        receiver, findings = Receiver(task, seat), Findings()
-        test = StepTest(task, seat, receiver, _Scripts(copies, findings), findings)
+def run_lockstep(task: TrainTask, rank_context: RankContext, start: Start) -> Findings:
+    with _Replicas(task, rank_context, start) as copies:
+        receiver, findings = Receiver(task, rank_context), Findings()
+        test = StepTest(task, rank_context, receiver, _Scripts(copies, findings), findings)
         test.run(receiver.first_weights())
     return findings
 
@@ -80,11 +81,11 @@ def run_lockstep(task: TrainTask, seat: Seat, start: Start) -> Findings:
 class _Scripts:
     """Each reads its own data. A script cannot go back, so each try of a search needs another."""
 
-    def __init__(self, copies: _Copies, findings: Findings) -> None:
+    def __init__(self, copies: _Replicas, findings: Findings) -> None:
         self.untrained: set[str] = set()
         self._copies, self._findings = copies, findings
-        self._followers = [copies.start() for _ in range(1 + NUDGED_RUNS)]
-        self._searchers: list[Copy] = []
+        self._followers = [copies.start() for _ in range(1 + PERTURBED_RUNS)]
+        self._searchers: list[Replica] = []
         self._recent: collections.deque[dict[str, Array] | None]
         self._recent = collections.deque(maxlen=_STEPS_RETAKEN)
         self._index = 0
@@ -97,12 +98,14 @@ class _Scripts:
         # Before the first step, a script may still load its weights. Both sides' are the same.
         self._recent.append(weights if index else None)
         self._index = index
-        orders = [Order(self._recent[-1], units, True) for units in [0, *[1] * NUDGED_RUNS]]
-        plain, *nudged = _step_together(self._followers, orders)
+        orders = [
+            StepRequest(self._recent[-1], units, True) for units in [0, *[1] * PERTURBED_RUNS]
+        ]
+        plain, *perturbed = _step_together(self._followers, orders)
         self.untrained.clear()
         self.untrained.update(weights.keys() - set(plain.trained))
         self._findings.drew_random_numbers |= plain.drew_random_numbers and not index
-        return [reply.result for reply in (plain, *nudged)]
+        return [reply.result for reply in (plain, *perturbed)]
 
     def search(self, units: float) -> StepResult:
         searcher = next((s for s in self._searchers if s.steps_taken <= self._index), None)
@@ -111,7 +114,9 @@ class _Scripts:
             behind = self._index - searcher.steps_taken
             is_recent = behind < len(self._recent)
             searcher.order(
-                Order(self._recent[-1 - behind], units, not behind) if is_recent else Order()
+                StepRequest(self._recent[-1 - behind], units, not behind)
+                if is_recent
+                else StepRequest()
             )
             reply = searcher.reply()
             if not behind:

@@ -9,10 +9,10 @@ from types import FrameType, ModuleType
 from typing import Any, NoReturn
 
 from opparity.errors import SetupError
-from opparity.protocol import TrainTask
-from opparity.runner import imports
-from opparity.runner.operators import Function, Operator, import_named
-from opparity.runner.script.sources import source_of
+from opparity.protocol.tasks import TrainTask
+from opparity.runner.loading import import_hooks
+from opparity.runner.loading.module_files import source_of
+from opparity.runner.loading.operators import Function, Operator, import_named
 
 # Takes the op, the function that the script asked for, and the script's arguments.
 Watch = Callable[..., Any]
@@ -27,7 +27,7 @@ def swap_compiled(
     for name, operator in operators.items():
         if operator.spec.call is None and name in compiled:
             functions[name] = _watched(operator, functions.get(name) or operator.candidate, watch)
-    imports.swap(functions)
+    import_hooks.swap(functions)
 
 
 def _refusal(op: str, fail: Fail) -> Function:

@@ -8,46 +8,41 @@ import numpy as np
 import paddle
 
 from opparity.errors import Unavailable
-from opparity.protocol import (
-    CAPTURE_FILE,
-    ERROR_FILE,
-    RESULT_FILE,
-    Evaluated,
-    Findings,
-    Trace,
-    TrainTask,
-)
-from opparity.runner import heartbeat, imports
-from opparity.runner.activations import ActivationFile
-from opparity.runner.batches import Batch
-from opparity.runner.capture import Capture
+from opparity.protocol.files import CAPTURE_FILE, ERROR_FILE, RESULT_FILE
+from opparity.protocol.results import Evaluated, Findings, Trace
+from opparity.protocol.tasks import TrainTask
+from opparity.runner import heartbeat
+from opparity.runner.backend.randomness import RandomState
+from opparity.runner.exchange import START, Peers, Sender
 from opparity.runner.failures import describe
-from opparity.runner.link import START, Peers, Sender
+from opparity.runner.loading import import_hooks
 from opparity.runner.modes.trainer import Step
-from opparity.runner.randomness import RandomState
-from opparity.runner.script.copies import Start
+from opparity.runner.rank_context import RankContext
 from opparity.runner.script.references import run_band, run_lockstep
-from opparity.runner.script.session import Session
-from opparity.runner.seat import Seat
-from opparity.runner.shadow import Shadow
+from opparity.runner.script.replicas import Start
+from opparity.runner.script.script_run import ScriptRun
+from opparity.runner.training.activations import ActivationFile
+from opparity.runner.training.capture import Capture
+from opparity.runner.training.shadow import Shadow
+from opparity.runner.workload.batches import Batch
 
 
-def run_script(task: TrainTask, seat: Seat, start: Start) -> Any:
+def run_script(task: TrainTask, rank_context: RankContext, start: Start) -> Any:
     if task.purpose == "evaluate":
         # How its model is saved and called is the script's own affair.
         return Evaluated([])
     if task.purpose == "band":
-        return run_band(task, seat, start)
+        return run_band(task, rank_context, start)
     if task.purpose == "step":
-        return run_lockstep(task, seat, start)
+        return run_lockstep(task, rank_context, start)
     if task.purpose == "shadow":
-        _Shadowed(task, seat).run()
+        _Shadowed(task, rank_context).run()
     if task.purpose in ("train", "control") and not (task.link and task.side.role == "reference"):
-        _Recorded(task, seat).run()
+        _Recorded(task, rank_context).run()
     raise Unavailable(f"On one side {task.workload} is a script, and on the other it is not.")
 
 
-class _Answering(Session):
+class _Answering(ScriptRun):
     """Runs in the rank's own process, and writes the task's answer."""
 
     def step(self, index: int, batch: Batch, step: Step) -> None:
@@ -58,14 +53,14 @@ class _Answering(Session):
         answer = self._answer()
         heartbeat.advance("finish", step=None)
         # Rank 0 hosts the group's store, so it must not leave first.
-        Peers(self._seat.folder.parent, self._seat).wait_for_all()
-        self._seat.write(RESULT_FILE, answer)
+        Peers(self._rank_context.folder.parent, self._rank_context).wait_for_all()
+        self._rank_context.write(RESULT_FILE, answer)
         self._leave()
 
     def _report(self, error: BaseException) -> None:
         # A DataLoader's worker may have given the cause, of which this is only the effect.
-        if not (self._seat.folder / ERROR_FILE).exists():
-            self._seat.write(ERROR_FILE, describe(error))
+        if not (self._rank_context.folder / ERROR_FILE).exists():
+            self._rank_context.write(ERROR_FILE, describe(error))
 
     @abstractmethod
     def _take(self, index: int, batch: Batch, step: Step) -> bool:
@@ -76,10 +71,12 @@ class _Answering(Session):
 
 
 class _Recorded(_Answering):
-    def __init__(self, task: TrainTask, seat: Seat) -> None:
-        super().__init__(task, seat)
-        self._sender = Sender(task, seat) if task.link else None
-        self._file = ActivationFile(seat.folder / CAPTURE_FILE) if task.keep_activations else None
+    def __init__(self, task: TrainTask, rank_context: RankContext) -> None:
+        super().__init__(task, rank_context)
+        self._sender = Sender(task, rank_context) if task.link else None
+        self._file = (
+            ActivationFile(rank_context.folder / CAPTURE_FILE) if task.keep_activations else None
+        )
 
     def begin(self) -> None:
         self._capture = Capture(self._loop, self._task.steps)
@@ -98,22 +95,22 @@ class _Recorded(_Answering):
 
     def _answer(self) -> Trace:
         task, taken = self._task, self._loop.steps_taken
-        imports.require_own_packages()
+        import_hooks.require_own_packages()
         # The script may have caught it, and carried on without the ops.
         if self._libraries.refusal is not None:
             raise self._libraries.refusal
         if self._file:
             self._file.close(self._capture.losses)
-        trace = self._capture.save(self._seat, {})
+        trace = self._capture.save(self._rank_context, {})
         return dataclasses.replace(trace, ended_after=taken if taken < task.steps else None)
 
 
 class _Shadowed(_Answering):
     ISOLATES = True
 
-    def __init__(self, task: TrainTask, seat: Seat) -> None:
-        super().__init__(task, seat)
-        self._shadow = Shadow(task, seat, self._operators)
+    def __init__(self, task: TrainTask, rank_context: RankContext) -> None:
+        super().__init__(task, rank_context)
+        self._shadow = Shadow(task, rank_context, self._operators)
 
     def _take(self, index: int, batch: Batch, step: Step) -> bool:
         # The script's random numbers are not seeded anew for each step, as a factory's are.
@@ -125,6 +122,6 @@ class _Shadowed(_Answering):
         return not self._shadow.may_stop
 
     def _answer(self) -> Findings:
-        if self._loop.steps_taken < self._task.steps and not self._shadow.findings.breach:
+        if self._loop.steps_taken < self._task.steps and not self._shadow.findings.mismatch:
             raise self._ended_sooner()
         return self._shadow.conclude()

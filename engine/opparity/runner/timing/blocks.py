@@ -9,15 +9,25 @@ import secrets
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-from opparity.protocol import TimeTask
-from opparity.runner import devices, heartbeat
+from opparity.protocol.tasks import TimeTask
+from opparity.protocol.timing import (
+    ANY_CORE,
+    ORDER,
+    REPLY,
+    Timed,
+    TimingRequest,
+    Work,
+    order_pipe,
+    reply_pipe,
+)
+from opparity.runner import heartbeat
+from opparity.runner.backend import device
 from opparity.runner.modes import trainer_class
-from opparity.runner.seat import Seat
+from opparity.runner.rank_context import RankContext
 from opparity.runner.timing.clock import time_taken
 from opparity.runner.timing.loaded import digests, loaded_files
 from opparity.runner.timing.op import TimedOp
 from opparity.runner.timing.workload import TimedWorkload
-from opparity.turns import ANY_CORE, ORDER, REPLY, Order, Timed, Work, order_pipe, reply_pipe
 
 _LIBC = ctypes.CDLL(None)
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
@@ -30,18 +40,20 @@ class Subject(Protocol):
         """That many calls, ready to be timed, or none if it has no such work."""
 
 
-def run_timed(task: TimeTask, seat: Seat) -> Timed:
+def run_timed(task: TimeTask, rank_context: RankContext) -> Timed:
     inherited = loaded_files() if task.lists_code else set()
     _steady_the_heap()
     with contextlib.suppress(OSError):
         # The supervisor wakes often, and must wait for the core instead of interrupting a block.
         os.sched_setscheduler(os.getppid(), os.SCHED_BATCH, os.sched_param(0))
-    with trainer_class(task.side.mode).process(seat):
-        subject: Subject = TimedOp(task, seat) if task.case else TimedWorkload(task, seat)
+    with trainer_class(task.side.mode).process(rank_context):
+        subject: Subject = (
+            TimedOp(task, rank_context) if task.case else TimedWorkload(task, rank_context)
+        )
         # Otherwise a full collection of what was just imported lands in some block.
         gc.freeze()
-        _obey(subject, task, seat)
-    peak = devices.peak_memory()
+        _obey(subject, task, rank_context)
+    peak = device.peak_memory()
     code = digests(loaded_files() - inherited) if task.lists_code else {}
     return Timed(peak, subject.bytes_moved, code)
 
@@ -56,10 +68,10 @@ def _steady_the_heap() -> None:
         _LIBC.malloc(secrets.randbits(bits))
 
 
-def _obey(subject: Subject, task: TimeTask, seat: Seat) -> None:
+def _obey(subject: Subject, task: TimeTask, rank_context: RankContext) -> None:
     with (
-        order_pipe(task.turns, seat.rank).open("rb", buffering=0) as orders,
-        reply_pipe(task.turns, seat.rank).open("wb", buffering=0) as replies,
+        order_pipe(task.turns, rank_context.rank).open("rb", buffering=0) as orders,
+        reply_pipe(task.turns, rank_context.rank).open("wb", buffering=0) as replies,
     ):
         replies.write(REPLY.pack(0.0, ANY_CORE))
         while (order := _read_order(orders.read(ORDER.size))).work is not Work.FINISH:
@@ -67,13 +79,15 @@ def _obey(subject: Subject, task: TimeTask, seat: Seat) -> None:
                 heartbeat.wait()
                 continue
             _move_to(order.core)
-            seconds = _time_block(subject, order, seat.ranks == 1 and devices.name() == "cpu")
+            seconds = _time_block(
+                subject, order, rank_context.ranks == 1 and device.name() == "cpu"
+            )
             replies.write(REPLY.pack(seconds, _LIBC.sched_getcpu()))
 
 
-def _read_order(message: bytes) -> Order:
+def _read_order(message: bytes) -> TimingRequest:
     work, untimed, calls, core = ORDER.unpack(message)
-    return Order(Work(work), untimed, calls, core)
+    return TimingRequest(Work(work), untimed, calls, core)
 
 
 def _move_to(core: int) -> None:
@@ -85,7 +99,7 @@ def _move_to(core: int) -> None:
             os.sched_setaffinity(0, allowed)
 
 
-def _time_block(subject: Subject, order: Order, runs_alone: bool) -> float:
+def _time_block(subject: Subject, order: TimingRequest, runs_alone: bool) -> float:
     if not (calls := subject.prepare(order.work, order.untimed + order.calls)):
         return 0.0
     _run(calls[: order.untimed])
@@ -97,4 +111,4 @@ def _run(calls: Sequence[Callable[[], Any]]) -> None:
     for call in calls:
         call()
     # On a GPU a call only queues its kernels, on any stream.
-    devices.settle()
+    device.settle()

@@ -7,23 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from opparity.calls import Call
 from opparity.cases.generate import make_inputs
 from opparity.cases.timed import TimedCase, timed_cases
 from opparity.errors import SetupError
-from opparity.protocol import Findings, TimedCaseTask
+from opparity.protocol.calls import Call
+from opparity.protocol.results import Findings
+from opparity.protocol.tasks import TimedCaseTask
 from opparity.runner import heartbeat
-from opparity.runner.op_cases import as_call, supplied_cases, with_attributes
-from opparity.runner.op_check import OpCheck
-from opparity.runner.operators import Operator, load_operators
-from opparity.runner.seat import Seat
-from opparity.sides import Side
-from opparity.words import nearest
+from opparity.runner.loading.operators import Operator, load_operators
+from opparity.runner.ops.cases import as_call, supplied_cases, with_attributes
+from opparity.runner.ops.check import OpCheck
+from opparity.runner.rank_context import RankContext
+from opparity.spec.sides import Side
+from opparity.text import nearest
 
 
-def run_timed_case(task: TimedCaseTask, seat: Seat) -> Findings | None:
+def run_timed_case(task: TimedCaseTask, rank_context: RankContext) -> Findings | None:
     side: Side = "reference" if task.file else "candidate"
-    operator = load_operators(task.context, side, seat.folder)[task.op]
+    operator = load_operators(task.context, side, rank_context.folder)[task.op]
     operator.require_registered()
     heartbeat.advance("cases", side="reference")
     case = next(each for each in timed_cases(operator.spec) if each.name == task.case)
@@ -33,7 +34,7 @@ def run_timed_case(task: TimedCaseTask, seat: Seat) -> Findings | None:
     if task.file is None:
         check = OpCheck(operator)
         check.run(case.recipe, call, only_prepare=False)
-        return check.findings if check.findings.breach else check.conclude()
+        return check.findings if check.findings.mismatch else check.conclude()
     # By name, since the base's op may take them in another order.
     named = dict(zip(operator.positional_names, call.args, strict=False)) | call.kwargs
     with task.file.open("wb") as file:

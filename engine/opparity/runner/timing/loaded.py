@@ -6,7 +6,7 @@ from pathlib import Path
 
 import xxhash
 
-from opparity.runner.op_tree import modules_set_aside
+from opparity.runner.loading.op_tree import modules_set_aside
 
 
 def loaded_files() -> set[str]:

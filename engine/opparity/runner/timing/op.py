@@ -10,26 +10,29 @@ import numpy as np
 import paddle
 
 from opparity.arrays import is_float
-from opparity.calls import Call
-from opparity.protocol import TimeTask
-from opparity.runner import compat, heartbeat
-from opparity.runner.numpy_reference import is_numpy
-from opparity.runner.operators import load_operators
-from opparity.runner.randomness import seed_all
-from opparity.runner.seat import Seat
-from opparity.runner.tensors import is_tensor, to_tensor
+from opparity.protocol.calls import Call
+from opparity.protocol.tasks import TimeTask
+from opparity.protocol.timing import Work
+from opparity.runner import heartbeat
+from opparity.runner.backend import compat
+from opparity.runner.backend.randomness import seed_all
+from opparity.runner.backend.tensors import is_tensor, to_tensor
+from opparity.runner.loading.operators import load_operators
+from opparity.runner.ops.numpy_reference import is_numpy
+from opparity.runner.rank_context import RankContext
 from opparity.runner.timing.case import load_timed_case
-from opparity.turns import Work
 
 # A gradient repeats this many random values, which is quicker than to draw them all.
 _DRAWN = 10_007
 
 
 class TimedOp:
-    def __init__(self, task: TimeTask, seat: Seat) -> None:
+    def __init__(self, task: TimeTask, rank_context: RankContext) -> None:
         assert task.case is not None
         side, self._role = task.side.functions, task.side.role
-        self._operator = operator = load_operators(task.context, side, seat.folder)[task.subject]
+        self._operator = operator = load_operators(task.context, side, rank_context.folder)[
+            task.subject
+        ]
         heartbeat.advance("cases", side=self._role)
         self._function = operator.function(side)
         self._call = call = load_timed_case(task.case)

@@ -6,14 +6,16 @@ from collections.abc import Callable
 from typing import Any
 
 from opparity.arrays import Array
-from opparity.protocol import Phase, TimeTask, TrainTask
-from opparity.runner import devices, heartbeat
+from opparity.protocol.results import Phase
+from opparity.protocol.tasks import TimeTask, TrainTask
+from opparity.protocol.timing import Work
+from opparity.runner import heartbeat
+from opparity.runner.backend import device
+from opparity.runner.loading.operators import Operator, load_operators
 from opparity.runner.modes.dygraph import DygraphTrainer
 from opparity.runner.modes.fleet import FleetTrainer
-from opparity.runner.operators import Operator, load_operators
-from opparity.runner.recorder import Recorder
-from opparity.runner.seat import Seat
-from opparity.turns import Work
+from opparity.runner.rank_context import RankContext
+from opparity.runner.workload.recorder import Recorder
 
 
 class _Bystander(Recorder):
@@ -24,7 +26,7 @@ class _Bystander(Recorder):
         pass
 
     def _tap(self, operator: Operator) -> Callable[..., Any]:
-        if devices.name() not in operator.spec.devices:
+        if device.name() not in operator.spec.devices:
             return super()._tap(operator)
 
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -35,9 +37,11 @@ class _Bystander(Recorder):
 
 
 class _Dygraph(DygraphTrainer):
-    def __init__(self, task: TrainTask, seat: Seat, operators: dict[str, Operator]) -> None:
+    def __init__(
+        self, task: TrainTask, rank_context: RankContext, operators: dict[str, Operator]
+    ) -> None:
         self._operators = operators
-        super().__init__(task, seat, operators)
+        super().__init__(task, rank_context, operators)
 
     def _build(self) -> None:
         self._recorder = _Bystander(self._operators, self.side.functions, isolate=False)
@@ -52,11 +56,13 @@ class _Fleet(_Dygraph, FleetTrainer):
 
 
 class TimedWorkload:
-    def __init__(self, task: TimeTask, seat: Seat) -> None:
+    def __init__(self, task: TimeTask, rank_context: RankContext) -> None:
         side = self._side = task.side
         training = TrainTask(task.context, task.subject, side, side, steps=0, purpose="control")
-        operators = load_operators(task.context, side.functions, seat.folder)
-        self._trainer = {"dygraph": _Dygraph, "fleet": _Fleet}[side.mode](training, seat, operators)
+        operators = load_operators(task.context, side.functions, rank_context.folder)
+        self._trainer = {"dygraph": _Dygraph, "fleet": _Fleet}[side.mode](
+            training, rank_context, operators
+        )
         self._steps = itertools.count()
         self.bytes_moved: dict[str, int] = {}
 

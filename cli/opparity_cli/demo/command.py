@@ -1,0 +1,156 @@
+"""`opparity demo`: the whole product, in a temporary folder, driven through its REST API."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import httpx
+from rich.console import Console
+from rich.text import Text
+
+from opparity.report.models import Report, Verdict
+from opparity.system.cleanup.guard import temporary_folder
+from opparity_cli.demo.history import commit_all, start_repository
+from opparity_cli.demo.story import BISECTED, STORY, Push
+from opparity_cli.output.bisect_table import print_trail
+from opparity_cli.output.matrix import aligned, matrix_lines
+from opparity_cli.output.speed_table import speed_lines
+from opparity_cli.output.terminal import check_lines
+from opparity_cli.output.text import plain, styled_verdict
+from opparity_cli.server.serve import wait_for_interrupt, whole_service
+from opparity_db.auth.tokens import admin_token
+from opparity_db.models import BISECT, EQUIVALENCE
+from opparity_db.settings import Settings
+from opparity_worker.logs import start_logging
+
+_PROJECT = "demo"
+
+
+@dataclass(frozen=True)
+class DemoResult:
+    """`report` is None for a job that was cancelled, as it can be from the dashboard."""
+
+    push: Push
+    kind: str
+    report: Report | None
+
+    @property
+    def surprise(self) -> str | None:
+        deserved = self.push.deserves[self.kind]
+        if self.report is None or self.report.verdict is not deserved:
+            return f"should have been {deserved}"
+        if self.kind == BISECT and _blamed(self.report) != self.push.culprit:
+            return f'should have blamed "{self.push.culprit}"'
+        return None
+
+
+def run_demo(port: int, *, keep_serving: bool) -> int:
+    """The exit code: 0 only if every job got the verdict that it deserves."""
+    console = Console(markup=False, highlight=False, soft_wrap=True)
+    start_logging(logging.WARNING)
+    with temporary_folder("demo-") as folder:
+        repository = start_repository(folder / "kernels")
+        # Built without reading the environment, so the user's database and broker stay untouched.
+        settings = Settings.model_construct(home=folder / "home")
+        token = admin_token(settings)
+        with whole_service(settings, token, port) as url, _client(url, token) as api:
+            project = {"name": _PROJECT, "repo_url": str(repository)}
+            api.post("/projects", json=project).raise_for_status()
+            link = f"Dashboard: {url}/sign-in?next=/projects/{_PROJECT}#token={token}"
+            console.print(
+                f"{len(STORY)} pushes to a repository of C++ ops. Each verdict is computed now, "
+                "so this takes a while."
+            )
+            if keep_serving:
+                console.print(f"{link}\nThe link signs you in. Open it to follow the jobs.")
+            results = list(_play(console, api, repository))
+            print_verdicts(console, results)
+            if keep_serving:
+                console.print(f"\n{link}\nCtrl-C stops the demo and removes its data.")
+                with suppress(KeyboardInterrupt):
+                    wait_for_interrupt()
+    return 1 if any(result.surprise for result in results) else 0
+
+
+def _client(url: str, token: str) -> httpx.Client:
+    headers = {"Authorization": f"Bearer {token}"}
+    # A proxy from the environment could not reach this machine's loopback.
+    return httpx.Client(base_url=f"{url}/api/v1", headers=headers, trust_env=False, timeout=60)
+
+
+def _play(console: Console, api: httpx.Client, repository: Path) -> Iterator[DemoResult]:
+    before = None
+    for number, push in enumerate(STORY, 1):
+        console.print(f"\n{number}/{len(STORY)} {push.title}", style="bold")
+        console.print(push.story, soft_wrap=False)
+        for subject, edits in push.commits.items():
+            for edit in edits:
+                edit.apply(repository)
+            sha = commit_all(repository, subject)
+            console.print(f"  {sha[:8]} {subject}", style="cyan")
+        for kind in push.deserves:
+            request = {"kind": kind, "ref": "main", "base": before}
+            if kind == BISECT:
+                console.print("\nWhich of them was it? A bisection finds out.")
+                request["check"] = BISECTED
+            elif kind != EQUIVALENCE:
+                console.print("\nAnd its speed? It is timed in turns with the commit before.")
+            report = _run(console, api, request)
+            if report is None:
+                console.print("The job was cancelled.")
+            else:
+                _print_report(console, report)
+            yield DemoResult(push, kind, report)
+        before = sha
+
+
+def _run(console: Console, api: httpx.Client, request: dict[str, Any]) -> Report | None:
+    job = api.post(f"/projects/{_PROJECT}/jobs", json=request).raise_for_status().json()
+    with console.status("Queued") as status:
+        while job["finished_at"] is None:
+            time.sleep(0.5)
+            job = api.get(f"/jobs/{job['id']}").raise_for_status().json()
+            if job["progress"]:
+                status.update(Text(plain(job["progress"]["message"])))
+    return Report.model_validate(job["report"]) if job["report"] else None
+
+
+def _print_report(console: Console, report: Report) -> None:
+    """Less than `opparity check` prints, since the dashboard has the rest."""
+    print_trail(report)
+    lines = list(speed_lines([c for c in report.checks if c.verdict is not Verdict.UNCHANGED]))
+    faults = [check for check in report.checks if check.verdict is report.verdict]
+    if faults and not (report.passed or report.bisect or lines):
+        # Its replay file is in the service, where the command could not find it.
+        fault = faults[-1].model_copy(update={"replay": None})
+        lines = [Text(), *check_lines(fault), *matrix_lines(report.checks, console.width), Text()]
+    for line in [
+        *lines,
+        Text.assemble(styled_verdict(report.verdict), ": ", plain(report.summary)),
+    ]:
+        console.print(line)
+
+
+def _blamed(report: Report) -> str | None:
+    found = report.bisect
+    trail = found.trail if found else []
+    return next((each.subject for each in trail if found and each.commit == found.first_bad), None)
+
+
+def print_verdicts(console: Console, results: list[DemoResult]) -> None:
+    console.print("\nVerdicts", style="bold")
+    rows = [
+        [
+            styled_verdict(result.report.verdict) if result.report else Text("cancelled"),
+            Text(result.kind),
+            Text((result.report and _blamed(result.report)) or [*result.push.commits][-1]),
+            Text(f"({result.surprise})" if result.surprise else "", "bold red"),
+        ]
+        for result in results
+    ]
+    for line in aligned(rows):
+        console.print(line)

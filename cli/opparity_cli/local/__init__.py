@@ -1,0 +1,1 @@
+"""The commands that run the engine on this machine, with no server."""

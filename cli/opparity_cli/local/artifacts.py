@@ -1,0 +1,95 @@
+"""Where `opparity check` keeps replay files and captures: never in the user's tree unasked."""
+
+import fcntl
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import datetime, timezone
+from pathlib import Path
+
+from opparity.errors import SetupError
+from opparity.protocol.saved_files import is_replay_or_capture
+from opparity.report.models import Report
+from opparity.report.run_result import RunResult
+from opparity.system.home import default_home, make_private_folder, private_home
+from opparity.system.inventory import file_sizes, is_all_ours, make_folder, take_inventory
+
+KEPT_RUNS = 20
+KEPT_BYTES = 5 * 2**30
+
+
+@contextmanager
+def artifact_folder(named: Path | None) -> Iterator[Path]:
+    """The folder that the user named, or a new one in the home, where old ones make room."""
+    with ExitStack() as stack:
+        try:
+            folder = stack.enter_context(_new_run()) if named is None else _writable(named)
+        except OSError as error:
+            raise SetupError(
+                f"Cannot keep files in {named or default_home()}: {error.strerror}. "
+                "Name a folder that you can write to, with --artifacts or OPPARITY_HOME."
+            ) from None
+        yield folder
+
+
+def with_paths(outcome: RunResult) -> Report:
+    """The report, with each file's path in place of its name."""
+    paths = {name: str(file) for name, file in outcome.artifacts.items()}
+    checks = [
+        check.model_copy(
+            update={
+                "replay": check.replay and paths[check.replay],
+                "captures": check.captures and [paths[name] for name in check.captures],
+            }
+        )
+        for check in outcome.report.checks
+    ]
+    return outcome.report.model_copy(update={"checks": checks})
+
+
+def _writable(folder: Path) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=folder).close()
+    return folder.absolute()
+
+
+@contextmanager
+def _new_run() -> Iterator[Path]:
+    make_private_folder(runs := private_home() / "runs")
+    with ExitStack() as stack:
+        with _locked(runs):
+            _make_room(runs)
+            folder = runs / f"{datetime.now(timezone.utc):%Y%m%d-%H%M%S.%f}"
+            make_folder(folder)
+            stack.enter_context(_locked(folder))
+        try:
+            yield folder
+        finally:
+            with suppress(OSError):
+                if file_sizes(folder):
+                    take_inventory(folder)
+                else:
+                    shutil.rmtree(folder)
+
+
+def _make_room(runs: Path) -> None:
+    """The latest run stays whatever its size, and so does any that is still going."""
+    total = 0
+    ours = [folder for folder in runs.iterdir() if is_all_ours(folder, is_replay_or_capture)]
+    for newer, folder in enumerate(sorted(ours, reverse=True)):
+        with suppress(OSError), _locked(folder, fcntl.LOCK_NB):
+            total += sum(file_sizes(folder).values())
+            if newer >= KEPT_RUNS or (newer and total > KEPT_BYTES):
+                shutil.rmtree(folder)
+
+
+@contextmanager
+def _locked(folder: Path, flags: int = 0) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | flags)
+        yield
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,79 @@
+"""`opparity bisect`: the first commit at which a check fails."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from opparity.errors import SetupError
+from opparity.executor.pool import RUNNERS
+from opparity.report.models import Report
+from opparity.system.home import private_home
+from opparity_cli.local.check import (
+    DeviceOption,
+    local_cache,
+    manifest_folder,
+    named_runtimes,
+    showing_progress,
+    stopping_on_signals,
+)
+from opparity_cli.local.repository import Repository
+from opparity_cli.local.result_cache import LocalResults
+from opparity_cli.local.stored_files import read_stored_files
+from opparity_cli.output.bisect_table import print_trail
+from opparity_cli.output.report_files import JsonOption, JunitOption, MarkdownOption, Outputs
+
+
+def bisect(
+    good: Annotated[str, typer.Option(metavar="REF", help="A commit at which the check passes.")],
+    check: Annotated[
+        str,
+        typer.Option(
+            metavar="ID",
+            help="A check's id, or a glob, which stands for the worst match at the bad commit. "
+            "One that starts with benchmark/ bisects speed.",
+        ),
+    ],
+    path: Annotated[Path, typer.Argument(help="The folder that holds opparity.toml.")] = Path("."),
+    bad: Annotated[str, typer.Option(metavar="REF", help="A commit at which it fails.")] = "HEAD",
+    device: DeviceOption = "cpu",
+    seed: Annotated[
+        int, typer.Option(min=0, max=2**31 - 1, help="Seeds the cases and the workloads.")
+    ] = 0,
+    manifest: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="For commits that have no manifest: this one, with its folder's Python files.",
+        ),
+    ] = None,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Reuse no stored result.")] = False,
+    json_file: JsonOption = None,
+    junit: JunitOption = None,
+    markdown: MarkdownOption = None,
+) -> None:
+    """Find the first commit at which a check fails. The working tree is only read."""
+    # Here, so that the other commands start no later for it.
+    from opparity_worker.bisect.run import find_first_bad
+    from opparity_worker.bisect.trials import BisectContext
+    from opparity_worker.conditions import conditions_of
+    from opparity_worker.engine_calls import EngineClient
+
+    outputs = Outputs(json_file, junit, markdown)
+    outputs.begin()
+    try:
+        with stopping_on_signals() as stop, showing_progress() as show, RUNNERS.held():
+            stored = {} if manifest is None else read_stored_files(manifest)
+            repository = Repository(manifest_folder(path), None, stop, stored)
+            layout = repository.layout
+            ends = repository.named(good, "--good"), repository.named(bad, "--bad")
+            engine = EngineClient(local_cache(), device, stop, named_runtimes([]), seed)
+            results = LocalResults(private_home() / "bisect", conditions_of(engine, layout))
+            site = BisectContext(
+                engine, repository.new_git, layout, repository.check_out, results, fresh
+            )
+            report = find_first_bad(site, check, *ends, lambda progress, _: show(progress)).report
+    except SetupError as error:
+        report = Report.of_error(str(error))
+    print_trail(report)
+    outputs.finish(report)

@@ -1,0 +1,31 @@
+"""`opparity replay`: one saved case against the ops as they now are."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from opparity.run import replay_case
+from opparity_cli.local.check import (
+    DeviceOption,
+    SanitizeOption,
+    local_cache,
+    manifest_folder,
+    stopping_on_signals,
+)
+from opparity_cli.output.report_files import Outputs
+
+
+def replay(
+    file: Annotated[Path, typer.Argument(help="The .npz file that a failed check named.")],
+    path: Annotated[Path, typer.Argument(help="The folder that holds opparity.toml.")] = Path("."),
+    device: DeviceOption = "cpu",
+    sanitize: SanitizeOption = False,
+) -> None:
+    """Run the case that a failed check saved, against the working tree."""
+    with stopping_on_signals() as stop:
+        root = manifest_folder(path)
+        report = replay_case(
+            root, file, cache_dir=local_cache(), device=device, sanitize=sanitize, stop=stop
+        )
+    Outputs().finish(report)

@@ -1,0 +1,131 @@
+"""Other commits of the repository around a working tree. Its files and index are only read."""
+
+import math
+import os
+import shutil
+import sys
+import threading
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+
+from opparity.errors import SetupError, Unavailable
+from opparity.spec.sides import BASE_COMMIT
+from opparity.system import files_read
+from opparity.system.home import private_home
+from opparity_cli.output.text import plain
+from opparity_db.git_names import checked_source
+from opparity_worker.commits import Layout, Tree
+from opparity_worker.git import Git, GitError, run_git
+from opparity_worker.submodules import Submodules
+
+_SOURCES = "OPPARITY_SUBMODULE_SOURCES"
+
+
+class Repository:
+    """`root` holds the manifest. Nothing calls git until another commit is asked for."""
+
+    def __init__(
+        self,
+        root: Path,
+        base: str | None,
+        stop: threading.Event,
+        stored: Mapping[str, str] | None = None,
+    ) -> None:
+        self._root = root
+        self._base = base
+        self._stop = stop
+        self._stored = stored or {}
+
+    def check_out(self, name: str, tree: Path) -> Tree:
+        layout = self.layout
+        if files_read.is_recording():
+            self._record_refs()
+        try:
+            sha = self._base_commit() if name == BASE_COMMIT else self.named(name, "`commit`")
+        except GitError as error:
+            raise SetupError(f"Cannot find '{name}': {error}. Check the repository.") from None
+        found = layout.export(self.new_git(), sha, tree)
+        for note in found.left_out:
+            print(f"warning: at {sha[:8]}: {plain(note)}", file=sys.stderr)
+        return found.for_side(name)
+
+    def new_git(self) -> Git:
+        return Git(Path(self._locate("--absolute-git-dir")), math.inf, self._stop)
+
+    @cached_property
+    def layout(self) -> Layout:
+        subfolder = self._locate("--show-prefix")
+        # A linked worktree has submodules of its own, or else shares the main one's.
+        clones = [self._root / self._locate(part) for part in ("--git-dir", "--git-common-dir")]
+        try:
+            url = self._git("config", "--get", "remote.origin.url")
+        except GitError:
+            url = "."
+        if ":" not in url:
+            url = os.path.normpath(self._root / self._locate("--show-cdup") / url)
+        remedy = f"Run `git submodule update --init --recursive`, or add to {_SOURCES}."
+        mirrors = private_home() / "submodules"
+        submodules = Submodules(url, _sources(), mirrors, remedy, clones, is_the_users=True)
+        return Layout(subfolder, self._stored, submodules)
+
+    def _record_refs(self) -> None:
+        """A new commit or a checkout changes what a name means, though no file of the tree."""
+        own, common = (self._root / self._locate(f"--git{part}-dir") for part in ("", "-common"))
+        refs = [own / "HEAD", common / "packed-refs", *(common / "refs").rglob("*")]
+        files_read.record(refs, self._root)
+
+    def _locate(self, option: str) -> str:
+        if shutil.which("git") is None:
+            raise Unavailable("It needs another commit, and git is not installed. Install it.")
+        try:
+            return self._git("rev-parse", option)
+        except GitError as error:
+            raise Unavailable(
+                f"It needs another commit, and git finds no repository at {self._root} ({error}). "
+                "Run this in a clone."
+            ) from None
+
+    def _base_commit(self) -> str:
+        if self._base is not None:
+            return self.named(self._base, "--base")
+        # An untracked file may be only a report or a cache. Counting it would compare HEAD with
+        # itself, and pass.
+        changed = self._git("status", "--porcelain", "--untracked-files=no")
+        if sha := self._find("HEAD" if changed else "HEAD~1"):
+            return sha
+        if self._git("rev-parse", "--is-shallow-repository") == "true":
+            raise Unavailable(
+                "There is no base commit: this shallow clone lacks HEAD's parent. "
+                "Run `git fetch --deepen=1`, or name one with --base."
+            )
+        raise Unavailable("There is no base commit: nothing comes before this tree. Use --base.")
+
+    def named(self, ref: str, named_by: str) -> str:
+        if sha := self._find(ref):
+            return sha
+        raise SetupError(
+            f"{named_by} is '{ref}', and the repository has no such branch, tag or commit. "
+            "Check the spelling, or fetch it."
+        )
+
+    def _find(self, ref: str) -> str | None:
+        try:
+            sha = self._git("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
+        except GitError:
+            return None
+        # `^main` verifies too, and comes back with its caret.
+        return sha if sha.isalnum() else None
+
+    def _git(self, *arguments: str) -> str:
+        # With optional locks, `git status` would rewrite the index.
+        options = ("-C", str(self._root), "--no-optional-locks")
+        return run_git([*options, *arguments], self._stop, math.inf).removesuffix("\n")
+
+
+def _sources() -> list[str]:
+    entries = filter(None, map(str.strip, os.environ.get(_SOURCES, "").split(",")))
+    try:
+        return [checked_source(entry) for entry in entries]
+    except ValueError as error:
+        raise SetupError(f"{_SOURCES}: {error}, parted by commas.") from None

@@ -1,0 +1,43 @@
+"""Reads `opparity bisect --manifest`: a manifest, and the Python files of its folder."""
+
+import itertools
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from opparity.errors import SetupError
+from opparity.manifest.loader import MANIFEST_NAME
+from opparity_db.stored_manifest import MOST_FILES, check_stored_files
+
+
+def read_stored_files(path: Path) -> dict[str, str]:
+    """`path` is the manifest, under any name, or the folder that holds it."""
+    manifest = path / MANIFEST_NAME if path.is_dir() else path
+    folder = manifest.parent
+    sources = itertools.islice(_python_files(folder), MOST_FILES)
+    try:
+        files = {MANIFEST_NAME: _read(manifest)}
+        files |= {source.relative_to(folder).as_posix(): _read(source) for source in sources}
+        check_stored_files(files)
+    except SetupError as error:
+        raise SetupError(f"--manifest: {error}") from None
+    return files
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise SetupError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
+    except UnicodeDecodeError:
+        raise SetupError(f"{path} is not UTF-8. Save it as UTF-8.") from None
+
+
+def _python_files(folder: Path) -> Iterator[Path]:
+    for parent, folders, files in os.walk(folder):
+        folders[:] = sorted(
+            name
+            for name in folders
+            if not name.startswith(".") and not Path(parent, name, "pyvenv.cfg").exists()
+        )
+        yield from (Path(parent, name) for name in sorted(files) if name.endswith(".py"))

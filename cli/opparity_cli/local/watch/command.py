@@ -1,0 +1,62 @@
+"""`opparity check --watch`: a new run for each edit, with Paddle kept imported."""
+
+import contextlib
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+import typer
+
+from opparity.errors import Stopped
+from opparity.executor.pool import warm_runners
+from opparity.report.models import Report
+from opparity.text import counted
+from opparity_cli.local.watch.edits import Edits
+from opparity_cli.local.watch.files import WatchedFiles
+from opparity_cli.output.report_files import Outputs
+from opparity_cli.output.text import plain
+
+
+def watch(
+    root: Path,
+    run: Callable[[threading.Event], Report],
+    outputs: Outputs,
+    artifacts: Path | None,
+    leave: threading.Event,
+) -> int:
+    """Returns the last exit code when `leave` is set. An edit ends a run that it has outdated."""
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(warm_runners())
+        try:
+            files = WatchedFiles(root, [outputs.json, outputs.junit, outputs.markdown], artifacts)
+            edits = stack.enter_context(Edits(files, leave).watched())
+        except OSError as error:
+            cause = (
+                f"--watch cannot watch {root}: {error}. Check the path, or set "
+                "WATCHFILES_FORCE_POLLING=1 if the system's limit on watches is reached."
+            )
+            return outputs.publish(Report.of_error(cause))
+        while True:
+            try:
+                with edits.running():
+                    report = run(edits.outdated)
+                if edits.outdated.is_set():
+                    raise Stopped
+                code = outputs.publish(report)
+                typer.echo("Waiting for an edit. Ctrl-C ends the watch.", err=True)
+                edits.pending.wait()
+                if leave.is_set():
+                    return code
+            except Stopped:
+                if leave.is_set():
+                    raise
+            _announce(*edits.take())
+            outputs.begin()
+
+
+def _announce(changed: list[str], logs: list[str]) -> None:
+    first, *others = changed
+    more = f" and {counted(len(others), 'other file')}" if others else ""
+    typer.echo(f"\n{plain(Path(first).name)}{more} changed.", err=True)
+    for log in logs:
+        typer.echo(f"{plain(log)} changes during every run, so it is no longer watched.", err=True)

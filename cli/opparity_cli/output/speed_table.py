@@ -1,0 +1,67 @@
+"""Benchmarks as a table for a terminal, with a row for each pass."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.text import Text
+
+from opparity.report.models import Check, Verdict
+from opparity.report.speed import Estimate, Speed, Timing
+from opparity.report.speed_text import duration, interval, size, throughput
+from opparity_cli.output.matrix import aligned
+from opparity_cli.output.text import plain, styled_verdict
+
+_HEADINGS = ("benchmark", "time", "rate", "memory", "/ reference", "/ base", "")
+
+
+def speed_lines(checks: Sequence[Check]) -> Iterator[Text]:
+    """The table starts with an empty line. An id has a line of its own, since it can be long."""
+    timed = [(check, check.speed) for check in checks if check.speed]
+    rows = [_row(timing, speed) for _, speed in timed for timing in speed.timings]
+    if not rows:
+        return
+    used = [i for i, column in enumerate(zip(*rows, strict=True)) if any(column)]
+    headings = [Text(heading, "bold") for heading in _HEADINGS]
+    lines = iter(aligned([[row[i] for i in used] for row in [headings, *rows]]))
+    yield from (Text(), next(lines))
+    for check, speed in timed:
+        name = plain(check.id.removeprefix(f"{check.kind}/"))
+        yield Text.assemble((name, "bold"), "  ", styled_verdict(check.standing))
+        yield from (next(lines) for _ in speed.timings)
+    yield from (Text(plain(line), "dim") for line in _legend([speed for _, speed in timed]))
+
+
+def table_says_it_all(check: Check) -> bool:
+    is_quiet = check.verdict in (Verdict.UNCHANGED, Verdict.MEASURED)
+    return is_quiet and not (check.notes or check.fixed)
+
+
+def _row(timing: Timing, speed: Speed) -> list[Text]:
+    def ratio(estimate: Estimate | None) -> Text:
+        is_wrong = speed.parity is not None and not Verdict(speed.parity).passed
+        if estimate and is_wrong and estimate.high < 1:
+            return Text(f"no win: {speed.parity}", "yellow")
+        return Text(interval(estimate) if estimate else "")
+
+    return [
+        Text(f"  {timing.phase}"),
+        Text(duration(timing.seconds.value)),
+        Text(throughput(timing) or ""),
+        Text(size(speed.peak_memory["head"]) if speed.peak_memory else ""),
+        ratio(timing.to_reference),
+        ratio(timing.to_base),
+        _remark(timing, speed),
+    ]
+
+
+def _remark(timing: Timing, speed: Speed) -> Text:
+    if timing.change not in (None, "unchanged"):
+        return styled_verdict(Verdict(timing.change))
+    return Text("same code" if speed.same_code else "", "dim")
+
+
+def _legend(speeds: list[Speed]) -> Iterator[str]:
+    yield "Ratios are of times, so below 1 is faster. Confidence intervals are in brackets."
+    if bases := {speed.base for speed in speeds if speed.base}:
+        yield f"The base is {min(bases)[:8]}."
+    for reason in dict.fromkeys(speed.no_base for speed in speeds if speed.no_base):
+        yield f"Not compared with a base: {reason}"

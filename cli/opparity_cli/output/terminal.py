@@ -1,0 +1,79 @@
+"""Shows a report in a terminal."""
+
+import shlex
+
+from rich.console import Console
+from rich.text import Text
+
+from opparity.report.models import Check, Report, Verdict
+from opparity.report.tables import describe_known, describe_metric, differences
+from opparity.report.timings import describe_timings
+from opparity_cli.output.matrix import matrix_lines
+from opparity_cli.output.speed_table import speed_lines, table_says_it_all
+from opparity_cli.output.text import plain, styled_verdict
+
+_LOG_LINES = 12
+
+
+def print_report(console: Console, report: Report) -> None:
+    """The worst checks come last, next to the matrix, the verdict and the prompt."""
+    lines = []
+    for check in sorted(report.checks, key=lambda check: -check.standing.rank):
+        if not (_matrix_says_it_all(check) or table_says_it_all(check)):
+            lines += check_lines(check)
+    lines += matrix_lines(report.checks, console.width)
+    lines += speed_lines(report.checks)
+    outcome = f" ({'passed' if report.passed else 'not passed'}): {plain(report.summary)}"
+    lines += [Text()] if lines else []
+    lines += [Text(describe_timings(report.timings), "dim")] if report.timings else []
+    for line in [*lines, Text.assemble(styled_verdict(report.verdict), outcome)]:
+        # Unwrapped, so that a command or a path can be copied whole.
+        console.print(line, soft_wrap=True)
+
+
+def _matrix_says_it_all(check: Check) -> bool:
+    is_identical = check.kind == "training" and check.verdict is Verdict.IDENTICAL
+    return is_identical and not (check.notes or check.captures or check.fixed)
+
+
+def check_lines(check: Check) -> list[Text]:
+    verdict = styled_verdict(check.standing)
+    if check.known is not None:
+        verdict.append(f" ({check.verdict})")
+    return [
+        Text.assemble(verdict, "  ", (plain(check.id), "bold")),
+        *(Text(f"  {plain(line)}") for line in explanation(check)),
+        *(Text.assemble("  | ", (plain(line), "dim")) for line in log_excerpt(check)),
+    ]
+
+
+def explanation(check: Check) -> list[str]:
+    lines = [check.summary, *check.evidence]
+    if differing := differences(check):
+        reference = ", ".join(f"{each.setting} {each.reference}" for each in differing)
+        candidate = ", ".join(f"{each.setting} {each.candidate}" for each in differing)
+        lines += [f"Reference: {reference}", f"Candidate: {candidate}"]
+    if check.metric:
+        lines.append(f"Metric: {describe_metric(check.metric)}")
+    if check.verdict is not Verdict.IDENTICAL and check.power is not None:
+        lines.append(f"A relative error of {check.power:.1g} would have been caught.")
+    if check.max_loss_gap:
+        lines.append(f"The losses are at most {check.max_loss_gap:.2g} apart.")
+    if check.likely_cause:
+        lines.append(f"Likely cause: {check.likely_cause}")
+    if known := describe_known(check):
+        lines.append(known)
+    lines += [f"Note: {note}" for note in check.notes]
+    lines += [f"Capture: {capture}" for capture in check.captures or []]
+    if check.replay:
+        device = " --device gpu" if check.device == "gpu" else ""
+        lines.append(f"Replay: opparity replay {shlex.quote(check.replay)}{device}")
+    return lines
+
+
+def log_excerpt(check: Check) -> list[str]:
+    """A compiler's first lines matter, and a traceback's last."""
+    lines = [line[:200] for line in (check.log or "").splitlines()]
+    if check.kind == "build":
+        return lines[:_LOG_LINES]
+    return lines[-_LOG_LINES:] if check.verdict is Verdict.ERROR else []

@@ -1,0 +1,1 @@
+"""The commands that run and administer the service."""

@@ -1,0 +1,1 @@
+"""Tokens, repository credentials, and the encryption of stored secrets."""

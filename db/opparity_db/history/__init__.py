@@ -1,0 +1,1 @@
+"""Queries across a project's commits, branches and stored results."""

@@ -1,0 +1,114 @@
+"""How a branch or a pull request stands. The project's page and the badge both say it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import exists, or_, select
+from sqlalchemy.orm import Session
+
+from opparity.report.models import Verdict
+from opparity_db import questions
+from opparity_db.history import queries
+from opparity_db.history.filters import Scope, on_device
+from opparity_db.models import BENCHMARK, BISECT, EQUIVALENCE, Commit, Job, Project
+from opparity_db.pagination import Window
+from opparity_db.queue import approvals
+
+
+@dataclass(frozen=True)
+class BranchStatus:
+    """The newest commit with a verdict, and all that keeps a pass there from being the last word.
+
+    Attributes:
+        jobs: Those that stand at the commit, the worst first.
+        unfinished: Its jobs, cancelled ones too, for a kind or a device that has no verdict.
+        newer: How many commits come after it, as far as a worker has seen.
+        unfetched: A later job for a commit that no worker has seen here.
+        unapproved: Whether its status waits for a maintainer.
+    """
+
+    commit: Commit
+    jobs: list[Job]
+    unfinished: list[Job]
+    newer: int
+    unfetched: Job | None
+    unapproved: bool
+
+    @property
+    def verdict(self) -> Verdict:
+        return Verdict(self.jobs[0].verdict)
+
+    @property
+    def is_outdated(self) -> bool:
+        return bool(self.newer or self.unfetched)
+
+    @property
+    def is_provisional(self) -> bool:
+        return self.verdict.passed and bool(self.is_outdated or self.unfinished or self.unapproved)
+
+
+def branch_status(session: Session, scope: Scope, device: str | None = None) -> BranchStatus | None:
+    # A timing alone does not vouch for a commit, unless timings are all that the project runs.
+    kind = BENCHMARK if scope.project.kinds == [BENCHMARK] else EQUIVALENCE
+    if (placed := queries.newest_judged(session, scope, kind, device)) is None:
+        return None
+    commit = placed.commit
+    latest = queries.standing_jobs(session, [commit], device)[commit.id]
+    jobs = [_speaker(session, scope, job) for job in latest]
+    jobs.sort(key=lambda job: Verdict(job.verdict).rank)
+    judged = {(job.kind, job.device) for job in jobs}
+    coming = queries.unfinished_jobs(session, scope.project, device, Job.sha == commit.sha)
+    unfinished = [
+        job
+        for job in (*coming, *_cancelled(session, scope.project, commit, device))
+        if (job.kind, job.device) not in judged
+    ]
+    unapproved = any(approvals.awaited(session, job) for job in jobs)
+    newer, unfetched = _newer(session, scope, placed), _unfetched(session, scope, jobs, device)
+    return BranchStatus(commit, jobs, unfinished, newer, unfetched, unapproved)
+
+
+def _speaker(session: Session, scope: Scope, standing: Job) -> Job:
+    """The worst answer to the scope's own questions. Without one, the commit's own verdict."""
+    if scope.branch is None and scope.pull_request is None:
+        return standing
+    own = questions.answers(session, standing, asked=scope.submitted_for, done=True)
+    return min(
+        own.values(),
+        key=lambda job: (
+            not approvals.awaited(session, job) if job.passed else False,
+            Verdict(job.verdict).rank,
+        ),
+        default=standing,
+    )
+
+
+def _cancelled(
+    session: Session, project: Project, commit: Commit, device: str | None
+) -> Sequence[Job]:
+    """Only of the kinds and devices that the project asks of every commit."""
+    query = select(Job).filter_by(project_id=project.id, sha=commit.sha, state="cancelled")
+    query = query.where(Job.kind.in_(project.kinds or [EQUIVALENCE]), on_device(device))
+    return session.scalars(query.where(Job.device.in_(project.devices or ["cpu"]))).all()
+
+
+def _newer(session: Session, scope: Scope, placed: queries.Placed) -> int:
+    if scope.branch is not None:
+        return scope.branch.length - placed.position
+    newest = queries.commits_in(session, scope, Window()).items
+    return sum(row.position > placed.position for row in newest)
+
+
+def _unfetched(session: Session, scope: Scope, jobs: list[Job], device: str | None) -> Job | None:
+    """A push that is queued or was cancelled, or a job that could not fetch its commit."""
+    # Seen elsewhere is not enough: a branch can be moved to a commit that another already has.
+    its_commit = (Commit.project_id == scope.project.id) & (Commit.sha == Job.sha)
+    is_seen = or_(
+        *(exists().where(its_commit, part.c.commit_id == Commit.id) for part in scope.parts())
+    )
+    # Once a later job has found the commit still there, an earlier mishap says nothing.
+    is_news = Job.finished_at.is_(None) | (Job.id > max(job.id for job in jobs))
+    query = select(Job).filter_by(project_id=scope.project.id, commit_id=None)
+    query = query.where(Job.kind != BISECT, on_device(device), is_news, ~is_seen)
+    query = query.where(Job.sha.is_not(None) | Job.verdict.is_not(None), scope.submitted_for)
+    return session.scalar(query.order_by(Job.id.desc()).limit(1))

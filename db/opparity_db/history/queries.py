@@ -1,0 +1,183 @@
+"""Queries across a project's jobs and commits."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import ColumnElement, Integer, Select, Subquery, exists, literal_column, select
+from sqlalchemy.orm import Session, contains_eager
+
+from opparity.report.models import Verdict
+from opparity_db.history.filters import Scope, Selection, on_device
+from opparity_db.models import BENCHMARK, BISECT, EQUIVALENCE, Commit, Job, Project, StoredCheck
+from opparity_db.pagination import Rows, Window, in_turn, newest_first
+from opparity_db.questions import stands
+
+# Not `slower`, which is against its own base and says nothing of a run of commits.
+_BROKEN = (Verdict.FAILED.value, Verdict.DIVERGED.value)
+
+
+@dataclass(frozen=True)
+class Placed:
+    """On a branch, `position` counts from its first commit."""
+
+    commit: Commit
+    position: int
+    merged: bool
+
+
+@dataclass(frozen=True)
+class FailingRun:
+    """The jobs at the oldest commit of an unbroken run of failures, and at the pass before it."""
+
+    first: Job
+    last_good: Job | None
+
+    @property
+    def between(self) -> int:
+        """The count of commits between the two, any of which may be the one at fault."""
+        bad, good = self.first.commit, self.last_good and self.last_good.commit
+        return max(bad.depth - good.depth - 1, 0) if bad and good else 0
+
+
+def project_jobs(session: Session, project: Project, window: Window) -> Rows[Job]:
+    return newest_first(session, select(Job).filter_by(project_id=project.id), window, Job.id)
+
+
+def unfinished_jobs(
+    session: Session, project: Project, device: str | None, which: ColumnElement[bool]
+) -> Sequence[Job]:
+    """Those that will give a commit a verdict, newest first."""
+    query = select(Job).where(Job.project_id == project.id, Job.kind != BISECT)
+    query = query.where(Job.state.in_(("queued", "running")), on_device(device), which)
+    return session.scalars(query.order_by(Job.id.desc())).all()
+
+
+def pull_requests_of(session: Session, commits: Sequence[Commit]) -> dict[int | None, int | None]:
+    """The latest pull request that each commit was checked for, by the commit's id."""
+    query = select(Job.commit_id, Job.pull_request).where(Job.pull_request.is_not(None))
+    query = query.where(Job.commit_id.in_([commit.id for commit in commits]))
+    return {row.commit_id: row.pull_request for row in session.execute(query.order_by(Job.id))}
+
+
+def commits_in(session: Session, scope: Scope, window: Window) -> Rows[Placed]:
+    lists: list[Any] = [
+        (_placed(part), (part.c.position, part.c.commit_id)) for part in scope.parts()
+    ]
+    rows = in_turn(session, lists, window)
+    return Rows([Placed(*row) for row in rows.items], rows.next)
+
+
+def newest_judged(session: Session, scope: Scope, kind: str, device: str | None) -> Placed | None:
+    """The newest commit with a verdict of this kind. What a merge brought in is not the branch."""
+    judged = exists().where(
+        Job.commit_id == Commit.id, Job.kind == kind, Job.state == "done", on_device(device)
+    )
+    for part in scope.parts():
+        query = _placed(part).where(judged, ~part.c.merged)
+        query = query.order_by(part.c.position.desc(), part.c.commit_id.desc())
+        if row := session.execute(query.limit(1)).first():
+            return Placed(*row)
+    return None
+
+
+def standing_jobs(
+    session: Session, commits: Sequence[Commit], device: str | None = None
+) -> dict[int, list[Job]]:
+    """For each commit's id, the jobs whose verdicts stand."""
+    by_commit: dict[int, list[Job]] = {commit.id: [] for commit in commits}
+    query = select(Job.commit_id, Job).where(Job.commit_id.in_(by_commit), stands())
+    query = query.where(on_device(device))
+    for commit_id, job in session.execute(query.order_by(Job.kind.desc(), Job.device)):
+        assert commit_id is not None
+        by_commit[commit_id].append(job)
+    return by_commit
+
+
+def standing_job(session: Session, commit: Commit, device: str) -> Job | None:
+    query = select(Job).filter_by(commit_id=commit.id, kind=EQUIVALENCE, device=device)
+    return session.scalar(query.where(stands()))
+
+
+def timing_job(session: Session, base: Commit, head: Commit, device: str) -> Job | None:
+    """The latest benchmark that got as far as its checks, with these two side by side."""
+    query = select(Job).filter_by(commit_id=head.id, kind=BENCHMARK, device=device)
+    query = query.filter_by(base_sha=base.sha, state="done").where(Job.checks.any())
+    return session.scalar(query.order_by(Job.id.desc()).limit(1))
+
+
+def checks_in(
+    session: Session, scope: Scope, selection: Selection, window: Window
+) -> Rows[StoredCheck]:
+    """Those that stand, each with its job and its commit."""
+    lists = [
+        (
+            select(StoredCheck)
+            .join(StoredCheck.job)
+            .join(Job.commit)
+            .join(part, part.c.commit_id == Commit.id)
+            .where(on_device(selection.device), selection.checks, stands())
+            .options(contains_eager(StoredCheck.job).contains_eager(Job.commit)),
+            (part.c.position, part.c.commit_id, StoredCheck.id),
+        )
+        for part in scope.parts()
+    ]
+    rows = in_turn(session, lists, window)
+    return Rows([check for (check,) in rows.items], rows.next)
+
+
+def failing_since(session: Session, job: Job, check_id: str) -> FailingRun | None:
+    """Follows first parents back from a job. None unless its check `failed` or `diverged`.
+
+    A commit where the check gave no answer neither ends the run nor counts for it.
+    """
+    own = select(StoredCheck.verdict).filter_by(job_id=job.id, check_id=check_id)
+    if job.commit is None or job.kind == BISECT or session.scalar(own) not in _BROKEN:
+        return None
+    first, last_good = job.id, None
+    for job_id, verdict, reached_checks in _before(session, job, check_id):
+        if verdict in _BROKEN:
+            first = job_id
+        elif verdict is None and reached_checks:
+            # A build has a check only when it fails. Any other check did not exist yet.
+            last_good = job_id if check_id.startswith("build/") else None
+            break
+        elif verdict is not None and Verdict(verdict).passed:
+            last_good = job_id
+            break
+    good = session.get_one(Job, last_good) if last_good else None
+    return FailingRun(session.get_one(Job, first), good)
+
+
+def _before(session: Session, job: Job, check_id: str) -> Iterator[tuple[int, str | None, bool]]:
+    """The standing jobs like this one at its commit's first parents, the nearest first."""
+    like_it = (Job.kind == job.kind) & (Job.device == job.device) & stands()
+    verdict = select(StoredCheck.verdict).filter_by(job_id=Job.id, check_id=check_id).limit(1)
+    start, steps = job.commit and job.commit.parent_id, 8
+    while start is not None:
+        first = select(Commit.id, Commit.parent_id, literal_column("1", Integer).label("step"))
+        chain = first.filter_by(id=start).cte(recursive=True)
+        further = select(Commit.id, Commit.parent_id, chain.c.step + 1)
+        chain = chain.union_all(further.where(Commit.id == chain.c.parent_id, chain.c.step < steps))
+        links = session.execute(select(chain.c.id, chain.c.parent_id).order_by(chain.c.step)).all()
+        query = select(Job.commit_id, Job.id, verdict.scalar_subquery(), Job.checks.any())
+        query = query.where(Job.commit_id.in_([link.id for link in links]), like_it)
+        found = {row[0]: row[1:] for row in session.execute(query)}
+        yield from (found[link.id] for link in links if link.id in found)
+        start, steps = links[-1].parent_id, min(4 * steps, 2000)
+
+
+def commits_named(session: Session, project: Project, name: str) -> Sequence[Commit]:
+    """The commit last checked under this ref, or else up to two whose SHA starts this way."""
+    commits = select(Commit).filter_by(project_id=project.id)
+    refs = (name, f"refs/heads/{name}", f"refs/tags/{name}")
+    by_ref = commits.join(Job).where(Job.ref.in_(refs), Job.kind == EQUIVALENCE)
+    found = session.scalars(by_ref.order_by(Job.id.desc()).limit(1)).all()
+    if found or not re.fullmatch("[0-9a-fA-F]{4,64}", name):
+        return found
+    return session.scalars(commits.where(Commit.sha.startswith(name.lower())).limit(2)).all()
+
+
+def _placed(part: Subquery) -> Select[Commit, int, bool]:
+    return select(Commit, part.c.position, part.c.merged).join(part, part.c.commit_id == Commit.id)

@@ -1,0 +1,240 @@
+"""A job's states. Each move is one conditional update, so that racing processes agree.
+
+queued -> running -> done; running -> queued when its worker is lost; either -> cancelled.
+"""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from sqlalchemy import ColumnElement, func, select, update
+from sqlalchemy.exc import IntegrityError
+from sqlalchemy.orm import Session
+
+from opparity.report.models import Report
+from opparity.report.run_result import Curve
+from opparity_db.columns import storable_json
+from opparity_db.database import Database, database_time
+from opparity_db.models import DEVICES, Artifact, Commit, Job, Project, StoredCheck, StoredCurve
+
+MAX_ATTEMPTS = 3
+_UNLEASED = {"lease_key": None, "lease_expires_at": None, "progress": None}
+
+
+@dataclass(frozen=True)
+class Lease:
+    """The right to run one job and to store its result. It lapses unless it is renewed."""
+
+    job: Job
+    key: str
+    seconds: float
+
+    @property
+    def held(self) -> ColumnElement[bool]:
+        return (Job.id == self.job.id) & (Job.lease_key == self.key)
+
+
+def submit(database: Database, project: Project, **fields: Any) -> tuple[Job, bool]:
+    """The job, and whether it is new. It is not when its `delivery` was seen before."""
+    try:
+        with database.write() as session:
+            job = Job(project=session.merge(project, load=False), **fields)
+            session.add(job)
+        return job, True
+    except IntegrityError:
+        if (delivery := fields.get("delivery")) is None:
+            raise
+    with database.read() as session:
+        earlier = select(Job).filter_by(project_id=project.id, delivery=delivery)
+        return session.scalars(earlier).one(), False
+
+
+def queued_ids(database: Database, devices: Sequence[str] = DEVICES) -> Sequence[int]:
+    query = select(Job.id).where(_waiting_for(devices)).order_by(Job.id)
+    with database.read() as session:
+        return session.scalars(query).all()
+
+
+def oldest_queued(database: Database, devices: Sequence[str]) -> int | None:
+    with database.read() as session:
+        return session.scalar(select(func.min(Job.id)).where(_waiting_for(devices)))
+
+
+def told_otherwise(database: Database, device: str, message: str | None) -> list[int]:
+    """The queued jobs whose progress is not this message."""
+    with database.read() as session:
+        rows = session.execute(select(Job.id, Job.progress).where(_waiting_for([device])))
+        return [job_id for job_id, progress in rows if (progress or {}).get("message") != message]
+
+
+def explain_wait(database: Database, job_ids: Sequence[int], message: str | None) -> None:
+    """Shows, as their progress, why these jobs are still queued."""
+    progress = message and {"message": message, "done": 0, "total": 0}
+    with database.write() as session:
+        # Every worker does this, so none waits for a row that another has, or that is claimed.
+        free = select(Job.id).where(Job.id.in_(job_ids), _waiting_for(DEVICES))
+        _move(session, Job.id.in_(free.with_for_update(skip_locked=True)), progress=progress)
+
+
+def claim(
+    database: Database,
+    job_id: int,
+    seconds: float,
+    devices: Sequence[str] = DEVICES,
+    worker: str | None = None,
+    key: str | None = None,
+) -> Lease | None:
+    """None unless the job was queued for one of `devices`, so a stray message does no harm.
+
+    With the same `key`, it can be repeated when an outage has cut off the reply.
+    """
+    key = key or secrets.token_hex(16)
+    with database.write(within=seconds) as session:
+        now = database_time(session)
+        expiry = now + timedelta(seconds=seconds)
+        claimed = _move(
+            session,
+            (Job.id == job_id) & _waiting_for(devices),
+            state="running",
+            progress=None,
+            attempts=Job.attempts + 1,
+            worker=worker,
+            lease_key=key,
+            lease_expires_at=expiry,
+            started_at=now,
+        ) or _move(session, (Job.id == job_id) & (Job.lease_key == key), lease_expires_at=expiry)
+        if not claimed:
+            return None
+        job = session.get_one(Job, job_id)
+        session.refresh(job, ["project"])
+        return Lease(job, key, seconds)
+
+
+def renew(database: Database, lease: Lease, progress: dict[str, Any] | None = None) -> bool:
+    """False when the holder should stop: the job was cancelled, or given to another worker."""
+    with database.write(within=lease.seconds) as session:
+        expiry = database_time(session) + timedelta(seconds=lease.seconds)
+        wanted = lease.held & ~Job.cancel_requested
+        return _move(session, wanted, lease_expires_at=expiry, progress=progress)
+
+
+def record_commit(database: Database, lease: Lease, commit: Commit) -> None:
+    commit.project_id = lease.job.project_id
+    known = select(Commit.id).filter_by(project_id=commit.project_id, sha=commit.sha)
+    with database.write(within=lease.seconds) as session:
+        # Two workers may meet the same new commit; the project's row makes them take turns.
+        session.get(Project, commit.project_id, with_for_update={"key_share": True})
+        if session.scalar(known) is None:
+            session.add(commit)
+        _move(session, lease.held, commit_id=session.scalar(known), sha=commit.sha)
+
+
+def finish(
+    database: Database,
+    lease: Lease,
+    report: Report,
+    curves: Sequence[Curve] = (),
+    artifacts: Sequence[Artifact] = (),
+    *,
+    base_sha: str | None = None,
+    conditions: str | None = None,
+) -> bool:
+    """Stores the whole result, or nothing at all if the lease has passed to another worker."""
+    job_id = lease.job.id
+    with database.write(within=lease.seconds) as session:
+        if not _end_with(session, lease.held, report, base_sha=base_sha, conditions=conditions):
+            return False
+        session.add_all(
+            StoredCheck(
+                job_id=job_id,
+                check_id=check.id,
+                kind=check.kind,
+                subject=check.subject,
+                mode=check.mode,
+                dtype=check.dtype,
+                verdict=check.verdict.value,
+                max_loss_gap=check.max_loss_gap,
+                known=check.known,
+                fields=check.model_dump(exclude_none=True),
+            )
+            for check in report.checks
+        )
+        session.add_all(
+            StoredCurve(
+                job_id=job_id, check_id=c.check_id, name=c.name, rank=c.rank, points=c.values
+            )
+            for c in curves
+        )
+        session.add_all(
+            Artifact(job_id=job_id, name=a.name, path=a.path, size=a.size) for a in artifacts
+        )
+        return True
+
+
+def was_finished(database: Database, lease: Lease, report: Report) -> bool:
+    """Whether the job's result is the one that this lease's holder gave to `finish`."""
+    with database.read() as session:
+        job = session.get_one(Job, lease.job.id)
+    is_last_attempt = job.started_at == lease.job.started_at
+    return is_last_attempt and job.report_head == storable_json(_head(report))
+
+
+def release(database: Database, lease: Lease, *, counts: bool = False) -> None:
+    """Gives a stopped job back. Unless it `counts`, this was not an attempt."""
+    with database.write(within=lease.seconds) as session:
+        _requeue_or_cancel(session, lease.held, attempts=Job.attempts - (0 if counts else 1))
+
+
+def cancel(database: Database, job_id: int) -> None:
+    """A queued job ends at once, and a running one when its worker has stopped it."""
+    with database.write() as session:
+        session.get(Job, job_id, with_for_update=True)
+        _end(session, (Job.id == job_id) & (Job.state == "queued"), state="cancelled")
+        _move(session, (Job.id == job_id) & (Job.state == "running"), cancel_requested=True)
+
+
+def reclaim_expired(database: Database, before: datetime | None = None) -> None:
+    """Takes jobs back from workers whose heartbeat has stopped."""
+    gave_up = Report.of_error(
+        f"The job lost its worker {MAX_ATTEMPTS} times, so it was given up. Look in the workers' "
+        "logs for the cause, such as running out of memory, and submit it again."
+    )
+    with database.write() as session:
+        before = before or database_time(session)
+        expired = (Job.state == "running") & (Job.lease_expires_at < before)
+        _end_with(
+            session, expired & (Job.attempts >= MAX_ATTEMPTS) & ~Job.cancel_requested, gave_up
+        )
+        _requeue_or_cancel(session, expired)
+
+
+def _waiting_for(devices: Sequence[str]) -> ColumnElement[bool]:
+    return (Job.state == "queued") & ~Job.held & Job.device.in_(devices)
+
+
+def _requeue_or_cancel(session: Session, which: ColumnElement[bool], **requeued: Any) -> None:
+    # In this order, a cancel that arrives between the two finds the job already queued.
+    wanted = which & ~Job.cancel_requested
+    _move(session, wanted, state="queued", worker=None, **_UNLEASED, **requeued)
+    _end(session, which & Job.cancel_requested, state="cancelled")
+
+
+def _end_with(session: Session, which: ColumnElement[bool], report: Report, **values: Any) -> bool:
+    head = _head(report)
+    return _end(
+        session, which, state="done", verdict=report.verdict.value, report_head=head, **values
+    )
+
+
+def _head(report: Report) -> dict[str, Any]:
+    return report.model_dump(by_alias=True, exclude={"checks"})
+
+
+def _end(session: Session, which: ColumnElement[bool], **values: Any) -> bool:
+    return _move(session, which, finished_at=database_time(session), **_UNLEASED, **values)
+
+
+def _move(session: Session, which: ColumnElement[bool], **values: Any) -> bool:
+    return session.connection().execute(update(Job).where(which).values(values)).rowcount > 0

@@ -1,0 +1,75 @@
+"""Which workers are alive, and so why a queued job waits."""
+
+import functools
+import os
+import secrets
+import socket
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import Any
+
+from sqlalchemy import Select, delete, select
+from sqlalchemy.orm import Session
+
+from opparity_db.database import Database, database_time
+from opparity_db.models import DEVICES, Worker
+from opparity_db.queue import jobs
+
+
+@functools.cache
+def own_name() -> str:
+    """Containers can share both a host name and a process id, so it ends in a random part."""
+    return f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}"
+
+
+def alive(session: Session) -> Select[Any]:
+    return select(Worker).where(Worker.expires_at > database_time(session))
+
+
+def live(session: Session) -> Sequence[Worker]:
+    return session.scalars(alive(session).order_by(Worker.id)).all()
+
+
+def declare_present(database: Database, name: str, seconds: float, **facts: Any) -> None:
+    """A worker that is killed still counts for `seconds`."""
+    with database.write(within=seconds) as session:
+        worker = session.scalar(select(Worker).filter_by(name=name)) or Worker(name=name)
+        worker.expires_at = database_time(session) + timedelta(seconds=seconds)
+        for fact, value in facts.items():
+            setattr(worker, fact, value)
+        session.add(worker)
+
+
+def declare_gone(database: Database, name: str) -> None:
+    with database.write() as session:
+        session.execute(delete(Worker).filter_by(name=name))
+
+
+def forget_dead(database: Database) -> None:
+    with database.write() as session:
+        long_ago = database_time(session) - timedelta(days=1)
+        session.execute(delete(Worker).where(Worker.expires_at < long_ago))
+
+
+def why_waiting(present: Sequence[Worker], device: str) -> str | None:
+    """None if one of them will take a job for this device as soon as it is free."""
+    fitting = [worker for worker in present if device in worker.devices and not worker.draining]
+    if not fitting:
+        return (
+            f"Waiting for a worker: none is taking {device.upper()} jobs. An operator can start "
+            f"one with `opparity worker --device {device}`."
+        )
+    if all(worker.problem for worker in fitting):
+        return f"Waiting for the worker {fitting[0].name}. {fitting[0].problem}"
+    return None
+
+
+def explain_waits(database: Database, lacking: Mapping[str, str] | None = None) -> None:
+    """Tells each queued job why it waits, if not just for its turn. `lacking` is by device."""
+    with database.read() as session:
+        present = live(session)
+    for device in DEVICES:
+        reason = why_waiting(present, device)
+        reason = reason and (lacking or {}).get(device, reason)
+        if untold := jobs.told_otherwise(database, device, reason):
+            jobs.explain_wait(database, untold, reason)

@@ -1,0 +1,57 @@
+"""Judges one op between two sides, on the cases of its op check."""
+
+from typing import Literal
+
+from opparity.checks.op import diverged_on_a_case
+from opparity.checks.pair import Pair
+from opparity.checks.pass_verdict import too_weak, weakest_power
+from opparity.manifest.known import known_divergences
+from opparity.manifest.plan import EarlyVerdict
+from opparity.protocol.results import Findings, Mismatch
+from opparity.protocol.tasks import OpSideTask
+from opparity.report.models import Check, Verdict
+from opparity.spec.sides import SideSettings
+from opparity.text import counted
+
+
+def judge_op_sides(pair: Pair, exact: bool) -> Check:
+    op, folder = pair.planned.subject, pair.resources.new_folder()
+    pair.result.folders.append(folder)
+    known = known_divergences(pair.planned.id, pair.resources.context.manifest.known)
+    known_mismatches: list[Mismatch] = []
+
+    def run(side: SideSettings, purpose: Literal["record", "judge"]) -> Findings:
+        context = pair.session(side).context
+        answer = pair.attempt(
+            side, OpSideTask(context, op, side, pair.other(side), folder, purpose, exact, known)
+        )
+        # A kernel that is missing on the candidate's side alone is the commit's doing.
+        is_excused = side.role == "reference" or pair.differences & {"dtype", "device", "amp"}
+        if is_excused and (raised := answer.raised()) and raised.kind == "no kernel":
+            raise pair.end(Verdict.SKIPPED, f"{raised.message}.")
+        found = pair.findings(pair.require(side, answer))[0]
+        if mismatch := found.mismatch:
+            if not mismatch.is_known_on_its_case(op, known):
+                raise EarlyVerdict(diverged_on_a_case(pair.planned, mismatch, **pair.details))
+            known_mismatches.append(mismatch)
+        return found
+
+    findings = run(pair.reference, "record")
+    cases = counted(findings.compared, "case")
+    same_bits = run(pair.candidate, "record").same_bits
+    if not same_bits:
+        judged = run(pair.reference, "judge")
+        findings.power |= judged.power
+        if not known_mismatches:
+            pair.details["error_ratio"] = judged.error_ratio
+    if known_mismatches:
+        return diverged_on_a_case(pair.planned, known_mismatches[0], **pair.details)
+    weakest = weakest_power([findings])
+    if (reason := too_weak(weakest, used_limit=False)) or weakest is None:
+        hint = ["If the op draws random numbers, set `exact = true`."] * (not same_bits)
+        return pair.conclude(Verdict.INCONCLUSIVE, reason or "", evidence=hint)
+    if same_bits:
+        verdict, summary = Verdict.IDENTICAL, f"{op} gives the same bits on both sides, on {cases}."
+    else:
+        verdict, summary = Verdict.EQUIVALENT, f"{op} differs by rounding only on {cases}."
+    return pair.conclude(verdict, summary, power=weakest[1])

@@ -1,0 +1,295 @@
+"""Gets each side what it runs on: its commit's tree, its library and a runner."""
+
+import contextlib
+import dataclasses
+import tempfile
+import threading
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from opparity.build.cache import using_cache
+from opparity.build.library import Builder
+from opparity.checks.builds import BuildRecord, BuildServer
+from opparity.checks.failures import failure
+from opparity.checks.prefetched import PrefetchedResults
+from opparity.checks.side_runner import OP_TIMEOUT, SideRunner
+from opparity.devices.nvidia import require_gpus
+from opparity.errors import SetupError, Unavailable
+from opparity.executor.client import Runner
+from opparity.executor.config import RunnerConfig
+from opparity.executor.pool import RUNNERS
+from opparity.manifest.loader import load_manifest
+from opparity.manifest.plan import EarlyVerdict, PlannedCheck
+from opparity.protection.layer import OFF
+from opparity.protection.layers import Layers
+from opparity.protocol.results import Description
+from opparity.protocol.tasks import DescribeTask, TaskContext
+from opparity.report.models import Check, Verdict
+from opparity.report.timings import Timings
+from opparity.spec.manifest import BuildSpec
+from opparity.spec.modes import MODES
+from opparity.spec.sides import BASE_COMMIT, SideSettings
+from opparity.system.confinement import private_folder
+from opparity.system.installation import Installation, find_installation, own_installation
+from opparity.system.project_env import PROJECT_RUNTIME, ProjectEnvironment
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class CheckedOut:
+    """`root` holds that commit's manifest, and `commit` is its full SHA."""
+
+    root: Path
+    commit: str
+
+
+# Fills an empty folder with the commit that a side names. Raises Unavailable or SetupError.
+Checkout = Callable[[str, Path], CheckedOut]
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """What the caller of a run provides. `cuda_build` builds the CUDA sources in a CPU run too.
+
+    With `base_ops_apart`, the base's ops are called as those of `ops_from` are, at the same cost.
+    """
+
+    cache_dir: Path
+    stop: threading.Event
+    sanitize: bool = False
+    cuda_build: bool = False
+    runtimes: Mapping[str, str] = field(default_factory=dict)
+    checkout: Checkout | None = None
+    project_env: ProjectEnvironment | None = None
+    ops_from: str | None = None
+    base_ops_apart: bool = False
+
+
+@dataclass
+class Library(BuildRecord):
+    """`context` is None if it did not build or load, and then the last of `checks` says why."""
+
+    context: TaskContext | None = None
+    timings: Timings = field(default_factory=Timings)
+
+
+class RunResources:
+    """Makes each thing once, when it is first asked for. Safe to share among threads."""
+
+    def __init__(self, context: TaskContext, options: RunOptions, layers: Layers) -> None:
+        self.context = context
+        self.early_answers = PrefetchedResults(options.stop)
+        self.layers, self._options = layers, options
+        self._project_env = options.project_env or ProjectEnvironment()
+        self._lock = threading.Lock()
+        self._build_servers = contextlib.ExitStack()
+        self._made: dict[Hashable, Future[Any]] = {}
+        if options.ops_from is not None:
+            self.context = dataclasses.replace(context, ops=self._context_at(options.ops_from))
+
+    @classmethod
+    @contextlib.contextmanager
+    def open(cls, context: TaskContext, options: RunOptions) -> Iterator["RunResources"]:
+        data = (options.project_env or ProjectEnvironment()).data_folders()
+        with (
+            Layers.open(context.root, data) as layers,
+            using_cache(options.cache_dir),
+            RUNNERS.held(),
+        ):
+            resources = cls(context, options, layers)
+            with resources._build_servers:
+                yield resources
+
+    def new_folder(self) -> Path:
+        """One that the runners can write to."""
+        return Path(tempfile.mkdtemp(dir=self.layers.shared))
+
+    def own_library(self, announce: Callable[[str], None] = lambda _: None) -> Library:
+        """The working tree's, for this process's Paddle."""
+        return self._library(None, None, announce)
+
+    def wake(self, side: SideSettings) -> None:
+        """Starts a side's runner ahead of need."""
+        self.runner(side)
+
+    def base_tree(self) -> CheckedOut:
+        return self._tree(BASE_COMMIT)
+
+    def base_library(self) -> tuple[CheckedOut, Library]:
+        return self.base_tree(), self._library(None, BASE_COMMIT)
+
+    def session(self, planned: PlannedCheck, side: SideSettings) -> SideRunner:
+        if side.device == "gpu" and self.context.device != "gpu":
+            raise Unavailable(f"Its {side.role} needs a GPU, and this run is for the CPU.")
+        installation = self.installation(side.runtime)
+        if side.device == "gpu":
+            self._once(("gpus", side.runtime), lambda: require_gpus(installation))
+        # A side that calls the references needs only the ops' signatures.
+        library = self._library(side.runtime if side.ops == "custom" else None, side.commit)
+        if library.context is None:
+            raise EarlyVerdict(_unbuilt(planned, side, library.checks[-1]))
+        context = dataclasses.replace(library.context, device=side.device, flags=side.flags)
+        return SideRunner(self.runner(side), context)
+
+    def describe(self, side: SideSettings, other: SideSettings) -> dict[str, Any]:
+        """How a side differs from the other, with what its runtime and commit turned out to be."""
+        differences = side.differences(other)
+        if "runtime" in differences:
+            differences["paddle"] = self.installation(side.runtime).paddle_version
+        if side.commit is not None:
+            differences["sha"] = self._tree(side.commit).commit
+        return {name: value for name, value in differences.items() if value is not None}
+
+    def installation(self, runtime: str | None) -> Installation:
+        python = (
+            self._project_env.python if runtime is None else self._options.runtimes.get(runtime)
+        )
+        if python is None and runtime is None:
+            return self._once(("runtime", None), own_installation)
+        if python is None:
+            raise Unavailable(
+                f'No runtime is named "{runtime}" here. Name one in OPPARITY_RUNTIMES, or with '
+                f"`--runtime {runtime}=PYTHON`."
+            )
+        name, stop = runtime or PROJECT_RUNTIME, self._options.stop
+        return self._once(("runtime", runtime), lambda: find_installation(name, python, stop))
+
+    def _once(self, key: Hashable, make: Callable[[], T]) -> T:
+        ours: Future[T] = Future()
+        with self._lock:
+            future: Future[T] = self._made.setdefault(key, ours)
+        if future is ours:
+            try:
+                future.set_result(make())
+            except BaseException as error:
+                future.set_exception(error)
+        return future.result()
+
+    def _tree(self, commit: str) -> CheckedOut:
+        if (checkout := self._options.checkout) is None:
+            raise Unavailable(f'It needs the commit "{commit}", and this run has no repository.')
+        return self._once(
+            ("tree", commit),
+            lambda: checkout(commit, Path(tempfile.mkdtemp(dir=self.layers.private))),
+        )
+
+    def _context_at(self, commit: str | None) -> TaskContext:
+        if commit is None:
+            return self.context
+        root = self._tree(commit).root
+        try:
+            manifest = load_manifest(root)
+        except SetupError as error:
+            kind = Unavailable if commit == BASE_COMMIT else SetupError
+            raise kind(f'The commit "{commit}" has no manifest to go by. {error}') from error
+        context = dataclasses.replace(self.context, root=root, manifest=manifest, ops=None)
+        is_apart = commit == BASE_COMMIT and self._options.base_ops_apart
+        return dataclasses.replace(context, ops=context) if is_apart else context
+
+    def _builder(self, context: TaskContext, runtime: str | None) -> Builder:
+        options, installation = self._options, self.installation(runtime)
+        wants_cuda = self.context.device == "gpu" or options.cuda_build
+        context = context.ops or context
+        build = context.manifest.build or BuildSpec()
+        return Builder(
+            context.root,
+            dataclasses.replace(build, pythonpath=context.manifest.import_folders),
+            installation,
+            options.cache_dir,
+            options.stop,
+            self.layers,
+            cuda=wants_cuda and installation.cuda_version is not None,
+            sanitize=options.sanitize,
+        )
+
+    def _preload(self) -> tuple[str, ...]:
+        sanitize = self._options.sanitize
+        return tuple(self._builder(self.context, None).sanitizer_runtimes()) if sanitize else ()
+
+    def runner(self, side: SideSettings) -> Runner:
+        launch = RunnerConfig(
+            self.installation(side.runtime),
+            side.runtime or (PROJECT_RUNTIME if self._project_env.python else None),
+            side.device,
+            side.threads,
+            MODES[side.mode].old_ir,
+            tuple(sorted(side.flags.items())),
+            self._once("preload", self._preload),
+            side.timed,
+            self._project_env.data,
+        )
+        return Runner(RUNNERS.process(launch), self.layers, self._options.stop)
+
+    def _library(
+        self,
+        runtime: str | None,
+        commit: str | None,
+        announce: Callable[[str], None] = lambda _: None,
+    ) -> Library:
+        def make() -> Library:
+            return self._build_and_load(self._context_at(commit), runtime, announce)
+
+        return self._once(("library", runtime, commit), lambda: self.layers.repeating(make))
+
+    def _build_and_load(
+        self, context: TaskContext, runtime: str | None, announce: Callable[[str], None]
+    ) -> Library:
+        library, build = Library(), (context.ops or context).manifest.build
+        planned = PlannedCheck("build", build.library if build else "ops", context.device)
+        builder = self._builder(context, runtime)
+        # Started first, so that Paddle's import overlaps the compile.
+        runner = self.runner(SideSettings(role="candidate", runtime=runtime))
+        if build is not None:
+            announce("Compiling")
+            with library.timings.of("build"):
+                built = library.attempt(planned, lambda: builder.build(self.new_folder()))
+            if built is None:
+                return library
+            context = dataclasses.replace(context, libraries=built.libraries)
+        build_server = BuildServer(self.new_folder(), builder, library, context.device)
+        self._build_servers.callback(build_server.close)
+        context = dataclasses.replace(context, build_server=build_server.folder)
+        announce("Loading Paddle")
+        task = DescribeTask(dataclasses.replace(context, device="cpu"))
+        with library.timings.of("load"):
+            answer = runner.run(task, timeout=OP_TIMEOUT)
+        if answer.finished:
+            found = answer.result(Description)
+            library.environment |= {"paddle": found.paddle, "numpy": found.numpy}
+            library.environment |= self._project_env.describe(
+                self.installation(runtime), self.layers.method != OFF or bool(private_folder())
+            )
+            library.context = _described(context, found)
+        else:
+            library.add(failure(planned, answer, context.root))
+        if "compiler" in library.environment:
+            library.environment["sanitized"] = self._options.sanitize
+        elif self._options.sanitize and not library.checks:
+            raise SetupError(
+                "--sanitize rebuilds the sources, but opparity.toml has no [build] table, and no "
+                "`call` module loads a library at import."
+            )
+        return library
+
+
+def _described(context: TaskContext, found: Description) -> TaskContext:
+    protos = iter(found.protos)
+    libraries = [dataclasses.replace(each, protos=next(protos, None)) for each in context.libraries]
+    return dataclasses.replace(
+        context, libraries=libraries, signatures=found.signatures, functions=found.functions
+    )
+
+
+def _unbuilt(planned: PlannedCheck, side: SideSettings, build: Check) -> Check:
+    if side.runtime is None and side.commit is None:
+        return planned.conclude(build.verdict, "The library did not build or load.")
+    verdict = build.verdict if side.role == "candidate" else Verdict.ERROR
+    if side.commit == BASE_COMMIT:
+        # Otherwise the commit that mends a broken build could never pass.
+        verdict = Verdict.SKIPPED
+    summary = f"The {side.role}'s library cannot be used. {build.summary}"
+    return planned.conclude(verdict, summary, log=build.log)

@@ -1,0 +1,1 @@
+"""Training checks: a workload is trained on two sides, and the runs are compared."""

@@ -1,0 +1,99 @@
+"""Words the first mismatch that a workload's judging found."""
+
+import numpy as np
+
+from opparity.checks.side_runner import KEEPS_STATE
+from opparity.checks.training.pair import WorkloadPair
+from opparity.executor.task_result import TaskResult
+from opparity.judge.error_map import ErrorRecorder
+from opparity.protocol.results import PHASES, Findings, Mismatch
+from opparity.report.models import Divergence, Verdict
+from opparity.report.run_result import ErrorMap
+
+# Sides that differ in one of these may draw other numbers from the same seed.
+_CHANGES_RANDOM_NUMBERS = {
+    "accumulate",
+    "batch_size",
+    "device",
+    "dtype",
+    "flags",
+    "mode",
+    "ranks",
+    "runtime",
+}
+_CALLS_AGREE = (
+    "Each call of an op agrees with its reference, so the fault lies in what the op does to other "
+    "tensors, or in how this mode runs it."
+)
+
+
+def judged(pair: WorkloadPair, answer: TaskResult) -> list[Findings]:
+    """Concludes the check with the earliest mismatch on any rank, if there is one."""
+    findings = pair.findings(answer)
+    _keep_errors(pair, getattr(answer.request.task, "purpose", ""), findings)
+    mismatches = [(rank, each.mismatch) for rank, each in enumerate(findings) if each.mismatch]
+    if not mismatches:
+        return findings
+    rank, mismatch = min(mismatches, key=lambda b: (b[1].step or 0, PHASES.index(b[1].phase), b[0]))
+    unlike = sorted(pair.differences & _CHANGES_RANDOM_NUMBERS)
+    if unlike and any(each.drew_random_numbers for each in findings):
+        raise pair.end(
+            Verdict.INCONCLUSIVE,
+            f"The sides differ in the {mismatch.tensor}, but the model draws random numbers, and "
+            f"a change of {unlike[0]} may change those. Turn dropout off, or set a `metric`.",
+        )
+    op, evidence = mismatch.op, mismatch.evidence
+    if op is None and pair.differ_in_ops_alone:
+        op, evidence = blamed_op(pair), [*evidence, _CALLS_AGREE]
+    cause = _cause(pair, mismatch, op, answer, rank)
+    rank = rank if mismatch.rank is None else mismatch.rank
+    step = max(pair.steps - 1, 0) if mismatch.step is None else mismatch.step
+    raise pair.end(
+        Verdict.DIVERGED,
+        mismatch.in_training(op or "The candidate", rank),
+        first_divergence=Divergence(
+            step=step,
+            rank=rank,
+            tensor=mismatch.tensor,
+            phase=mismatch.phase,
+            op=op,
+            layer=mismatch.layer,
+        ),
+        error_ratio=mismatch.ratio,
+        evidence=evidence,
+        likely_cause=cause,
+    )
+
+
+def blamed_op(pair: WorkloadPair) -> str | None:
+    """Where the sides differ in their ops alone, a workload's only op is the one to blame."""
+    called = pair.result.ops_called - pair.replaced_ops
+    return min(called) if len(called) == 1 and pair.differ_in_ops_alone else None
+
+
+def _keep_errors(pair: WorkloadPair, test: str, ranks: list[Findings]) -> None:
+    recorder = ErrorRecorder()
+    for findings in ranks:
+        if findings.errors is not None:
+            recorder.merge(findings.errors, pair.steps)
+    if (errors := recorder.errors()).rows:
+        edges = np.array([*range(0, errors.steps, errors.width), errors.steps], dtype=np.float64)
+        rows = {tensor: np.array(row, dtype=np.float64) for tensor, row in errors.rows.items()}
+        pair.result.curves += ErrorMap(pair.planned.id, test, edges, rows).curves()
+
+
+def _cause(
+    pair: WorkloadPair, mismatch: Mismatch, op: str | None, answer: TaskResult, rank: int
+) -> str | None:
+    """Also keeps the smallest case that shows the fault."""
+    if op is None:
+        return mismatch.cause
+    session, cause = pair.session(pair.candidate), mismatch.cause
+    signature = session.context.signatures.get(op)
+    if mismatch.phase == "backward" and signature is not None and not signature.has_grad:
+        cause = f"{op} has no grad op, so no gradient reaches the layers before it."
+    if (case := answer.case(rank)) is not None:
+        pair.result.case = session.smallest_case(op, case)
+        if pair.result.case is None:
+            cause = f"{cause} Also, {KEEPS_STATE}" if cause else KEEPS_STATE
+    return cause

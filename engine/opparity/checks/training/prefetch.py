@@ -1,0 +1,120 @@
+"""Trains and evaluates the references while the library compiles.
+
+They need only the ops' signatures, which an edit seldom changes, so they go by the last build's.
+"""
+
+import contextlib
+import dataclasses
+import os
+import tempfile
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from types import TracebackType
+
+from opparity.build.cache import content_key
+from opparity.checks.prefetched import without_binaries
+from opparity.checks.resources import Library, RunResources
+from opparity.checks.side_runner import SideRunner
+from opparity.checks.training.pair import WorkloadPair
+from opparity.checks.training.saved_model import evaluate_reference
+from opparity.executor.task_result import TaskResult, parser
+from opparity.manifest.plan import PlannedCheck, longest_first
+from opparity.protocol.results import Signature
+from opparity.protocol.tasks import BuiltLibrary, Task, TaskContext
+from opparity.spec.sides import SideSettings, training_sides
+from opparity.system.confinement import restore
+from opparity.system.processes import usable_cores
+
+
+@dataclasses.dataclass(frozen=True)
+class _Interface:
+    """What a build adds to a TaskContext."""
+
+    libraries: list[BuiltLibrary]
+    signatures: dict[str, Signature]
+    functions: list[str]
+
+    @classmethod
+    def of(cls, context: TaskContext) -> "_Interface":
+        return cls(without_binaries(context).libraries, context.signatures, context.functions)
+
+
+class ReferencePrefetcher:
+    def __init__(
+        self, resources: RunResources, planned: list[PlannedCheck], cache_dir: Path
+    ) -> None:
+        self._resources, self._planned = resources, planned
+        manifest = resources.context.manifest
+        key = content_key([repr(manifest.build), *sorted(manifest.ops)])
+        self._file = cache_dir / f"{key}.interface"
+        self._guess: _Interface | None = None
+        self._stop = threading.Event()
+        # One core is the compiler's.
+        self._pool = ThreadPoolExecutor(min(max(usable_cores() - 1, 1), 8))
+
+    def __enter__(self) -> Callable[[Library], None]:
+        """Gives what to call when the library is there."""
+        context = self._resources.context
+        with contextlib.suppress(OSError, ValueError):
+            restore(self._file)
+            self._guess = parser(_Interface).validate_json(self._file.read_bytes())
+        # On a GPU, an early task would compete with a check for memory.
+        if self._guess is not None and context.device == "cpu" and usable_cores() > 1:
+            guessed = dataclasses.replace(context, **vars(self._guess))
+            for check in longest_first(self._planned):
+                if check.kind == "training" and "cpu" in check.spec(context.manifest).devices:
+                    # Whatever goes wrong here, the check itself meets again and reports.
+                    self._pool.submit(self._run_reference, check, guessed)
+        return self._hand_over
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self._stop.set()
+        self._pool.shutdown(cancel_futures=True)
+
+    def _run_reference(self, check: PlannedCheck, guessed: TaskContext) -> None:
+        pair = _EarlyPair(self._resources, check, guessed, self._stop)
+        evaluate_reference(pair, pair.train(pair.reference))
+
+    def _hand_over(self, library: Library) -> None:
+        self._resources.early_answers.close()
+        self._pool.shutdown(wait=False, cancel_futures=True)
+        found = library.context and _Interface.of(library.context)
+        if found != self._guess:
+            self._stop.set()
+        if found and found != self._guess and self._resources.context.manifest.build:
+            with contextlib.suppress(OSError):
+                descriptor, draft = tempfile.mkstemp(".draft", dir=self._file.parent)
+                with open(descriptor, "wb") as file:
+                    file.write(parser(_Interface).dump_json(found))
+                os.replace(draft, self._file)
+
+
+class _EarlyPair(WorkloadPair):
+    def __init__(
+        self,
+        resources: RunResources,
+        planned: PlannedCheck,
+        guessed: TaskContext,
+        stop: threading.Event,
+    ) -> None:
+        workload = guessed.manifest.workloads[planned.subject]
+        sides = training_sides(workload, planned.mode or "", planned.device, planned.dtype or "")
+        super().__init__(resources, planned, sides, workload.steps)
+        self._guessed, self._stop = guessed, stop
+
+    def session(self, side: SideSettings) -> SideRunner:
+        runner = dataclasses.replace(self.resources.runner(side), stop=self._stop)
+        return SideRunner(runner, dataclasses.replace(self._guessed, flags=side.flags))
+
+    def _answer(self, side: SideSettings, task: Task, timeout: float) -> TaskResult:
+        future = self.resources.early_answers.promise(task)
+        try:
+            runner = self.session(side).runner
+            future.set_result(runner.run(task, timeout=timeout, ranks=side.ranks))
+        except BaseException as error:
+            future.set_exception(error)
+        return future.result()

@@ -1,0 +1,1 @@
+"""The kinds of device that a check can run on."""

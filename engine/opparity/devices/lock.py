@@ -1,0 +1,82 @@
+"""Gives a benchmark its device to itself, among all the opparity processes of one machine.
+
+Checks share a device. The locks are the kernel's, so they end with the process that holds them.
+"""
+
+import contextlib
+import fcntl
+import os
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from opparity.devices.nvidia import find_gpus
+from opparity.errors import SetupError, Stopped
+from opparity.system.processes import POLL_SECONDS
+
+FOLDER_VARIABLE = "OPPARITY_LOCK_DIR"
+# Not OPPARITY_HOME or TMPDIR, which differ between the users and the workers of one machine.
+_DEFAULT_FOLDER = "/tmp"
+
+
+@contextlib.contextmanager
+def holding_device(
+    device: str, stop: threading.Event, announce: Callable[[str], None], *, alone: bool
+) -> Iterator[None]:
+    """Waits for its turn, and says so once. Raises Stopped if `stop` is set meanwhile."""
+    gpus = sorted(gpu.uuid for gpu in find_gpus()) if device == "gpu" else []
+    # A run for a GPU compiles and judges on the CPU.
+    wanted = {"cpu": alone and not gpus} | dict.fromkeys(gpus, alone)
+    news = [
+        f"Waiting for other runs to leave the {device.upper()}"
+        if alone
+        else "Waiting for a benchmark to end"
+    ]
+
+    def take(descriptor: int, operation: int) -> None:
+        while not _try_lock(descriptor, operation):
+            if news:
+                announce(news.pop())
+            if stop.wait(POLL_SECONDS):
+                raise Stopped
+
+    with contextlib.ExitStack() as held:
+        for name, is_exclusive in wanted.items():
+            try:
+                queue, lock = (held.enter_context(_opened(name, k)) for k in ("queue", "lock"))
+            except OSError as error:
+                if not alone:
+                    continue
+                raise SetupError(
+                    f"A benchmark cannot reserve its device: {error}. Set {FOLDER_VARIABLE} to a "
+                    "writable folder, the same for every opparity on this machine."
+                ) from error
+            # Whoever waits holds the queue, or checks that overlap would keep a benchmark out.
+            take(queue, fcntl.LOCK_EX)
+            take(lock, fcntl.LOCK_EX if is_exclusive else fcntl.LOCK_SH)
+            fcntl.flock(queue, fcntl.LOCK_UN)
+        yield
+
+
+def _try_lock(descriptor: int, operation: int) -> bool:
+    try:
+        fcntl.flock(descriptor, operation | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+@contextlib.contextmanager
+def _opened(name: str, kind: str) -> Iterator[int]:
+    path = Path(os.environ.get(FOLDER_VARIABLE) or _DEFAULT_FOLDER) / f"opparity-{name}.{kind}"
+    flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+    try:
+        descriptor = os.open(path, flags | os.O_CREAT | os.O_EXCL)
+        os.fchmod(descriptor, 0o444)
+    except FileExistsError:
+        # Linux refuses O_CREAT on another user's file in /tmp.
+        descriptor = os.open(path, flags)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,1 @@
+"""The engine's side of the runner: starts runner processes, sends tasks and reads results."""

@@ -1,0 +1,101 @@
+"""What must be settled before Paddle is imported. Sides that differ in it need separate runners."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import opparity
+from opparity.arrays import POISON_BYTE
+from opparity.system.installation import Installation, isolated_environment
+from opparity.system.processes import clean_environment
+
+_ALWAYS = {
+    # Otherwise the static executor races dropouts on parallel branches.
+    "FLAGS_new_executor_serial_run": "1",
+    "PYTHONHASHSEED": "0",
+    "PYTHONUNBUFFERED": "1",
+}
+# These and the next cost time, so a timed process goes without them.
+_CHECKED = {
+    # Blocks from the thread cache would escape the memory poison.
+    "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0",
+}
+_THREAD_COUNTS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+_CHECKED_ON_A_GPU = {
+    "FLAGS_cudnn_deterministic": "1",
+    "FLAGS_embedding_deterministic": "1",
+    "CUBLAS_WORKSPACE_CONFIG": ":4096:8",
+    # TF32 keeps 10 bits of a float32 matmul's inputs, which is far more than rounding.
+    "NVIDIA_TF32_OVERRIDE": "0",
+    "FLAGS_alloc_fill_value": str(POISON_BYTE),
+}
+_ON_A_GPU = {
+    # The order in which nvidia-smi lists them.
+    "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+}
+_SANITIZED = {
+    # Paddle itself leaks, and frees with the wrong operator.
+    "ASAN_OPTIONS": "detect_leaks=0:alloc_dealloc_mismatch=0:malloc_fill_byte=90"
+    ":max_malloc_fill_size=1073741824",
+}
+
+
+@dataclass(frozen=True)
+class RunnerConfig:
+    """`runtime` is the operator's name for `installation`, if that is not this process's own."""
+
+    installation: Installation
+    runtime: str | None = None
+    device: str = "cpu"
+    threads: int = 1
+    old_ir: bool = False
+    flags: tuple[tuple[str, bool | int | float | str], ...] = ()
+    preload: tuple[str, ...] = ()
+    timed: bool = False
+    data: Path | None = None
+
+    @property
+    def python_name(self) -> str:
+        return self.installation.python if self.runtime else "python"
+
+    def command(self, descriptor: int) -> list[str]:
+        return [self.installation.python, "-m", "opparity.runner", str(descriptor), self.device]
+
+    def environment(self, scratch: Path) -> dict[str, str]:
+        if self.runtime is None:
+            return self.variables()
+        # Another interpreter sees this package, and none of those that lie beside it.
+        link = scratch / "packages" / "opparity"
+        if not link.is_symlink():
+            link.parent.mkdir()
+            link.symlink_to(Path(opparity.__file__).parent)
+        return self.variables() | {"PYTHONPATH": str(link.parent)}
+
+    def variables(self) -> dict[str, str]:
+        inherited = clean_environment() if self.runtime is None else isolated_environment()
+        variables = inherited | _ALWAYS | _passed_on("OPPARITY_DATA")
+        # The thread count changes a matmul's bits.
+        variables |= dict.fromkeys(_THREAD_COUNTS, str(self.threads))
+        if not self.timed:
+            variables |= _CHECKED | (_CHECKED_ON_A_GPU if self.device == "gpu" else {})
+        if self.device == "gpu":
+            variables |= _ON_A_GPU | _passed_on("CUDA_VISIBLE_DEVICES")
+        else:
+            # A GPU build would start the CUDA driver, which does not survive a fork.
+            variables["CUDA_VISIBLE_DEVICES"] = ""
+        if data := self.data or variables.get("OPPARITY_DATA"):
+            variables["OPPARITY_DATA"] = os.path.abspath(os.path.expanduser(data))
+        if self.old_ir:
+            variables["FLAGS_enable_pir_api"] = "0"
+        if self.preload:
+            variables |= _SANITIZED | {"LD_PRELOAD": " ".join(self.preload)}
+            # The sanitizer wraps dlopen, which then forgets where Paddle keeps its libraries.
+            folders = [str(self.installation.paddle / "libs"), variables.get("LD_LIBRARY_PATH")]
+            variables["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
+        for name, value in self.flags:
+            variables[name] = str(int(value) if isinstance(value, bool) else value)
+        return variables
+
+
+def _passed_on(name: str) -> dict[str, str]:
+    return {name: os.environ[name]} if name in os.environ else {}

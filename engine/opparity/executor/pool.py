@@ -1,0 +1,90 @@
+"""Keeps runners alive from one run to the next, so that only the first waits for the import."""
+
+import contextlib
+import threading
+from collections.abc import Hashable, Iterator
+from pathlib import Path
+
+from opparity.errors import SetupError
+from opparity.executor.config import RunnerConfig
+from opparity.executor.process import RunnerProcess
+from opparity.system.cleanup.guard import temporary_folder
+from opparity.system.confinement import private_folder
+from opparity.system.installation import find_installation, own_installation
+from opparity.system.project_env import PROJECT_RUNTIME, ProjectEnvironment
+
+# Each holds an imported Paddle, and takes seconds to start again.
+_AWAKE = 4
+
+
+class RunnerPool:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._holders = 0
+        self._folder: Path | None = None
+        self._stack = contextlib.ExitStack()
+        self._processes: dict[Hashable, RunnerProcess] = {}
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """The runners end when the last holder leaves."""
+        with self._lock:
+            self._holders += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._holders -= 1
+                if not self._holders:
+                    self._empty()
+
+    def process(self, launch: RunnerConfig) -> RunnerProcess:
+        """Starts it if need be, without waiting for its import."""
+        # One that imported another Paddle, or has other variables, is no longer the one asked for.
+        key = (launch, launch.installation.stamp, tuple(launch.variables().items()))
+        with self._lock:
+            assert self._holders
+            self._folder = self._folder or self._stack.enter_context(
+                temporary_folder("runners-", private_folder())
+            )
+            if key not in self._processes:
+                folder = self._folder / str(len(self._processes))
+                self._processes[key] = RunnerProcess(launch, folder)
+            self._processes[key].wake()
+            by_use = sorted(self._processes.values(), key=lambda process: process.last_used)
+            for process in by_use[:-_AWAKE]:
+                process.rest()
+            return self._processes[key]
+
+    def process_ids(self) -> set[int]:
+        with self._lock:
+            return {each.process_id for each in self._processes.values() if each.process_id}
+
+    def _empty(self) -> None:
+        while self._processes:
+            self._processes.popitem()[1].rest()
+        self._stack.close()
+        self._folder = None
+
+
+# Which process a task is forked from has no bearing on its result, so every run shares one pool.
+RUNNERS = RunnerPool()
+
+
+@contextlib.contextmanager
+def warm_runners() -> Iterator[None]:
+    """For a process that makes many runs. It imports Paddle now, ahead of the first."""
+    with RUNNERS.held():
+        wake_runner(ProjectEnvironment())
+        yield
+
+
+def wake_runner(project_env: ProjectEnvironment) -> None:
+    """Starts the one that most sides need."""
+    # A run meets the same fault, and reports it.
+    with contextlib.suppress(SetupError, OSError):
+        name, installation = None, own_installation()
+        if project_env.python is not None:
+            name = PROJECT_RUNTIME
+            installation = find_installation(name, project_env.python, threading.Event())
+        RUNNERS.process(RunnerConfig(installation, name, data=project_env.data))

@@ -1,0 +1,136 @@
+"""A runner's process: it imports Paddle once, and forks for each task."""
+
+import contextlib
+import os
+import select
+import signal
+import socket
+import subprocess
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from opparity.errors import SetupError, Stopped
+from opparity.executor.config import RunnerConfig
+from opparity.executor.task_result import read_tail
+from opparity.system.confinement import start_program
+from opparity.system.processes import POLL_SECONDS
+
+IMPORT_SECONDS = 300
+
+
+class RunnerProcess:
+    """It never runs a commit's code itself, so any number of threads and runs may share it.
+
+    It starts when it is first needed, and again if it is needed after it has rested or died.
+    """
+
+    def __init__(self, launch: RunnerConfig, folder: Path) -> None:
+        self.last_used = 0.0
+        self._launch, self._folder = launch, folder
+        self._lock = threading.Lock()
+        self._tasks = 0
+        self._live: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+
+    @property
+    def process_id(self) -> int | None:
+        return self._live[0].pid if self._live else None
+
+    def wake(self) -> socket.socket:
+        with self._lock:
+            self.last_used = time.monotonic()
+            if self._live is not None and self._live[0].poll() is not None and not self._tasks:
+                self._end()
+            self._live = self._live or self._start()
+            return self._live[1]
+
+    def rest(self) -> None:
+        """Ends the process, unless a task is running."""
+        with self._lock:
+            if not self._tasks:
+                self._end()
+
+    def run(self, request_file: Path, stop: threading.Event) -> bytes:
+        """The supervisor's reply. Raises Stopped once the task's processes are gone."""
+        try:
+            with self._in_use() as control:
+                # It says once that it has imported Paddle. Nobody reads that, so all can see it.
+                _await(control, stop, IMPORT_SECONDS)
+                with _channel(control, request_file) as channel:
+                    _await(channel, stop)
+                    reply = channel.recv(1 << 16)
+        except ConnectionError:
+            reply = b""
+        except TimeoutError:
+            # Its import hangs, and the next task deserves another try.
+            self.rest()
+            reply = b""
+        if not reply:
+            raise SetupError(
+                f"The process that runs Paddle ended. Check that `{self._launch.python_name} -c "
+                "'import paddle'` works, that memory is free, and any `flags` in the manifest. "
+                f"It said: {read_tail(self._folder / 'runner.log', 600) or 'nothing'}"
+            )
+        return reply
+
+    def _start(self) -> tuple[subprocess.Popen[bytes], socket.socket]:
+        # A cleaner of old temporary files may have been here since the last start.
+        self._folder.mkdir(parents=True, exist_ok=True)
+        control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with theirs, (self._folder / "runner.log").open("wb") as log:
+            process = start_program(
+                self._launch.command(theirs.fileno()),
+                cwd=self._folder,
+                env=self._launch.environment(self._folder),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+        return process, control
+
+    def _end(self) -> None:
+        if self._live is not None:
+            (process, control), self._live = self._live, None
+            control.close()
+            if process.poll() is None:
+                # In a sandbox, the runner is this process's child.
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+    @contextlib.contextmanager
+    def _in_use(self) -> Iterator[socket.socket]:
+        self.wake()
+        with self._lock:
+            self._tasks += 1
+        try:
+            yield self.wake()
+        finally:
+            with self._lock:
+                self._tasks -= 1
+
+
+@contextlib.contextmanager
+def _channel(control: socket.socket, request_file: Path) -> Iterator[socket.socket]:
+    """The task's processes live only as long as this socket stays open."""
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    with ours:
+        with theirs:
+            socket.send_fds(control, [os.fsencode(request_file)], [theirs.fileno()])
+        try:
+            yield ours
+        finally:
+            # The other end closes once the processes are gone.
+            ours.shutdown(socket.SHUT_WR)
+            select.select([ours], [], [], IMPORT_SECONDS)
+
+
+def _await(source: socket.socket, stop: threading.Event, seconds: float = float("inf")) -> None:
+    deadline = time.monotonic() + seconds
+    while not stop.is_set() and not select.select([source], [], [], POLL_SECONDS)[0]:
+        if time.monotonic() > deadline:
+            raise TimeoutError
+    if stop.is_set():
+        raise Stopped

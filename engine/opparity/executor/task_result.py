@@ -1,0 +1,117 @@
+"""Reads what a task left behind. A commit's code wrote it, so nothing is taken on trust."""
+
+import functools
+import os
+import zipfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from opparity import limits
+from opparity.arrays import Array
+from opparity.errors import SetupError
+from opparity.protocol.files import (
+    ARRAYS_FILE,
+    CAPTURE_FILE,
+    CASE_FILE,
+    ERROR_FILE,
+    LOG_FILE,
+    RESULT_FILE,
+    rank_folder,
+)
+from opparity.protocol.results import Raised, TaskExit
+from opparity.protocol.tasks import Request
+
+MAX_JSON_BYTES = 4 << 20
+MAX_ARRAY_BYTES = 128 << 20
+_SEARCHED_BYTES = 1 << 20
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class TaskResult:
+    request: Request
+    ending: TaskExit
+
+    @property
+    def finished(self) -> bool:
+        return self.ending.status == "finished"
+
+    @property
+    def ranks(self) -> range:
+        return range(self.request.ranks)
+
+    def result(self, kind: type[T], rank: int = 0, name: str = RESULT_FILE) -> T:
+        try:
+            with self._file(rank, name).open("rb") as file:
+                return parser(kind).validate_json(file.read(MAX_JSON_BYTES))
+        except (OSError, ValueError) as error:
+            raise _unreadable(error) from error
+
+    def array(self, rank: int, name: str, shape: tuple[int, ...]) -> Array:
+        try:
+            with np.load(self._file(rank, ARRAYS_FILE), allow_pickle=False) as arrays:
+                if arrays.zip.getinfo(f"{name}.npy").file_size > MAX_ARRAY_BYTES:
+                    raise ValueError(f"{name} is too large")
+                array: Array = arrays[name]
+            if array.shape != shape or array.dtype.kind not in "fu":
+                raise ValueError(f"{name} is {array.dtype}{list(array.shape)}")
+        except (OSError, ValueError, KeyError, MemoryError, zipfile.BadZipFile) as error:
+            raise _unreadable(error) from error
+        return array
+
+    def case(self, rank: int = 0) -> Path | None:
+        path = self._file(rank, CASE_FILE)
+        return path if path.exists() and path.stat().st_size <= limits.SAVED_CASE_BYTES else None
+
+    def capture(self, rank: int) -> Path | None:
+        path = self._file(rank, CAPTURE_FILE)
+        return path if path.exists() else None
+
+    def raised(self) -> Raised | None:
+        ending = self.ending
+        return self.result(Raised, ending.rank, ERROR_FILE) if ending.status == "raised" else None
+
+    def log(self, size: int = limits.KEPT_LOG_BYTES) -> str:
+        return read_tail(self._file(self.ending.rank, LOG_FILE), size)
+
+    def all_output(self) -> str:
+        """The end of what every rank printed, raised or found."""
+        names = (LOG_FILE, ERROR_FILE, RESULT_FILE)
+        files = (self._file(rank, name) for rank in self.ranks for name in names)
+        return "\n".join(read_tail(file, _SEARCHED_BYTES) for file in files)
+
+    def _file(self, rank: int, name: str) -> Path:
+        path = rank_folder(self.request.folder, rank) / name
+        if path.is_symlink() or (path.exists() and not path.is_file()):
+            raise _unreadable(ValueError(f"{name} is not a plain file"))
+        return path
+
+
+def parser(kind: type[T]) -> TypeAdapter[T]:
+    found: TypeAdapter[T] = _adapter(kind)
+    return found
+
+
+# Making one takes milliseconds, for each task and rank.
+_adapter: Callable[[type], TypeAdapter[Any]] = functools.cache(TypeAdapter)
+
+
+def read_tail(path: Path, size: int) -> str:
+    if not path.exists():
+        return ""
+    with path.open("rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - size))
+        return file.read(size).decode(errors="replace").strip()
+
+
+def _unreadable(error: Exception) -> SetupError:
+    return SetupError(
+        f"The run's results cannot be read ({str(error)[:200]}). Check that the disk has room, "
+        "and run the check again."
+    )

@@ -1,0 +1,1 @@
+"""Reads and validates opparity.toml, and plans the checks that it asks for."""

@@ -1,0 +1,229 @@
+"""From a folder with a manifest to a report."""
+
+import platform
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from opparity import __version__
+from opparity.checks.artifacts import ArtifactCollector
+from opparity.checks.dispatch import run_check
+from opparity.checks.failures import failure
+from opparity.checks.op import conclude_op
+from opparity.checks.resources import CheckedOut, Checkout, RunOptions, RunResources
+from opparity.checks.side_runner import CheckResult
+from opparity.checks.training.prefetch import ReferencePrefetcher
+from opparity.devices.lock import holding_device
+from opparity.devices.nvidia import require_gpus
+from opparity.errors import SetupError
+from opparity.manifest.known import mark_known
+from opparity.manifest.loader import load_manifest
+from opparity.manifest.plan import PlannedCheck, longest_first, plan_checks
+from opparity.manifest.terms import with_terms
+from opparity.protocol.calls import load_call
+from opparity.protocol.results import Findings
+from opparity.protocol.tasks import TaskContext
+from opparity.report.models import Check, Report, Verdict
+from opparity.report.run_result import RunResult
+from opparity.spec.manifest import Manifest
+from opparity.spec.sides import SideSettings
+from opparity.system.confinement import NO_ISOLATION
+from opparity.system.installation import own_installation
+from opparity.system.processes import usable_cores
+from opparity.system.project_env import ProjectEnvironment
+from opparity.text import nearest
+
+__all__ = ["CheckedOut", "Checkout", "Progress", "replay_case", "run_checks"]
+
+
+@dataclass(frozen=True)
+class Progress:
+    """`check` is set when one has just finished."""
+
+    message: str
+    done: int
+    total: int
+    check: Check | None = None
+
+
+def run_checks(
+    root: Path,
+    *,
+    cache_dir: Path,
+    artifact_dir: Path | None = None,
+    device: str = "cpu",
+    only: Sequence[str] = (),
+    seed: int = 0,
+    sanitize: bool = False,
+    cuda_build: bool = False,
+    runtimes: Mapping[str, str] | None = None,
+    checkout: Checkout | None = None,
+    ops_from: str | None = None,
+    project_env: ProjectEnvironment | None = None,
+    progress: Callable[[Progress], None] | None = None,
+    stop: threading.Event | None = None,
+) -> RunResult:
+    """Whatever goes wrong comes back as a report. Raises Stopped if `stop` is set.
+
+    Cases and captures are kept only if there is an `artifact_dir`. With `ops_from`, the ops are
+    that commit's, and `root` gives only what they are judged by.
+    """
+    began, environment = time.monotonic(), base_environment(device, seed)
+    tell, collector = progress or (lambda _: None), ArtifactCollector(artifact_dir)
+    stop = stop or threading.Event()
+    options = RunOptions(
+        cache_dir.absolute(),
+        stop,
+        sanitize,
+        cuda_build,
+        runtimes or {},
+        checkout,
+        project_env,
+        ops_from,
+    )
+    try:
+        manifest = load_manifest(root)
+        environment |= require_device(device)
+        planned = plan_checks(manifest, device, only)
+
+        def announce(text: str) -> None:
+            tell(Progress(text, 0, len(planned)))
+
+        with (
+            holding_device(device, stop, announce, alone=False),
+            RunResources.open(
+                TaskContext(root.resolve(), manifest, seed, device), options
+            ) as resources,
+            ReferencePrefetcher(resources, planned, options.cache_dir) as hand_over,
+        ):
+            start = {"start": round(time.monotonic() - began, 3)}
+            library = resources.own_library(announce)
+            hand_over(library)
+            environment |= library.environment
+            with library.timings.of("checks"):
+                results = _run_all(resources, planned, collector, tell)
+    except (SetupError, OSError) as error:
+        return RunResult(Report.of_error(describe_error(error), environment))
+    checks = mark_known(library.checks + [result.check for result in results], manifest.known)
+    checks += [] if only else _unchecked_ops(manifest, checks, results, device)
+    curves = [curve for result in results for curve in result.curves]
+    report = Report.of(checks, environment).with_timings(start | library.timings.rounded())
+    return RunResult(report, curves, collector.files)
+
+
+def replay_case(
+    root: Path,
+    case: Path,
+    *,
+    cache_dir: Path,
+    device: str = "cpu",
+    sanitize: bool = False,
+    stop: threading.Event | None = None,
+) -> Report:
+    """Runs a saved case against the ops as they now are in `root`."""
+    environment = base_environment(device, 0)
+    try:
+        call, manifest = load_call(case), load_manifest(root)
+        if call.op not in manifest.ops:
+            raise SetupError(
+                f"{case.name} is a case of {call.op}, which this folder's manifest does not have. "
+                f"Replay it in its own repository. {nearest(call.op, manifest.ops)}"
+            )
+        dtype = next((d for d in call.dtypes.values() if "float" in d), "float32")
+        planned = PlannedCheck("op", call.op, device, dtype)
+        environment |= require_device(device)
+        context = TaskContext(root.resolve(), manifest, call.seed, device)
+        options = RunOptions(cache_dir.absolute(), stop or threading.Event(), sanitize)
+        with (
+            holding_device(device, options.stop, lambda _: None, alone=False),
+            RunResources.open(context, options) as resources,
+        ):
+            library = resources.own_library()
+            environment |= library.environment
+            with library.timings.of("checks"):
+                checks = [_replay(resources, planned, case)] if library.context else library.checks
+    except (SetupError, OSError) as error:
+        return Report.of_error(describe_error(error), environment)
+    return Report.of(checks, environment).with_timings(library.timings.rounded())
+
+
+def _replay(resources: RunResources, planned: PlannedCheck, case: Path) -> Check:
+    session = resources.session(planned, SideSettings(role="candidate", device=planned.device))
+    answer = resources.layers.repeating(
+        lambda: session.replay(planned.subject, case.absolute(), shrink=False)
+    )
+    if answer.finished:
+        return conclude_op(planned, answer.result(Findings))
+    return failure(planned, answer, session.context.root)
+
+
+def describe_error(error: SetupError | OSError) -> str:
+    if isinstance(error, SetupError):
+        return str(error)
+    return f"{error}. Check that OPPARITY_HOME and the temporary folder are writable and have room."
+
+
+def base_environment(device: str, seed: int) -> dict[str, Any]:
+    return {
+        "opparity": __version__,
+        "python": platform.python_version(),
+        "platform": platform.platform(),
+        "device": device,
+        "threads": SideSettings.threads,
+        "seed": seed,
+        "isolation": NO_ISOLATION,
+    }
+
+
+def require_device(device: str) -> dict[str, Any]:
+    """Returns what the report's environment says of it."""
+    if device not in ("cpu", "gpu"):
+        raise SetupError(f'There is no device "{device}". {nearest(device, ["cpu", "gpu"])}')
+    installation = own_installation()
+    return {"gpus": [gpu.name for gpu in require_gpus(installation)]} if device == "gpu" else {}
+
+
+def _run_all(
+    resources: RunResources,
+    planned: list[PlannedCheck],
+    collector: ArtifactCollector,
+    tell: Callable[[Progress], None],
+) -> list[CheckResult]:
+    finished: list[PlannedCheck] = []
+
+    def run(check: PlannedCheck) -> CheckResult:
+        tell(Progress(check.id, len(finished), len(planned)))
+        began = time.monotonic()
+        result = run_check(resources, check)
+        seconds = round(time.monotonic() - began, 3)
+        result.check = collector.keep(result).model_copy(update={"seconds": seconds})
+        result.check = with_terms(result.check, resources.context.manifest, result.ops_called)
+        finished.append(check)
+        tell(Progress(check.id, len(finished), len(planned), result.check))
+        return result
+
+    # Checks would compete for a GPU's memory.
+    at_once = 1 if resources.context.device == "gpu" else min(usable_cores(), 8)
+    with ThreadPoolExecutor(at_once) as pool:
+        by_length = longest_first(planned)
+        results = dict(zip(by_length, pool.map(run, by_length), strict=True))
+    return [results[check] for check in planned]
+
+
+def _unchecked_ops(
+    manifest: Manifest, checks: list[Check], results: list[CheckResult], device: str
+) -> list[Check]:
+    """An op that nothing exercised must not look covered by the report's verdict."""
+    if any(check.standing in (Verdict.FAILED, Verdict.ERROR) for check in checks):
+        return []
+    called = {op for result in results for op in result.ops_called}
+    summary = "No workload calls it, and it has neither `inputs` nor `cases`."
+    return [
+        PlannedCheck("op", name, device, op.dtypes[0]).conclude(Verdict.SKIPPED, summary)
+        for name, op in sorted(manifest.ops.items())
+        if not op.has_op_checks and name not in called
+    ]

@@ -1,0 +1,35 @@
+"""Notices an `auto_cast` of the user's that Paddle ignores, as it does every one on a CPU."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import paddle
+
+from opparity.runner.backend import device
+from opparity.runner.backend.patching import intercept
+
+_ignored: set[str] = set()
+
+
+def ignored_dtypes() -> list[str]:
+    """Those that this process's code has asked for in vain, since `watch_auto_cast`."""
+    return sorted(_ignored)
+
+
+def watch_auto_cast() -> None:
+    # Every spelling of `auto_cast` comes to this function. One of them hides its module.
+    home = sys.modules["paddle.amp.auto_cast"]
+    signature = inspect.signature(home.amp_guard)
+
+    def guard(inner: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        bound = signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        asked = bound.arguments
+        if asked["enable"] and str(asked["level"]).upper() != "O0" and device.name() == "cpu":
+            _ignored.add(str(asked["dtype"]).lower().removeprefix("paddle."))
+        return inner(*args, **kwargs)
+
+    for owner in (home, paddle.amp):
+        intercept(owner, "amp_guard", guard)

@@ -1,0 +1,97 @@
+"""The private names that watching a training script takes."""
+
+import multiprocessing
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import paddle
+from paddle.amp.grad_scaler import AmpScaler
+from paddle.base import core, framework
+from paddle.distributed.fleet.meta_optimizers.dygraph_optimizer import (
+    dygraph_sharding_optimizer,
+    hybrid_parallel_optimizer,
+)
+from paddle.io.dataloader import dataloader_iter
+
+from opparity.runner.backend.patching import intercept
+
+# Fleet's wrappers go on working after the optimizer inside them has stepped.
+OPTIMIZERS = (
+    paddle.optimizer.Optimizer,
+    hybrid_parallel_optimizer.HybridParallelOptimizer,
+    dygraph_sharding_optimizer.DygraphShardingOptimizer,
+)
+LOADER_ITERATORS = (
+    dataloader_iter._DataLoaderIterSingleProcess,
+    dataloader_iter._DataLoaderIterMultiProcess,
+)
+LOSS_SCALING = (AmpScaler, "scale")
+RENDEZVOUS = (core, "create_or_get_global_tcp_store")
+TO_STATIC_HOMES = (paddle.jit, paddle.jit.api)
+
+
+def optimized(optimizer: Any) -> list[Any]:
+    """The parameters that it was given, whether in groups or not."""
+    given = [
+        *(getattr(optimizer, "_parameter_list", None) or ()),
+        *(getattr(optimizer, "_param_groups", None) or ()),
+    ]
+    groups = [each["params"] if isinstance(each, dict) else each for each in given]
+    return list({id(each): each for each in paddle.utils.flatten(groups)}.values())
+
+
+def is_parameter(tensor: Any) -> bool:
+    return isinstance(tensor, framework.EagerParamBase)
+
+
+def amp_dtype() -> str | None:
+    """That of the `auto_cast` that is in force, which on a CPU none ever is."""
+    tracer = framework._dygraph_tracer()
+    return None if tracer._amp_level == core.AmpLevel.O0 else str(tracer._amp_dtype)
+
+
+def load_on_demand(fail: Callable[[BaseException], None]) -> None:
+    """Makes a DataLoader without workers read each batch only while it is being waited for.
+
+    Its thread would otherwise race the script for NumPy's random numbers. `fail` is told what the
+    dataset raises, for which Paddle would wait for ever.
+    """
+
+    def demand(iterator: Any) -> threading.Semaphore:
+        found: threading.Semaphore = vars(iterator).setdefault("_demand", threading.Semaphore(0))
+        return found
+
+    def gated(indices: Iterator[Any], wanted: threading.Semaphore) -> Iterator[Any]:
+        wanted.acquire()
+        for each in indices:
+            yield each
+            wanted.acquire()
+
+    def read(inner: Callable[..., None], iterator: Any, *args: Any) -> None:
+        iterator._sampler_iter = gated(iterator._sampler_iter, demand(iterator))
+        try:
+            inner(iterator, *args)
+        except Exception as error:
+            fail(error)
+
+    def ask(inner: Callable[..., Any], iterator: Any) -> Any:
+        demand(iterator).release()
+        return inner(iterator)
+
+    intercept(dataloader_iter._DataLoaderIterSingleProcess, "_thread_loop", read)
+    intercept(dataloader_iter._DataLoaderIterSingleProcess, "__next__", ask)
+
+
+def stop_loader_workers() -> None:
+    """The batches that they have read ahead lie in shared memory, which would outlive them."""
+    if threading.current_thread() is threading.main_thread():
+        # Paddle's handler raises when a worker dies.
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    for worker in multiprocessing.active_children():
+        worker.kill()
+        worker.join()
+        for batch in Path("/dev/shm").glob(f"paddle_{worker.pid}_*"):
+            batch.unlink(missing_ok=True)

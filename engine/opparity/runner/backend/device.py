@@ -1,0 +1,122 @@
+"""The device that this process computes on. No other module tells a CPU from a GPU."""
+
+import contextlib
+import ctypes
+import functools
+import resource
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import paddle
+
+from opparity.errors import SetupError, Unavailable
+from opparity.runner.rank_context import RankContext
+
+_PREDICTOR_POOL_MB = 100
+
+
+@dataclass
+class _Choice:
+    name: str = "cpu"
+    index: int = 0
+    library_error: Callable[[], bytes | None] | None = None
+
+
+_chosen = _Choice()
+
+
+def use(device: str, rank_context: RankContext) -> None:
+    """Each rank gets a GPU of its own."""
+    if device == "gpu":
+        count = paddle.device.cuda.device_count() if paddle.is_compiled_with_cuda() else 0
+        if count == 0:
+            raise SetupError(
+                "Paddle sees no GPU, and nothing falls back to the CPU. Check the driver, and "
+                "that `python -c 'import paddle; paddle.utils.run_check()'` finds one."
+            )
+        if count < rank_context.ranks:
+            raise Unavailable(
+                f"It needs a GPU for each of {rank_context.ranks} ranks, and has {count}."
+            )
+    _chosen.name, _chosen.index = device, rank_context.rank
+    paddle.set_device("cpu" if device == "cpu" else f"gpu:{rank_context.rank}")
+
+
+def name() -> str:
+    return _chosen.name
+
+
+def place() -> Any:
+    return paddle.CPUPlace() if name() == "cpu" else paddle.CUDAPlace(_chosen.index)
+
+
+def place_predictor(config: Any) -> None:
+    """Takes a `paddle.inference.Config`."""
+    if name() == "cpu":
+        config.disable_gpu()
+    else:
+        config.enable_use_gpu(_PREDICTOR_POOL_MB, _chosen.index)
+
+
+def group_environment() -> dict[str, str]:
+    """How the ranks of a group reach each other."""
+    if name() == "cpu":
+        return {"PADDLE_DISTRI_BACKEND": "gloo", "GLOO_SOCKET_IFNAME": "lo"}
+    return {
+        "PADDLE_DISTRI_BACKEND": "nccl",
+        "NCCL_SOCKET_IFNAME": "lo",
+        "FLAGS_selected_gpus": str(_chosen.index),
+    }
+
+
+def watch_library(path: Path) -> None:
+    """A library has a CUDA runtime of its own, whose launch errors Paddle never hears of."""
+    if name() == "gpu" and (ask := getattr(ctypes.CDLL(str(path)), "opparity_cuda_error", None)):
+        ask.restype = ctypes.c_char_p
+        _chosen.library_error = ask
+
+
+def settle() -> None:
+    """Waits for every stream, and raises the error of a kernel that was launched since."""
+    if _chosen.library_error is not None and (error := _chosen.library_error()):
+        raise RuntimeError(f"CUDA error: {error.decode(errors='replace')}")
+    if name() == "gpu":
+        paddle.device.synchronize(place())
+
+
+def peak_memory() -> int:
+    """In bytes: the most that this process has had resident, or allocated on its GPU."""
+    if name() == "gpu":
+        return int(paddle.device.cuda.max_memory_allocated(_chosen.index))
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
+
+
+@contextlib.contextmanager
+def computing(*, stream: bool = False, amp: str | None = None) -> Iterator[None]:
+    """Runs eager code on a stream other than the default, or in mixed precision."""
+    require_options(stream=stream, amp=amp)
+    with contextlib.ExitStack() as stack:
+        if stream:
+            # The new stream does not wait for what the default one has queued.
+            settle()
+            stack.enter_context(paddle.device.stream_guard(_other_stream()))
+        if amp:
+            stack.enter_context(paddle.amp.auto_cast(dtype=amp))
+        yield
+        if stream:
+            settle()
+
+
+@functools.cache
+def _other_stream() -> Any:
+    """One for the process, since Paddle keeps a pool of memory for each."""
+    return paddle.device.Stream(place())
+
+
+def require_options(*, stream: bool, amp: str | None) -> None:
+    if name() == "cpu" and stream:
+        raise Unavailable("Streams need a GPU.")
+    if name() == "cpu" and amp:
+        raise Unavailable("AMP needs a GPU: on a CPU, paddle.amp.auto_cast stays in float32.")

@@ -1,0 +1,210 @@
+"""Loads this run's libraries into a process, and keeps other builds of the same ops out of it."""
+
+import functools
+import hashlib
+import json
+import os
+import tempfile
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, replace
+from pathlib import Path
+from types import BuiltinFunctionType, ModuleType
+from typing import Any
+
+from opparity.errors import BrokenLibrary, SetupError
+from opparity.protection.entry import current_layer
+from opparity.protocol.build_requests import (
+    DELIVERY,
+    ORDER,
+    POLL_SECONDS,
+    BuildReply,
+    BuildRequest,
+    post,
+)
+from opparity.protocol.files import KEEP_LAYER_FILE
+from opparity.protocol.tasks import BuiltLibrary, TaskContext
+from opparity.runner import heartbeat
+from opparity.runner.backend import compat
+from opparity.runner.loading import import_hooks
+from opparity.runner.loading.op_tree import op_tree
+from opparity.runner.loading.source_search import NATIVE_SOURCES, source_that_has
+from opparity.runner.loading.undefined_symbols import require_resolved
+from opparity.spec.sides import Side
+from opparity.system.elf import Symbols
+from opparity.system.repository_top import repository_top
+
+Function = Callable[..., Any]
+
+_in_this_process: list["Libraries"] = []
+
+
+class Libraries:
+    """The reference's side gets a stand-in for each.
+
+    Attributes:
+        ops: Those that are loaded, by name.
+        ops_of: Their names, by the path of their library.
+        functions: By name, what pybind11 exports.
+        refusal: Why a library was kept out. The user's code may have caught it.
+        op_tree: Where the ops' code is, if that is another tree than the references'.
+    """
+
+    def __init__(
+        self, context: TaskContext, side: Side, folder: Path, verify: bool = False
+    ) -> None:
+        self.ops: dict[str, Function] = {}
+        self.ops_of: dict[Path | None, list[str]] = {None: []}
+        self.functions: dict[str, Function] = {}
+        self.refusal: Exception | None = None
+        self._context, self.side, self._folder = context, side, folder
+        self._ordered: dict[str, ModuleType] = {}
+        _in_this_process.append(self)
+        import_hooks.extend_path(context)
+        self.op_tree = op_tree(context)
+        compat.intercept_load(self._remembering(self._answer_load))
+        compat.watch_other_libraries(self._remembering(self._keep_other_builds_out))
+        import_hooks.before_extensions(self._examine_extension)
+        for library in context.libraries:
+            if side == "candidate":
+                heartbeat.advance("load", side=side)
+            import_hooks.provide(library.names, self._open(library, verify))
+
+    def _open(self, library: BuiltLibrary, verify: bool) -> ModuleType:
+        name, context = next(iter(library.names), "the library"), self._context
+        if self.side == "reference":
+            return import_hooks.stand_in(name, [*context.signatures, *context.functions])
+        if library.path is None:
+            return import_hooks.without_a_gpu(name)
+        symbols = Symbols(library.path)
+        for op in sorted(symbols.ops() & self.ops.keys()):
+            raise BrokenLibrary(
+                f"Two libraries register the op {op}, and Paddle takes a name only once. Build "
+                "its source into one of them, or rename one of the ops."
+            )
+        # A pybind11 module loads only under the name that its source gives it.
+        stem = next(iter(symbols.python_modules()), library.path.name.partition(".")[0])
+        before = set(compat.custom_op_names())
+        folder = Path(tempfile.mkdtemp(dir=self._folder))
+        module = compat.load_library(library.path, stem, folder, library.protos)
+        if verify:
+            require_resolved(library.path, symbols, context.root, library.lacks_cuda)
+        self.ops_of[library.path] = sorted(set(compat.custom_op_names()) - before)
+        self.ops |= {op: vars(module)[op] for op in self.ops_of[library.path]}
+        for key, value in list(vars(module).items()):
+            if isinstance(value, BuiltinFunctionType):
+                self.functions[key] = vars(module)[key] = _counted(key, value)
+        return module
+
+    def _answer_load(self, arguments: dict[str, Any]) -> ModuleType:
+        name = arguments["name"]
+        if (tree := self.op_tree) and self.side == "candidate" and not tree.is_entered:
+            # The first `load` of a name decides what is built, and that is for the ops to say.
+            tree.import_calls()
+        if (known := import_hooks.provided_for_load(name) or self._ordered.get(name)) is not None:
+            return known
+        library = BuiltLibrary(None, [name])
+        if self.side == "candidate":
+            library = self._order(_as_extension(arguments, tree.own_path if tree else str))
+        if library.path and (again := sorted(Symbols(library.path).ops() & self.ops.keys())):
+            raise SetupError(
+                f'load(name="{name}") builds {again[0]} a second time, and Paddle takes an op only '
+                f'once. Set `module = "{name}"` in [build], and load gets that build.'
+            )
+        self._ordered[name] = module = self._open(library, verify=True)
+        import_hooks.provide([], module)
+        return module
+
+    def _order(self, extension: BuildRequest) -> BuiltLibrary:
+        if (build_server := self._context.build_server) is None:
+            raise SetupError(f'Name the sources of "{extension.name}" in [build], as its `module`.')
+        order = build_server / (
+            hashlib.sha256(json.dumps(asdict(extension)).encode()).hexdigest() + ORDER
+        )
+        if not order.exists():
+            if layer := current_layer():
+                (self._folder / KEEP_LAYER_FILE).touch()
+                extension = replace(extension, layer=layer.folder)
+            post(order, extension)
+        while not order.with_suffix(DELIVERY).exists():
+            if not order.exists():
+                raise SetupError(f"{extension.name} was not built. Check that the disk has room.")
+            heartbeat.wait()
+            time.sleep(POLL_SECONDS)
+        delivery = BuildReply(**json.loads(order.with_suffix(DELIVERY).read_text()))
+        if delivery.fault is not None:
+            raise (BrokenLibrary if delivery.is_the_sources_fault else SetupError)(delivery.fault)
+        path = Path(delivery.path) if delivery.path else None
+        return BuiltLibrary(path, [extension.name], delivery.lacks_cuda)
+
+    def _examine_extension(self, path: Path) -> None:
+        """A pybind11 module is imported like any other, and registers nothing with Paddle."""
+        if not path.is_relative_to(self._folder) and Symbols(path).needs_paddle():
+            self._keep_other_builds_out(path)
+
+    def _keep_other_builds_out(self, path: Path, ops: Iterable[str] = ()) -> None:
+        """An edit to the tree's sources would not show in an installed build of them."""
+        root, names = repository_top(self._context.root), list(ops)
+        if not names and path.is_file():
+            symbols = Symbols(path)
+            names = [*symbols.ops(), *symbols.python_modules()]
+        known = {*self.ops, *self._context.signatures}
+        # Any macro may stand between an op's name and PD_BUILD_OP.
+        defining = rf"\b[A-Z][A-Z\d_]+\(\s*({'|'.join(names)})\s*[,)]"
+        if known.intersection(names) or (names and source_that_has(root, defining, NATIVE_SOURCES)):
+            module = path.name.partition(".")[0].removesuffix("_pd_")
+            raise SetupError(
+                f"Your code loads {path}, which is an earlier build of this repository's ops. To "
+                f"give it the fresh one, name the sources or the setup script in [build], and set "
+                f'`module = "{module}"` there, or whichever name your code imports.'
+            )
+
+    def _remembering(self, answer: Function) -> Function:
+        def remembering(*arguments: Any) -> Any:
+            try:
+                return answer(*arguments)
+            except Exception as error:
+                self.refusal = error
+                raise
+
+        return remembering
+
+
+def require_fresh_code() -> None:
+    """Raises if the user's code got, or was refused, an earlier copy of itself.
+
+    Ask when a task ends: a function may import when it is called, and may catch a refusal.
+    """
+    import_hooks.require_own_packages()
+    for libraries in _in_this_process:
+        if libraries.refusal is not None:
+            raise libraries.refusal
+
+
+def _counted(name: str, function: Function) -> Function:
+    """A pybind11 function passes through nothing of Paddle's, where a call could be seen."""
+
+    @functools.wraps(function)
+    def counted(*args: Any, **kwargs: Any) -> Any:
+        compat.compiled_op_runs[name] += 1
+        return function(*args, **kwargs)
+
+    return counted
+
+
+def _as_extension(arguments: dict[str, Any], place: Callable[[str], str]) -> BuildRequest:
+    def texts(key: str) -> list[str]:
+        return [place(os.fspath(each)) for each in arguments.get(key) or []]
+
+    return BuildRequest(
+        name=arguments["name"],
+        folder=place(os.getcwd()),
+        sources=texts("sources"),
+        include_dirs=texts("extra_include_paths"),
+        cxx_flags=texts("extra_cxx_cflags"),
+        nvcc_flags=texts("extra_cuda_cflags"),
+        link_flags=[
+            *(f"-L{each}" for each in texts("extra_library_paths")),
+            *texts("extra_ldflags"),
+        ],
+    )

@@ -1,0 +1,1 @@
+"""Runs single calls of an op, and compares them with its reference."""

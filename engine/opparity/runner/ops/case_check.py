@@ -1,0 +1,132 @@
+"""Everything that is asked of one call outside training."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+
+import numpy as np
+
+from opparity.arrays import Array, rms, same_values
+from opparity.errors import SetupError
+from opparity.protocol.calls import Call
+from opparity.protocol.results import Findings, Mismatch
+from opparity.runner import heartbeat
+from opparity.runner.backend import compat
+from opparity.runner.backend.randomness import RandomState, seed_all
+from opparity.runner.loading.operators import Operator
+from opparity.runner.ops.compare_call import CallComparator
+from opparity.runner.ops.eager import CallResult
+from opparity.runner.ops.reference import Expectation, working_precision
+from opparity.runner.ops.static import WrongInference, evaluate_static
+
+
+def random_state(call: Call) -> RandomState:
+    seed_all(call.seed)
+    return RandomState()
+
+
+class CaseCheck:
+    def __init__(self, operator: Operator, findings: Findings) -> None:
+        self.comparator = CallComparator(operator, findings)
+        self._operator, self._findings = operator, findings
+        self._previous: Call | None = None
+
+    def run(self, call: Call) -> Mismatch | None:
+        """Raises Refused if the reference does not take this call."""
+        random = random_state(call)
+        if _has_nonfinite_inputs(call):
+            return self.comparator.first_new(self._nonfinite(call, random))
+        mismatch = self.comparator.first_new(self._mismatches(call, random))
+        self._previous = call
+        return mismatch
+
+    def _mismatches(self, call: Call, random: RandomState) -> Iterator[Mismatch | None]:
+        expected = self.comparator.reference.expect(call, random)
+        found = self.comparator.run_candidate(call, random)
+        heartbeat.advance("judge", side="reference")
+        yield self.comparator.examine(call, found, random, expected)
+        if call.static:
+            yield self._in_static_mode(call, found, expected, random)
+        yield from self._repeat(call, found, expected, random)
+
+    def _repeat(
+        self, call: Call, first: CallResult, expected: Expectation, random: RandomState
+    ) -> Iterator[Mismatch | None]:
+        """Another call comes between forward and backward, as another layer's would."""
+        comparator, other = self.comparator, self._previous or call
+        other = dataclasses.replace(other, incoming={})
+        again = comparator.run_candidate(
+            call, random, lambda: comparator.run_candidate(other, random)
+        )
+        heartbeat.advance("judge", side="reference")
+        for key, values in first.values.items():
+            if key in again.values and same_values(values, again.values[key]):
+                continue
+            if not self._operator.spec.repeatable:
+                yield comparator.examine(call, again, random, expected)
+                return
+            yield comparator.mismatch(
+                call,
+                str(key),
+                "backward" if key.is_gradient else "forward",
+                f"'s {key} changes when the call is repeated",
+                "It was right alone, and different with another call between its forward and "
+                "backward passes.",
+                "the op keeps state or a buffer between calls. If it sums in no fixed order, set "
+                "`repeatable = false`.",
+            )
+
+    def _in_static_mode(
+        self, call: Call, eager: CallResult, expected: Expectation, random: RandomState
+    ) -> Mismatch | None:
+        operator = self._operator
+        random.restore()
+        try:
+            found = evaluate_static(operator, "candidate", call, eager)
+        except WrongInference as error:
+            return self.comparator.mismatch(
+                call, str(error.key), error.phase, error.claim, str(error), error.cause
+            )
+        except SetupError:
+            raise
+        except Exception as error:
+            if operator.is_registered_op:
+                raise
+            self._findings.note(
+                f"Static mode was not checked, because {operator.spec.call or call.op} cannot be "
+                f"traced ({compat.describe_exception(error).partition('. ')[0][:200]})."
+            )
+            return None
+        heartbeat.advance("judge", side="reference")
+        first_order = {k: e for k, e in expected.evidence.items() if k.role != "double gradient"}
+        expected = dataclasses.replace(expected, evidence=first_order)
+        return self.comparator.examine(call, found, random, expected)
+
+    def _nonfinite(self, call: Call, random: RandomState) -> Iterator[Mismatch]:
+        """Only the outputs are compared, and roughly: no tolerance can be measured from NaN."""
+        call = dataclasses.replace(call, incoming={})
+        expected = self.comparator.reference.forward(call, random).outputs()
+        found: dict[str, Array] = {}
+        is_strict = self._operator.spec.nonfinite
+        with contextlib.nullcontext() if is_strict else contextlib.suppress(Exception):
+            found = self.comparator.run_candidate(call, random).outputs()
+        for name, values in expected.items():
+            ours, slack = found.get(name), working_precision(call).unit ** 0.5
+            if ours is not None and ours.shape == values.shape:
+                close = np.isclose(ours, values, slack, slack * rms(values), equal_nan=True)
+                if close.all():
+                    continue
+            claim = f"'s output {name} differs from its reference's"
+            if not is_strict:
+                self._findings.note(
+                    f"{call.op}{claim} on NaN or infinite inputs. Set `nonfinite = true` to fail "
+                    "on that."
+                )
+                return
+            evidence = "They differ in their values, or in where they are NaN or infinite."
+            yield self.comparator.mismatch(call, f"output {name}", "forward", claim, evidence, None)
+
+
+def _has_nonfinite_inputs(call: Call) -> bool:
+    """An infinity in a user's case, such as a mask's, is a value like any other."""
+    return any(np.isnan(array).any() for array in call.inputs.values())

@@ -1,0 +1,191 @@
+"""Checks one op on all its cases, up to the first mismatch that is not a known fault."""
+
+import dataclasses
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+
+from opparity.cases.ramp import Ramp
+from opparity.cases.recipe import Recipe
+from opparity.errors import SetupError
+from opparity.protocol.calls import Call, save_call
+from opparity.protocol.files import CASE_FILE
+from opparity.protocol.results import Findings, Mismatch
+from opparity.protocol.tasks import OpTask
+from opparity.runner import heartbeat
+from opparity.runner.backend import compat
+from opparity.runner.backend.memory import memory_is_poisoned
+from opparity.runner.loading.operators import Operator, load_operators
+from opparity.runner.ops.case_check import CaseCheck, random_state
+from opparity.runner.ops.cases import is_beyond_this_paddle, op_calls, with_gradients
+from opparity.runner.ops.reference import ReferenceRejected, widened
+from opparity.runner.ops.reference_check import WrongReference
+from opparity.runner.rank_context import RankContext
+from opparity.text import counted, nearest
+
+
+def run_op_check(task: OpTask, rank_context: RankContext) -> Findings:
+    operator = load_operators(task.context, "candidate", rank_context.folder)[task.op]
+    heartbeat.advance("setup", side="reference")
+    check = OpCheck(operator, task.known)
+    if not memory_is_poisoned():
+        risk = (
+            "Fresh memory cannot be poisoned here, so a result that was never written could pass."
+        )
+        if task.context.device == "cpu":
+            raise SetupError(f"{risk} Run on Linux with glibc's own allocator.")
+        check.findings.note(f"{risk} That takes a Paddle with FLAGS_alloc_fill_value.")
+    known: list[Mismatch] = []
+    for number, (recipe, call) in enumerate(op_calls(operator, task.dtype, task.context.seed)):
+        if number < task.start or number in task.skip or task.export not in (None, number):
+            continue
+        shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in call.inputs.items())
+        call = dataclasses.replace(call, name=f"{call.name} ({shapes})")
+        heartbeat.advance(
+            "cases", side="reference", case=number, case_name=call.name, lenient=recipe.lenient
+        )
+        if to_save := check.run(recipe, call, only_prepare=task.export is not None):
+            mismatch = check.findings.mismatch
+            if mismatch is None or not check.is_known(mismatch):
+                save_call(to_save, rank_context.folder / CASE_FILE)
+                return check.findings
+            if not known:
+                save_call(to_save, rank_context.folder / CASE_FILE)
+            # A known fault must not hide one that a later case would show.
+            known.append(mismatch)
+            check.findings.mismatch = None
+        heartbeat.advance("cases", side="reference", lenient=False)
+    if not known:
+        return check.findings if task.start else check.conclude()
+    check.findings.note(f"The known fault shows on {counted(len(known), 'case')}.")
+    return dataclasses.replace(check.findings, mismatch=known[0])
+
+
+class OpCheck:
+    def __init__(self, operator: Operator, known: Sequence[str] = ()) -> None:
+        self.findings = Findings()
+        self._operator = operator
+        self._known = known
+        self._trial = CaseCheck(operator, self.findings)
+        self._trial.comparator.is_known = self.is_known
+        self._refusals: list[str] = []
+        self._too_slow: list[str] = []
+        self._wrong_reference: list[str] = []
+        self._ramps: dict[str, Ramp] = defaultdict(Ramp)
+        self._has_gradients: bool | None = None
+        signature, asked = operator.signature, operator.spec.double_grad
+        self._double_grad = (
+            bool(signature and signature.has_double_grad) if asked is None else asked
+        )
+
+    def is_known(self, mismatch: Mismatch) -> bool:
+        return mismatch.is_known_on_its_case(self._operator.name, self._known)
+
+    def run(self, recipe: Recipe, call: Call, only_prepare: bool) -> Call | None:
+        """Returns the call, complete with its gradients, if it is the one to save."""
+        if is_beyond_this_paddle(call, self.findings):
+            return None
+        if recipe.ramp and self._ramps[recipe.ramp].is_too_slow(_elements(call)):
+            self._too_slow.append(call.name)
+            return None
+        began = time.process_time()
+        try:
+            prepared = self._prepare(recipe, call, only_prepare)
+            if prepared is None:
+                return None
+            call = prepared
+            if only_prepare:
+                self._trial.comparator.reference.expect(call, random_state(call))
+                return call
+            self.findings.mismatch = self._trial.run(call)
+        except ReferenceRejected as refusal:
+            self._refusals.append(f"{call.name}: {str(refusal).rstrip('.')}.")
+        except WrongReference as error:
+            if not error.is_exception:
+                raise
+            self._wrong_reference.append(str(error))
+        if recipe.ramp:
+            self._ramps[recipe.ramp].record(_elements(call), time.process_time() - began)
+        return call if self.findings.mismatch else None
+
+    def conclude(self) -> Findings:
+        findings, operator = self.findings, self._operator
+        operator.require_libraries()
+        if self._refusals and not findings.power:
+            raise SetupError(
+                f"The reference of {operator.name} raised on {self._refusals[0]} It is called "
+                "exactly like the op, with tensors or with NumPy arrays."
+            )
+        if self._refusals:
+            count = counted(len(self._refusals), "case")
+            findings.note(f"Not run: {count} that the reference refused, as in {self._refusals[0]}")
+        if self._too_slow:
+            count = counted(len(self._too_slow), "large case")
+            findings.note(
+                f"Not run: {count} that would take too long, from {self._too_slow[0]} on."
+            )
+        if self._wrong_reference:
+            count = counted(len(self._wrong_reference), "case")
+            findings.note(f"Not judged: {count}. {self._wrong_reference[0]}")
+        if operator.wraps and not any(compat.compiled_op_runs[op] for op in operator.wraps):
+            findings.unseen_ops.append(" or ".join(operator.wraps))
+        if operator.library_ops and not compat.compiled_op_runs:
+            findings.note(f"{operator.spec.call} ran no op of the library.")
+        return findings
+
+    def _prepare(self, recipe: Recipe, call: Call, only_prepare: bool) -> Call | None:
+        reference, random = self._trial.comparator.reference, random_state(call)
+        forward = reference.forward(call, random)
+        if not self.findings.compared:
+            self._check_names(call, list(forward.outputs()))
+        second = self._double_grad and not reference.is_numpy
+        if self._double_grad and reference.is_numpy:
+            self.findings.note("Double gradients were not checked: the reference is NumPy.")
+        if (prepared := with_gradients(self._operator, recipe, call, forward, second)) is None:
+            return None
+        call = prepared
+        # Neither a NumPy reference nor an optimizer's in-place kernel implies a gradient.
+        signature = self._operator.signature
+        may_lack_gradients = reference.is_numpy or bool(signature and signature.in_place)
+        if may_lack_gradients and not only_prepare and not self._gives_gradients(call):
+            call = dataclasses.replace(call, incoming={}, wanted=[])
+        if call.second and not self.findings.compared:
+            try:
+                reference.run(widened(call), random)
+            except ReferenceRejected as refusal:
+                self.findings.note(f"Double gradients were not checked: the reference {refusal}")
+                self._double_grad, call = False, dataclasses.replace(call, second={})
+        return call
+
+    def _gives_gradients(self, call: Call) -> bool:
+        if self._has_gradients is None and call.incoming:
+            if (signature := self._operator.signature) is not None:
+                self._has_gradients = signature.has_grad
+            else:
+                found = self._trial.comparator.run_candidate(call, random_state(call))
+                self._has_gradients = any(key.is_gradient for key in found.values)
+            if not self._has_gradients:
+                self.findings.note(f"{call.op} has no gradient, so its forward alone was checked.")
+        return bool(self._has_gradients)
+
+    def _check_names(self, call: Call, outputs: list[str]) -> None:
+        spec, signature = self._operator.spec, self._operator.signature
+        inputs = [*(spec.inputs or []), *self._operator.positional_names, *call.kwargs]
+        known = {
+            "no_grad": (spec.no_grad, inputs),
+            "in_place": (spec.in_place, inputs),
+            "outputs": (
+                [name for name, output in spec.outputs.items() if signature or not output.ignore],
+                signature.outputs if signature else [*outputs, "0"],
+            ),
+        }
+        for key, (names, choices) in known.items():
+            for name in {name.lower() for name in names} - set(map(str.lower, choices)):
+                raise SetupError(
+                    f"opparity.toml: ops.{call.op}.{key}: the op has no `{name}`. "
+                    + nearest(name, set(choices))
+                )
+
+
+def _elements(call: Call) -> int:
+    return sum(array.size for array in call.inputs.values())

@@ -1,0 +1,154 @@
+"""Runs one call through a Paddle function, forward and backward."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import paddle
+
+from opparity.arrays import Array, is_float, same_values
+from opparity.protocol.calls import Call, Key, Role
+from opparity.protocol.results import Phase
+from opparity.runner import heartbeat
+from opparity.runner.backend import compat, device
+from opparity.runner.backend.tensors import is_tensor, to_array, to_tensor
+from opparity.runner.loading.operators import Operator
+from opparity.spec.sides import Side
+
+
+@dataclass
+class CallResult:
+    """`overwritten` names what a backward pass changed and should not have."""
+
+    values: dict[Key, Array] = field(default_factory=dict)
+    dtypes: dict[Key, str] = field(default_factory=dict)
+    differentiable: set[str] = field(default_factory=set)
+    overwritten: list[str] = field(default_factory=list)
+
+    def add(self, key: Key, array: Array, dtype: str) -> None:
+        self.values[key], self.dtypes[key] = array, dtype
+
+    def add_tensor(self, key: Key, tensor: Any) -> None:
+        if not is_tensor(tensor):
+            array = np.asarray(tensor)
+            self.add(key, array, str(array.dtype))
+        elif compat.holds_data(tensor):
+            self.add(key, to_array(tensor), compat.dtype_name(tensor))
+
+    def has(self, key: Key, shape: tuple[int, ...]) -> bool:
+        return key in self.values and self.values[key].shape == shape
+
+    def outputs(self) -> dict[str, Array]:
+        return {key.name: array for key, array in self.values.items() if key.role == "output"}
+
+
+def evaluate(
+    operator: Operator, side: Side, call: Call, between: Callable[[], Any] | None = None
+) -> CallResult:
+    """`between` runs after the forward pass and before its results are read."""
+
+    def enter(phase: Phase) -> None:
+        heartbeat.advance(phase, side=side, op=operator.name)
+
+    function = operator.function(side)
+    leaves = {}
+    for name, array in call.inputs.items():
+        # Paddle gives a kernel a copy of a strided view, so no kernel can change one in place.
+        is_copied = call.layout == "strided" and operator.changes_in_place(name)
+        leaves[name] = to_tensor(array, call.dtypes[name], "plain" if is_copied else call.layout)
+    tensors = dict(leaves)
+    for name in call.wanted:
+        leaves[name].stop_gradient = False
+        if operator.changes_in_place(name):
+            # Paddle refuses to change a leaf in place.
+            tensors[name] = leaves[name].clone()
+    args, kwargs = call.arguments(tensors)
+    enter("forward")
+    with paddle.set_grad_enabled(call.phase != "update"):
+        outputs = operator.name_outputs(function(*args, **kwargs))
+    device.settle()
+    if between is not None:
+        between()
+
+    found = CallResult()
+    for name, output in outputs.items():
+        found.add_tensor(Key("output", name), output)
+        if is_tensor(output) and not output.stop_gradient and is_float(compat.dtype_name(output)):
+            found.differentiable.add(name)
+    after = {name: to_array(tensor) for name, tensor in tensors.items()}
+    for name, array in after.items():
+        if not same_values(array, call.inputs[name]):
+            found.add(Key("updated input", name), array, call.dtypes[name])
+
+    driven = {
+        name: outputs[name]
+        for name, gradient in call.incoming.items()
+        if name in found.differentiable and gradient.shape == tuple(outputs[name].shape)
+    }
+    if driven and call.wanted:
+        enter("backward")
+        kept = None
+        if side == "candidate" and not (
+            operator.signature and operator.signature.backward_in_place
+        ):
+            kept = {f"its input {name}": (tensors[name], after[name]) for name in tensors}
+            for name, array in found.outputs().items():
+                if is_tensor(outputs[name]):
+                    kept[f"its output {name}"] = (outputs[name], array)
+        _backward(call, driven, {name: leaves[name] for name in call.wanted}, found, kept)
+    return found
+
+
+def _backward(
+    call: Call,
+    outputs: dict[str, Any],
+    leaves: dict[str, Any],
+    found: CallResult,
+    kept: dict[str, tuple[Any, Array]] | None,
+) -> None:
+    """`kept` has the tensors that must stay as they are, each with its values."""
+    incoming = {}
+    for name, output in outputs.items():
+        incoming[name] = to_tensor(call.incoming[name], compat.dtype_name(output), call.layout)
+        incoming[name].stop_gradient = not call.second
+        if kept is not None:
+            # Autograd hands the kernel a copy of the incoming gradient, and only a hook sees that.
+            output.register_hook(functools.partial(_keep, kept, f"the incoming gradient of {name}"))
+    gradients = _differentiate("gradient", outputs, incoming, leaves, found, bool(call.second))
+    found.overwritten = [
+        name for name, (now, then) in (kept or {}).items() if not same_values(to_array(now), then)
+    ]
+    again = {k: g for k, g in gradients.items() if k in call.second and not g.stop_gradient}
+    if again:
+        second = {k: to_tensor(call.second[k], compat.dtype_name(g)) for k, g in again.items()}
+        sources = leaves | {f"the incoming gradient of {k}": v for k, v in incoming.items()}
+        _differentiate("double gradient", again, second, sources, found, False)
+
+
+def _keep(kept: dict[str, tuple[Any, Array]], name: str, gradient: Any) -> None:
+    if name not in kept:
+        kept[name] = (gradient, to_array(gradient))
+
+
+def _differentiate(
+    role: Role,
+    outputs: dict[str, Any],
+    incoming: dict[str, Any],
+    sources: dict[str, Any],
+    found: CallResult,
+    create_graph: bool,
+) -> dict[str, Any]:
+    gradients = paddle.grad(
+        list(outputs.values()),
+        list(sources.values()),
+        [incoming[name] for name in outputs],
+        create_graph=create_graph,
+        allow_unused=True,
+    )
+    device.settle()
+    named = {k: g for k, g in zip(sources, gradients, strict=True) if g is not None}
+    for name, gradient in named.items():
+        found.add_tensor(Key(role, name), gradient)
+    return named

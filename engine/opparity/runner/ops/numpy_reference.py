@@ -1,0 +1,116 @@
+"""Runs one call through a NumPy reference, with gradients from finite differences."""
+
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import paddle
+
+from opparity.arrays import Array, is_float, rms, same_values
+from opparity.protocol.calls import Call, Key
+from opparity.runner import heartbeat
+from opparity.runner.backend.randomness import RandomState
+from opparity.runner.backend.tensors import is_tensor, to_tensor
+from opparity.runner.loading.operators import Operator
+from opparity.runner.ops.eager import CallResult
+
+_STEP = 2.0**-17
+_ELEMENTS_PER_GRADIENT = 1 << 14
+
+
+def is_numpy(operator: Operator, call: Call) -> bool:
+    """Whether it needs arrays, or turns tensors into them and so loses their gradients."""
+    to_numpy = paddle.Tensor.__array__
+    with mock.patch.object(paddle.Tensor, "__array__", autospec=True, side_effect=to_numpy) as spy:
+        tensors = {k: to_tensor(v, call.dtypes[k]) for k, v in call.inputs.items()}
+        with_tensors = _attempt(operator, call, tensors)
+    if with_tensors and not spy.called and any(map(is_tensor, with_tensors.values())):
+        return False
+    with_arrays = _attempt(operator, call, {k: v.copy() for k, v in call.inputs.items()})
+    return bool(with_arrays) and not any(map(is_tensor, with_arrays.values()))
+
+
+def _attempt(operator: Operator, call: Call, inputs: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return _forward(operator, call, inputs)
+    except Exception:
+        return {}
+
+
+def _forward(operator: Operator, call: Call, inputs: dict[str, Any]) -> dict[str, Any]:
+    args, kwargs = call.arguments(inputs)
+    with np.errstate(all="ignore"):
+        return operator.name_outputs(operator.reference(*args, **kwargs))
+
+
+def evaluate_numpy(
+    operator: Operator, call: Call, random: RandomState
+) -> tuple[CallResult, dict[Key, Array]]:
+    """Also returns each gradient's uncertainty. Elements that were not sampled are NaN."""
+    heartbeat.advance("forward", side="reference", op=operator.name)
+    inputs = {name: array.copy() for name, array in call.inputs.items()}
+    found, uncertainty = CallResult(), {}
+    for name, output in _forward(operator, call, inputs).items():
+        found.add_tensor(Key("output", name), output)
+        if is_float(found.dtypes[Key("output", name)]):
+            found.differentiable.add(name)
+    for name, array in inputs.items():
+        if not same_values(array, call.inputs[name]):
+            found.add(Key("updated input", name), array, call.dtypes[name])
+    for name in call.wanted if call.incoming else []:
+        key = Key("gradient", name)
+        gradient, uncertainty[key] = _differences(operator, call, name, found.outputs(), random)
+        found.add(key, gradient, call.dtypes[name])
+    return found, uncertainty
+
+
+@np.errstate(all="ignore")
+def _differences(
+    operator: Operator, call: Call, name: str, outputs: dict[str, Array], random: RandomState
+) -> tuple[Array, Array]:
+    values = call.inputs[name]
+    gradient, uncertainty = np.full(values.shape, np.nan), np.zeros(values.shape)
+    spread = rms(values - values.mean()) if values.size else 0.0
+    # A change below one rounding of the outputs shows as none at all.
+    blind = 2.0**-52 * max(rms(outputs[k]) * rms(w) for k, w in call.incoming.items())
+    magnitudes = {k: np.abs(w * outputs[k]) for k, w in call.incoming.items()}
+    is_random = not random.is_current()
+
+    def response(index: int, step: float) -> tuple[float, float]:
+        """The weighted change in the outputs, and the rounding in it."""
+        inputs = {key: array.copy() for key, array in call.inputs.items()}
+        inputs[name].flat[index] += step
+        if is_random:
+            random.restore()
+        moved = _forward(operator, call, inputs)
+        change = rounding = 0.0
+        for output, weights in call.incoming.items():
+            if np.shape(moved[output]) != weights.shape:
+                return np.nan, np.nan
+            delta = moved[output] - outputs[output]
+            change += float(np.vdot(weights, delta))
+            rounding += float(np.vdot(magnitudes[output], delta != 0))
+        return change, rounding * 2.0**-52
+
+    for index in _sample(values.size, max(array.size for array in call.inputs.values())):
+        heartbeat.advance("backward", side="reference", op=operator.name)
+        scale = max(spread, abs(values.flat[index]) * 2.0**-10) or 1.0
+        step = 2.0 ** round(float(np.log2(scale * _STEP)))
+        (up, noise), (down, _), (far_up, _), (far_down, _) = (
+            response(index, step * multiple) for multiple in (1, -1, 2, -2)
+        )
+        near, far = (up - down) / (2 * step), (far_up - far_down) / (4 * step)
+        # Near 0 on a smooth function, and about the jump in slope at a kink.
+        bend = abs(4 * (up + down) - (far_up + far_down)) / step
+        gradient.flat[index] = (4 * near - far) / 3
+        roundoff = max(noise, blind) + 2.0**-52 * (abs(far_up) + abs(far_down))
+        uncertainty.flat[index] = abs(near - far) + bend + roundoff / step
+    return gradient, uncertainty
+
+
+def _sample(size: int, cost: int) -> list[int]:
+    """Both ends, where faults gather, and the same spread of others for every perturbation."""
+    count = int(np.clip(_ELEMENTS_PER_GRADIENT // max(cost, 1), 4, 16))
+    if size <= count:
+        return list(range(size))
+    return sorted({0, size - 1, *np.random.default_rng(size).choice(size, count - 2).tolist()})

@@ -1,0 +1,161 @@
+"""Learns how a reference responds to small changes of one call."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from opparity.arrays import PRECISIONS, Array, rms
+from opparity.protocol.calls import Call, Key, map_floats
+from opparity.runner.ops.eager import CallResult
+
+Changes = dict[Key, Array]
+
+# With few elements there is no row to even out a perturbation that happens to cancel.
+_PERTURBATIONS, _PERTURBATIONS_FOR_SMALL_RESULTS, _SMALL_RESULT = 2, 5, 8
+# Long enough to round differently in float64, and too short to show any curvature.
+_STRAIGHT_STEP = 2.0**-34
+# A larger response to an attribute, in rounding units, means that it chose another branch.
+_MAX_ATTRIBUTE_RESPONSE = 1e5
+_POKES = 4
+
+
+class Sensitivity:
+    """`run` gives the reference's results for a call, or none if it refuses that call.
+
+    Where `slow_gradients` is set, gradients are asked for only in the first perturbation.
+    """
+
+    def __init__(
+        self, run: Callable[[Call], CallResult], call: Call, exact: CallResult, slow_gradients: bool
+    ) -> None:
+        self._run, self._call, self._exact = run, call, exact
+        self._forward = dataclasses.replace(call, incoming={}, second={})
+        self._cheap = self._forward if slow_gradients else call
+        self._rng = np.random.default_rng(call.seed)
+
+    def drifts(self, unit: float, finer: dict[str, float]) -> list[Changes]:
+        """How far the results move when inputs or attributes are perturbed by about `unit`.
+
+        `finer` has the units of the inputs that are in a finer format than the rest.
+        """
+        units = {id(self._call.inputs[name]): own for name, own in finer.items()}
+
+        def perturb(direction: Callable[[Array], Array]) -> Callable[[Array], Array]:
+            return lambda a: a + a * (units.get(id(a), unit) * direction(a))
+
+        if self._call.keep_ties:
+            # Equal values move together, and a kink shows on one side only.
+            up = self._moved(self._call, perturb(lambda a: 2 * _sign_by_value(a)))
+            down = self._moved(self._call, perturb(lambda a: -2 * _sign_by_value(a)))
+            return [{key: np.minimum(abs(up[key]), abs(down[key])) for key in up.keys() & down}]
+        is_small = any(0 < array.size < _SMALL_RESULT for array in self._exact.values.values())
+        calls = [self._call] + [self._cheap] * (
+            (_PERTURBATIONS_FOR_SMALL_RESULTS if is_small else _PERTURBATIONS) - 1
+        )
+        drifts = [self._moved(call, perturb(self._normal)) for call in calls]
+        return [*drifts, self._attribute_drift(min([unit, *finer.values()]))]
+
+    def noise(self) -> Changes:
+        """A sample of the reference's own rounding in float64, where nothing wider can show it."""
+        directions: dict[int, Array] = {}
+
+        def step(array: Array) -> Array:
+            if id(array) not in directions:
+                # Rounded, so that the steps up and down are of one length.
+                directions[id(array)] = (
+                    array + array * _STRAIGHT_STEP * self._normal(array)
+                ) - array
+            return directions[id(array)]
+
+        return self._bend(self._cheap, step)
+
+    def is_ragged(self) -> bool | None:
+        """Whether it rounds to float32 inside. None if this call cannot show that."""
+        verdict = None
+        for key, bend in self._bend(self._forward, lambda array: array * 2.0**-21).items():
+            values = self._exact.values[key]
+            if key.role != "output" or values.dtype.kind != "f":
+                continue
+            if values.dtype != np.float64:
+                return True
+            live = np.isfinite(bend) & (values != 0)
+            if live.any() and np.mean(abs(bend[live]) > 1e-9 * rms(values)) > 0.1:
+                return True
+            verdict = False if live.sum() >= 4 else verdict
+        return verdict
+
+    def terms(self) -> dict[Key, int]:
+        """How long a sum may lie behind each result, from how far a few inputs reach into it."""
+        arrays = [*self._call.inputs.values(), *self._call.incoming.values()]
+        arrays = [array for array in arrays if array.dtype.kind == "f"]
+        largest = max((array.size for array in arrays), default=1)
+        longest = max((max(array.shape, default=1) for array in arrays), default=1)
+        if largest <= 4 * _POKES:
+            return dict.fromkeys(self._exact.values, largest)
+
+        def poke(array: Array) -> Array:
+            if array.size * 2 < largest:
+                return array
+            poked = array.copy()
+            places = np.arange(1, 2 * _POKES, 2) * array.size // (2 * _POKES)
+            poked.flat[places] += 1e-2 * (rms(array) or 1.0)
+            return poked
+
+        moved, terms = self._moved(self._cheap, poke), {}
+        for key, values in self._exact.values.items():
+            share = largest / max(values.size, 1)
+            reach = np.count_nonzero(abs(moved[key]) > 0) if key in moved else 0
+            bound = max(longest, share, reach)
+            terms[key] = int(min(bound, reach * max(share, 1)) or bound)
+        return terms
+
+    def _attribute_drift(self, unit: float) -> Changes:
+        """A kernel that computes 1 - beta**t in float rounds where a Python reference does not."""
+        call, step = self._cheap, 2 * max(unit, PRECISIONS["float32"].unit)
+        args, kwargs = map_floats([call.args, call.kwargs], lambda value: value * (1 - step))
+        if [args, kwargs] == [call.args, call.kwargs]:
+            return {}
+        moved = self._changes(self._run(dataclasses.replace(call, args=args, kwargs=kwargs)))
+        return {
+            key: change * (unit / step)
+            for key, change in moved.items()
+            if rms(change) <= _MAX_ATTRIBUTE_RESPONSE * step * rms(self._exact.values[key])
+        }
+
+    def _normal(self, array: Array) -> Any:
+        return self._rng.standard_normal(array.shape, dtype=np.float32).astype(np.float64)
+
+    @np.errstate(all="ignore")
+    def _bend(self, call: Call, step: Callable[[Array], Array]) -> Changes:
+        up, down = (
+            self._moved(call, lambda a: a + step(a)),
+            self._moved(call, lambda a: a - step(a)),
+        )
+        return {key: (up[key] + down[key]) / 2 for key in up.keys() & down}
+
+    @np.errstate(all="ignore")
+    def _moved(self, call: Call, alter: Callable[[Array], Array]) -> Changes:
+        def each(arrays: dict[str, Array]) -> dict[str, Array]:
+            return {
+                name: np.asarray(alter(a), dtype=a.dtype) if a.dtype.kind == "f" else a
+                for name, a in arrays.items()
+            }
+
+        altered = dataclasses.replace(call, inputs=each(call.inputs), incoming=each(call.incoming))
+        return self._changes(self._run(altered))
+
+    @np.errstate(all="ignore")
+    def _changes(self, moved: CallResult) -> Changes:
+        return {
+            key: np.subtract(moved.values[key], values, dtype=np.float64)
+            for key, values in self._exact.values.items()
+            if moved.has(key, values.shape)
+        }
+
+
+def _sign_by_value(array: Array) -> Array:
+    bits = np.abs(array, dtype=np.float64).reshape(-1).view(np.uint64)
+    scrambled = (bits ^ (bits >> np.uint64(41))) * np.uint64(0x9E3779B97F4A7C15)
+    return np.where(scrambled >> np.uint64(63), 1, -1).reshape(array.shape)

@@ -1,0 +1,248 @@
+"""Compares one op between two sides, each in a process of its own."""
+
+import contextlib
+import dataclasses
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from opparity.arrays import PRECISIONS, Array, is_float, rms, rounded, same_values
+from opparity.cases.ramp import Ramp
+from opparity.errors import SetupError, Unavailable
+from opparity.judge.causes import Symptoms, likely_cause
+from opparity.judge.comparison import Comparison, compare
+from opparity.judge.tolerance import Evidence
+from opparity.judge.wording import describe_mismatch
+from opparity.protocol.calls import Call, Key, call_from, call_parts
+from opparity.protocol.results import Findings, Mismatch
+from opparity.protocol.tasks import OpSideTask
+from opparity.runner import heartbeat
+from opparity.runner.backend import device
+from opparity.runner.exchange import load_tables, save_tables
+from opparity.runner.loading.operators import Operator, load_operators
+from opparity.runner.ops.case_check import random_state
+from opparity.runner.ops.cases import is_beyond_this_paddle, op_calls, with_gradients
+from opparity.runner.ops.eager import evaluate
+from opparity.runner.ops.reference import Reference, ReferenceRejected
+from opparity.runner.ops.static import WrongInference, evaluate_static
+from opparity.runner.rank_context import RankContext
+from opparity.spec.manifest import Limit
+from opparity.spec.sides import tests_the_ops
+from opparity.text import counted
+
+Results = dict[Key, Array]
+
+
+def run_op_side(task: OpSideTask, rank_context: RankContext) -> Findings:
+    functions = "reference" if task.purpose == "judge" else task.side.functions
+    operator = load_operators(task.context, functions, rank_context.folder)[task.op]
+    heartbeat.advance("setup", side=task.side.role)
+    if task.purpose == "judge":
+        return _judge(task, operator)
+    if task.side.role == "reference":
+        return _record_cases(task, operator)
+    return _record_differences(task, operator)
+
+
+def _record_cases(task: OpSideTask, operator: Operator) -> Findings:
+    findings, reference = Findings(), Reference(operator)
+    ramps: dict[str | None, Ramp] = defaultdict(Ramp)
+    left_out = []
+    calls = op_calls(operator, _coarser_dtype(task), task.context.seed)
+    for number, (recipe, call) in enumerate(calls):
+        elements = sum(array.size for array in call.inputs.values())
+        if recipe.lenient or recipe.nonfinite or recipe.static:
+            continue
+        if is_beyond_this_paddle(call, findings):
+            continue
+        if ramps[recipe.ramp].is_too_slow(elements):
+            left_out.append(f"{call.name}, which would take too long")
+            continue
+        heartbeat.advance("cases", case=number, case_name=call.name)
+        began = time.process_time()
+        try:
+            forward = reference.forward(call, random_state(call))
+        except ReferenceRejected as refusal:
+            left_out.append(f"{call.name}, where the op's reference raised {refusal}")
+            continue
+        if reference.is_numpy and "reference" in (task.side.ops, task.other.ops):
+            raise Unavailable(f"The reference of {task.op} is NumPy, which no side can run.")
+        if (prepared := with_gradients(operator, recipe, call, forward, second=False)) is None:
+            continue
+        results = _results(task, operator, prepared)
+        header, tables = call_parts(prepared)
+        save_tables(task.folder / f"case{number:06}", tables, header)
+        _save_results(task.folder / f"reference{number:06}", results)
+        findings.compared += 1
+        if any(values.size and rms(values) for values in results.values()):
+            findings.power["the results"] = 2 * task.side.unit
+        if recipe.ramp:
+            ramps[recipe.ramp].record(elements, time.process_time() - began)
+    if left_out and not findings.compared:
+        raise SetupError(f"No case of {task.op} could be run, from {left_out[0]} on.")
+    if left_out:
+        findings.note(f"Not run: {counted(len(left_out), 'case')}, as in {left_out[0]}.")
+    return findings
+
+
+def _record_differences(task: OpSideTask, operator: Operator) -> Findings:
+    findings, reference = Findings(), Reference(operator)
+    for number, call in _cases(task, "case"):
+        if is_beyond_this_paddle(call, findings):
+            continue
+        if operator.spec.call and tests_the_ops(task.other, task.side):
+            # Only this side has the op, and so can see whether the reference calls it.
+            with contextlib.suppress(ReferenceRejected):
+                reference.forward(call, random_state(call))
+        try:
+            found = _results(task, operator, call)
+        except WrongInference as wrong:
+            mismatch = Mismatch(wrong.claim, str(wrong.key), wrong.phase, [str(wrong)], wrong.cause)
+            if _is_new(task, dataclasses.replace(mismatch, case_name=call.name), findings):
+                break
+            continue
+        expected = _load_results(task, "reference", number)
+        if found.keys() != expected.keys() or not all(
+            values.dtype == expected[key].dtype and same_values(values, expected[key])
+            for key, values in found.items()
+        ):
+            _save_results(task.folder / f"candidate{number}", found)
+            findings.same_bits = False
+    return findings
+
+
+def _judge(task: OpSideTask, operator: Operator) -> Findings:
+    """The op's own reference says how far rounding can move each result."""
+    findings, reference = Findings(), Reference(operator)
+    if _coarser_dtype(task) == "float64" and any(
+        side.mode == "static" and (side.ops == "reference" or operator.signature is None)
+        for side in (task.side, task.other)
+    ):
+        # A static program rounds the numbers in Python code to float32.
+        reference.is_narrow = True
+    for number, call in _cases(task, "candidate"):
+        found, expected = (_load_results(task, side, number) for side in ("candidate", "reference"))
+        evidence = {} if task.exact else reference.expect(call, random_state(call)).evidence
+        heartbeat.advance("judge")
+        for key in sorted({*found, *expected}, key=lambda key: (key.order, key)):
+            mismatch = _judge_result(task, key, call, found, expected, evidence.get(key), findings)
+            if mismatch is not None and _is_new(task, mismatch, findings):
+                return findings
+    return findings
+
+
+def _is_new(task: OpSideTask, mismatch: Mismatch, findings: Findings) -> bool:
+    """`findings` keeps a new mismatch, or else the first known one."""
+    is_new = not mismatch.is_known_on_its_case(task.op, task.known)
+    findings.mismatch = mismatch if is_new else findings.mismatch or mismatch
+    return is_new
+
+
+def _judge_result(
+    task: OpSideTask,
+    key: Key,
+    call: Call,
+    found: Results,
+    expected: Results,
+    evidence: Evidence | None,
+    findings: Findings,
+) -> Mismatch | None:
+    def mismatch(text: str, cause: str | None = None, ratio: float | None = None) -> Mismatch:
+        claim, name = f"'s {key} differs between the sides", call.name
+        phase: Any = "backward" if key.is_gradient else "forward"
+        return Mismatch(claim, str(key), phase, [text], cause, ratio, case_name=name)
+
+    if key not in found or key not in expected:
+        if key.is_gradient and not (found | expected)[key].any():
+            return None
+        return mismatch(f"Only the {'candidate' if key in found else 'reference'} gives it.")
+    ours, theirs = found[key], expected[key]
+    if ours.shape != theirs.shape:
+        return mismatch(f"Its shape is {list(ours.shape)} against {list(theirs.shape)}.")
+    if ours.dtype != theirs.dtype and task.side.dtype == task.other.dtype:
+        return mismatch(f"It is {ours.dtype} against {theirs.dtype}.")
+    if same_values(ours, theirs):
+        return None
+    limit = Limit(exact=task.exact)
+    is_explained = evidence is not None and evidence.exact.shape == theirs.shape
+    centred = _centred_on(theirs, evidence if is_explained else None, _coarser_dtype(task))
+    comparison = compare(ours, centred, limit)
+    if not comparison.passed and evidence is not None and is_explained:
+        # Two correct results can lie on either side of the exact one.
+        each = [compare(values, evidence, limit) for values in (ours, theirs)]
+        comparison = each[0] if all(one.passed for one in each) else comparison
+    if comparison.passed:
+        _note_pass(findings, key, comparison)
+        return None
+    symptoms = Symptoms(ours, centred.exact, comparison.wrong, task.other.dtype)
+    description = describe_mismatch(ours, centred, comparison, limit)
+    return mismatch(description, likely_cause(symptoms), None if task.exact else comparison.ratio)
+
+
+def _note_pass(findings: Findings, key: Key, comparison: Comparison) -> None:
+    findings.error_ratio = max(findings.error_ratio, comparison.ratio)
+    if comparison.power is not None:
+        name = f"the {key}"
+        findings.power[name] = min(comparison.power, findings.power.get(name, np.inf))
+
+
+@np.errstate(all="ignore")
+def _centred_on(values: Array, evidence: Evidence | None, dtype: str) -> Evidence:
+    """The same tolerance, around the other side's result in place of the exact one."""
+    is_real = values.dtype.kind == "f"
+    centre = values.astype(np.float64) if is_real else values
+    if evidence is None:
+        return Evidence(centre, values, precision=PRECISIONS[dtype] if is_real else None)
+    own_error = [] if evidence.own is None or not is_real else [evidence.own - evidence.exact]
+    drifts = [*evidence.drifts, *own_error]
+    return dataclasses.replace(evidence, exact=centre, own=values, drifts=drifts)
+
+
+def _results(task: OpSideTask, operator: Operator, call: Call) -> Results:
+    side = task.side
+    call = _cast(call, _coarser_dtype(task), side.dtype)
+    random = random_state(call)
+    with device.computing(stream=side.stream, amp=side.amp):
+        found = evaluate(operator, side.functions, call)
+    if side.mode == "static":
+        random.restore()
+        found = evaluate_static(operator, side.functions, call, found)
+    return found.values
+
+
+def _coarser_dtype(task: OpSideTask) -> str:
+    """Cases are made in it, so that both sides get the same values."""
+    return max(sorted([task.side.dtype, task.other.dtype]), key=lambda d: PRECISIONS[d].unit)
+
+
+def _cast(call: Call, old: str, new: str) -> Call:
+    dtypes = {name: new if dtype == old else dtype for name, dtype in call.dtypes.items()}
+    inputs = {
+        k: rounded(a, dtypes[k]) if is_float(dtypes[k]) else a for k, a in call.inputs.items()
+    }
+    return dataclasses.replace(call, inputs=inputs, dtypes=dtypes)
+
+
+def _cases(task: OpSideTask, having: str) -> Iterator[tuple[str, Call]]:
+    for path in sorted(task.folder.glob(f"{having}*")):
+        number = path.name.removeprefix(having)
+        tables, header = load_tables(task.folder / f"case{number}")
+        call = call_from(header, tables)
+        heartbeat.advance("cases", case=int(number), case_name=call.name)
+        yield number, call
+
+
+def _save_results(path: Path, results: Results) -> None:
+    tables: dict[str, dict[str, Array]] = defaultdict(dict)
+    for key, values in results.items():
+        tables[key.role][key.name] = values
+    save_tables(path, tables)
+
+
+def _load_results(task: OpSideTask, side: str, number: str) -> Results:
+    tables: dict[Any, dict[str, Array]] = load_tables(task.folder / f"{side}{number}")[0]
+    return {Key(role, name): v for role, arrays in tables.items() for name, v in arrays.items()}

@@ -1,0 +1,111 @@
+"""The life of one rank: set the process up, do the task, write the answer."""
+
+import faulthandler
+import os
+import resource
+import sys
+import traceback
+from typing import Any
+
+import paddle
+
+from opparity.protection.layer import Layer
+from opparity.protocol.files import ERROR_FILE, RESULT_FILE, rank_folder
+from opparity.protocol.tasks import (
+    DescribeTask,
+    OpSideTask,
+    OpTask,
+    ReplayTask,
+    Request,
+    Task,
+    TaskContext,
+    TimedCaseTask,
+    TimeTask,
+)
+from opparity.runner import heartbeat
+from opparity.runner.backend import compat, device
+from opparity.runner.backend.compat.amp import watch_auto_cast
+from opparity.runner.backend.flags import require_flags
+from opparity.runner.backend.memory import poison_memory
+from opparity.runner.failures import describe
+from opparity.runner.loading.description import describe_libraries
+from opparity.runner.loading.libraries import require_fresh_code
+from opparity.runner.modes import trainer_class
+from opparity.runner.ops.check import run_op_check
+from opparity.runner.ops.replay import run_replay
+from opparity.runner.ops.two_sides import run_op_side
+from opparity.runner.rank_context import RankContext
+from opparity.runner.script.program import command_of
+from opparity.runner.script.replicas import Start
+from opparity.runner.script.tasks import run_script
+from opparity.runner.timing.blocks import run_timed
+from opparity.runner.timing.case import run_timed_case
+from opparity.runner.training.checkpoints import evaluate_checkpoints
+from opparity.runner.training.output_test import run_review
+from opparity.runner.training.shadow import run_shadow
+from opparity.runner.training.step_test import run_lockstep
+from opparity.runner.training.train import make_trainer, run_band, run_control, run_probe, run_side
+from opparity.system.startup import sitecustomize
+
+_WITH_A_WORKLOAD = {
+    "train": run_side,
+    "probe": run_probe,
+    "control": run_control,
+    "band": run_band,
+    "shadow": run_shadow,
+    "step": run_lockstep,
+    "evaluate": lambda task, rank_context: evaluate_checkpoints(
+        task, rank_context, make_trainer(task, rank_context)
+    ),
+    "review": run_review,
+}
+
+
+def run_rank(request: Request, rank: int, ports: list[int], beat: heartbeat.Heartbeat) -> None:
+    rank_context = RankContext(rank, request.ranks, ports, rank_folder(request.folder, rank))
+    heartbeat.adopt(beat)
+    try:
+        sitecustomize.prepare(str(request.folder))
+        _prepare_process(request.task.context, rank_context)
+        answer = _perform(request.task, rank_context, request.layer)
+        if not isinstance(request.task, DescribeTask):
+            require_fresh_code()
+        rank_context.write(RESULT_FILE, answer)
+    except BaseException as error:
+        traceback.print_exc()
+        rank_context.write(ERROR_FILE, describe(error))
+
+
+def _prepare_process(context: TaskContext, rank_context: RankContext) -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    paddle.disable_signal_handler()
+    if "LD_PRELOAD" not in os.environ:
+        faulthandler.enable(all_threads=False)
+    os.chdir(context.root)
+    sys.path.insert(0, str(context.root))
+    # It would be thrown away.
+    sys.dont_write_bytecode = True
+    compat.keep_converted_code_in(rank_context.folder)
+    device.use(context.device, rank_context)
+    require_flags(context.flags)
+
+
+def _perform(task: Task, rank_context: RankContext, layer: Layer) -> Any:
+    if isinstance(task, TimeTask):
+        return run_timed(task, rank_context)
+    poison_memory()
+    watch_auto_cast()
+    if isinstance(task, TimedCaseTask):
+        return run_timed_case(task, rank_context)
+    if isinstance(task, DescribeTask):
+        return describe_libraries(task.context, rank_context.folder)
+    if isinstance(task, OpTask):
+        return run_op_check(task, rank_context)
+    if isinstance(task, OpSideTask):
+        return run_op_side(task, rank_context)
+    if isinstance(task, ReplayTask):
+        return run_replay(task, rank_context)
+    if command_of(task):
+        return run_script(task, rank_context, Start(_prepare_process, layer))
+    with trainer_class(task.side.mode).process(rank_context):
+        return _WITH_A_WORKLOAD[task.purpose](task, rank_context)

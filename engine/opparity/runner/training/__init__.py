@@ -1,0 +1,1 @@
+"""The tasks of a training check: train, shadow, step test, save and evaluate."""

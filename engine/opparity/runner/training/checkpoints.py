@@ -1,0 +1,157 @@
+"""Saves a trained model by each of its mode's routes, and evaluates it in a fresh process."""
+
+import itertools
+import re
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+
+from opparity.arrays import Array
+from opparity.errors import SetupError, Unavailable
+from opparity.judge.outputs import is_far_from
+from opparity.protocol.files import rank_folder
+from opparity.protocol.results import BatchOutput, Evaluated
+from opparity.protocol.tasks import TrainTask
+from opparity.runner import heartbeat
+from opparity.runner.backend.digests import digest
+from opparity.runner.backend.randomness import seed_step
+from opparity.runner.exchange import batch_from, batch_header, load_tables, save_tables
+from opparity.runner.failures import describe_in_a_line
+from opparity.runner.modes.trainer import Predict, Trainer, shared_weights
+from opparity.runner.rank_context import RankContext
+from opparity.runner.training.metrics import measure
+from opparity.runner.workload.batches import Batch
+
+OUTPUTS_FILE = "outputs"
+
+_WEIGHTS_FILE = "weights"
+# Beside the training batch's. An op that takes a size from its first call shows on these.
+_OTHER_SIZES = (1, 3)
+
+
+def save_checkpoints(
+    task: TrainTask, rank_context: RankContext, trainer: Trainer
+) -> dict[str, str]:
+    """Returns why the reference could not take a route. A candidate that cannot has failed."""
+    save_tables(rank_context.folder / _WEIGHTS_FILE, {"weights": trainer.weights()})
+    unsaved = {}
+    for route in _routes(task, trainer):
+        heartbeat.advance("save", step=None, route=route)
+        folder = _route_folder(rank_context.folder.parent, route)
+        folder.mkdir(exist_ok=True)
+        try:
+            trainer.save(route, folder)
+        except Exception as error:
+            unsaved[route] = _excuse(task, error)
+    return unsaved
+
+
+def final_weights(task: TrainTask) -> dict[str, Array]:
+    assert task.trained is not None
+    return load_tables(rank_folder(task.trained, 0) / _WEIGHTS_FILE)[0]["weights"]
+
+
+def evaluation_batches(
+    task: TrainTask, rank_context: RankContext, trainer: Trainer
+) -> Iterator[tuple[int, Batch]]:
+    """Each with its size. The first side to evaluate writes them down for the other."""
+    heartbeat.advance("data", step=None)
+    if task.evaluated is not None:
+        for number in itertools.count():
+            if not (path := rank_folder(task.evaluated, 0) / f"batch{number}").exists():
+                return
+            tables, (size, header) = load_tables(path)
+            yield size, batch_from(tables, header, task.side.dtype)
+    size, length = task.side.batch_size, trainer.eval_batches.length
+    if task.metric is None:
+        spans = [range(each) for each in dict.fromkeys([size, *_OTHER_SIZES])]
+    else:
+        spans = [range(start, min(start + size, length)) for start in range(0, length, size)]
+    for number, span in enumerate(spans):
+        seed_step(task.context.seed, number, "data")
+        batch = trainer.eval_batches.of(span)
+        if task.purpose == "evaluate":
+            header = [len(span), batch_header(batch)]
+            save_tables(rank_context.folder / f"batch{number}", {"batch": batch.arrays}, header)
+        yield len(span), batch
+
+
+def predicted(task: TrainTask, predict: Predict, batch: Batch) -> dict[str, Array]:
+    heartbeat.advance("evaluate", side=task.side.role)
+    seed_step(task.context.seed, task.steps, "model")
+    return predict(batch)
+
+
+def evaluate_checkpoints(task: TrainTask, rank_context: RankContext, trainer: Trainer) -> Evaluated:
+    assert task.trained is not None
+    if task.metric is not None:
+        if (route := next(iter(_routes(task, trainer)), None)) is None:
+            raise Unavailable("The reference's model cannot be saved, so it cannot be measured.")
+        heartbeat.advance("restore", route=route)
+        predict = trainer.load(route, _route_folder(task.trained, route))
+        batches = evaluation_batches(task, rank_context, trainer)
+        results = ((size, batch, predicted(task, predict, batch)) for size, batch in batches)
+        return Evaluated([BatchOutput(route, 0)], measure(task.metric, trainer.objective, results))
+
+    sized = dict(evaluation_batches(task, rank_context, trainer))
+    if task.evaluated is not None:
+        sized = {size: batch for size, batch in sized.items() if size in task.sizes}
+    outputs: dict[tuple[str, int], dict[str, Array]] = {}
+    failures: dict[tuple[str, int], str] = {}
+    for route in _routes(task, trainer):
+        heartbeat.advance("restore", route=route)
+        try:
+            predict = trainer.load(route, _route_folder(task.trained, route))
+        except Exception as error:
+            failures[route, 0] = _excuse(task, error)
+            continue
+        for size in (size for size in sized if (route, size) not in task.skip):
+            try:
+                outputs[route, size] = predicted(task, predict, sized[size])
+            except Exception as error:
+                failures[route, size] = _excuse(task, error)
+    if task.side.role == "reference":
+        failures |= _unrestored(task, trainer, sized, outputs)
+    tables = {f"{size} {route}": arrays for (route, size), arrays in outputs.items()}
+    save_tables(rank_context.folder / OUTPUTS_FILE, tables)
+    return Evaluated(
+        [BatchOutput(*key, digest(v.values())) for key, v in outputs.items() if key not in failures]
+        + [BatchOutput(*key, failure=text) for key, text in failures.items()]
+    )
+
+
+def _unrestored(
+    task: TrainTask,
+    trainer: Trainer,
+    sized: dict[int, Batch],
+    outputs: dict[tuple[str, int], dict[str, Array]],
+) -> dict[tuple[str, int], str]:
+    """A route that spoils the reference too can say nothing about the candidate."""
+    heartbeat.advance("restore", route=None)
+    trainer.set_weights(shared_weights(trainer, final_weights(task)))
+    failures = {}
+    for size in {size for _, size in outputs}:
+        try:
+            live = predicted(task, lambda batch: trainer.predict(batch).outputs, sized[size])
+            failure = "the loaded model gives other outputs than the trained one"
+        except Exception as error:
+            live, failure = {}, _excuse(task, error)
+        for key, found in outputs.items():
+            if key[1] == size and is_far_from(found, live, task.side.unit):
+                failures[key] = failure
+    return failures
+
+
+def _routes(task: TrainTask, trainer: Trainer) -> list[str]:
+    return [route for route in trainer.ROUTES if (route, 0) not in task.skip]
+
+
+def _route_folder(task_folder: Path, route: str) -> Path:
+    return task_folder / re.sub(r"\W+", "-", route)
+
+
+def _excuse(task: TrainTask, error: Exception) -> str:
+    if task.side.role == "candidate":
+        raise error
+    traceback.print_exc()
+    return str(error).rstrip(".") if isinstance(error, SetupError) else describe_in_a_line(error)

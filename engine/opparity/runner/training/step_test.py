@@ -1,0 +1,203 @@
+"""The step test: references start every step from the weights of the linked candidate."""
+
+import dataclasses
+import functools
+from typing import Protocol
+
+import numpy as np
+
+from opparity.arrays import Array, rms
+from opparity.judge.perturbations import ALLOWED, error_of, perturbed, rounding_unit
+from opparity.judge.steps import SEARCH_UNITS, StepJudge, StepResult
+from opparity.protocol.results import Findings
+from opparity.protocol.tasks import PERTURBED_RUNS, TrainTask
+from opparity.runner import heartbeat
+from opparity.runner.backend.randomness import RandomState, seed_step
+from opparity.runner.exchange import Received, Receiver, Tables
+from opparity.runner.modes import trainer_class
+from opparity.runner.modes.trainer import Step, Trainer, shared_weights
+from opparity.runner.rank_context import RankContext
+from opparity.runner.training.train import side_operators
+from opparity.spec.sides import tests_the_ops
+
+
+class References(Protocol):
+    """A plain reference and the perturbed ones.
+
+    Attributes:
+        untrained: The names of the buffers and frozen parameters, kept up to date.
+    """
+
+    untrained: set[str]
+
+    def shared(self, weights: dict[str, Array]) -> dict[str, Array]:
+        """Those of the candidate's weights that they can be given."""
+
+    def take(self, index: int, weights: dict[str, Array], received: Received) -> list[StepResult]:
+        """One step of each, the plain one's first."""
+
+    def search(self, units: float) -> StepResult:
+        """The last step again, with larger perturbations."""
+
+
+def run_lockstep(task: TrainTask, rank_context: RankContext) -> Findings:
+    receiver, findings = Receiver(task, rank_context), Findings()
+    trainers = _Trainers(task, rank_context, receiver, findings)
+    first = receiver.first_weights()
+    trainers.start_from(first)
+    StepTest(task, rank_context, receiver, trainers, findings).run(first)
+    return findings
+
+
+class StepTest:
+    """Adds to `findings`."""
+
+    def __init__(
+        self,
+        task: TrainTask,
+        rank_context: RankContext,
+        receiver: Receiver,
+        references: References,
+        findings: Findings,
+    ) -> None:
+        self._task, self._rank_context, self._receiver = task, rank_context, receiver
+        self._references, self._findings = references, findings
+        self._judge = StepJudge(
+            task.other,
+            rounding_unit(task.side, task.other),
+            task.op_errors or [0.0] * task.steps,
+            references.untrained,
+            task.other.unit > task.side.unit,
+            task.known,
+        )
+        # A buffer that changes its shape, as a cache does, is left to each side from then on.
+        self._left: set[str] = set()
+
+    def run(self, weights: dict[str, Array]) -> None:
+        for index in range(self._task.steps):
+            shared = self._references.shared(weights)
+            weights = self._judge_step(index, _without(shared, self._left))
+            self._search(index)
+            # With several ranks, each trains to the end, or its peers would wait for it.
+            if self._findings.mismatch and self._rank_context.ranks == 1:
+                break
+        self._findings.errors = self._judge.recorder.errors()
+        if self._findings.mismatch is None:
+            self._judge.conclude(self._findings)
+
+    def _judge_step(self, index: int, weights: dict[str, Array]) -> dict[str, Array]:
+        """Returns the weights that the candidate came to."""
+        task, rank_context, findings = self._task, self._rank_context, self._findings
+        heartbeat.advance("data", step=index)
+        received = self._receiver.receive(index)
+        # Each rank has running statistics of its own.
+        nearest = received[rank_context.rank if len(received) == rank_context.ranks else 0][0]
+        plain, *perturbed_runs = results = self._references.take(index, weights, received)
+        candidate = _candidate([tables for tables, _ in received], nearest, weights)
+        if not task.side.splits_like(task.other):
+            candidate = dataclasses.replace(candidate, activations={})
+        for result in (candidate, *results):
+            self._left |= weights.keys() - result.updates.keys()
+        findings.mismatch = findings.mismatch or self._judge.judge(
+            index, _without(weights, self._left), candidate, plain, perturbed_runs
+        )
+        return nearest["weights"]
+
+    def _search(self, index: int) -> None:
+        judge, findings = self._judge, self._findings
+        for units in SEARCH_UNITS:
+            if not self._receiver.on_any_rank(findings.mismatch is None and judge.needs_search):
+                break
+            judge.explain(self._references.search(units))
+        findings.mismatch = findings.mismatch or judge.unexplained(index)
+
+
+class _Trainers:
+    """The references as copies of a factory's workload, which are given the candidate's batches."""
+
+    def __init__(
+        self, task: TrainTask, rank_context: RankContext, receiver: Receiver, findings: Findings
+    ) -> None:
+        self._task, self._receiver, self._findings = task, receiver, findings
+        make = functools.partial(
+            trainer_class(task.side.mode), task, rank_context, side_operators(task, rank_context)
+        )
+        self._plain, *self._others = (make() for _ in range(1 + PERTURBED_RUNS))
+        # Apart from the others, whose optimizers must take one step for each of the candidate's.
+        self._searcher = functools.cache(make)
+        self._unit = rounding_unit(task.side, task.other)
+        self._rng = np.random.default_rng(task.context.seed)
+        self.untrained: set[str] = set()
+        self._shared: set[str] = set()
+
+    def start_from(self, first: dict[str, Array]) -> None:
+        self._shared.update(shared_weights(self._plain, first))
+        self.untrained.update(self._shared - set(self._plain.trained))
+        untrained = {name: first[name] for name in self.untrained}
+        _note_other_start(self._task, self._plain, untrained, self._unit, self._findings)
+
+    def shared(self, weights: dict[str, Array]) -> dict[str, Array]:
+        return {name: values for name, values in weights.items() if name in self._shared}
+
+    def take(self, index: int, weights: dict[str, Array], received: Received) -> list[StepResult]:
+        self._weights, self._batch = weights, self._receiver.own_batch(received)
+        seed_step(self._task.context.seed, index, "model")
+        self._drawn = RandomState()
+        plain = self._follow(self._plain, 0)
+        self._findings.drew_random_numbers |= index == 0 and not self._drawn.is_current()
+        return [plain, *(self._follow(other, 1) for other in self._others)]
+
+    def search(self, units: float) -> StepResult:
+        return self._follow(self._searcher(), units)
+
+    def _follow(self, trainer: Trainer, units: float) -> StepResult:
+        def perturb(values: Array) -> Array:
+            return perturbed(values, self._rng, units * self._unit)
+
+        moved = {name: perturb(values) for name, values in self._weights.items()}
+        batch = self._batch.mapped(perturb)
+        trainer.set_weights(moved)
+        self._drawn.restore()
+        result = step_result(trainer.step(batch), moved, trainer.weights())
+        heartbeat.advance("judge")
+        return dataclasses.replace(result, loss=self._receiver.whole_loss(result.loss))
+
+
+def _note_other_start(
+    task: TrainTask, plain: Trainer, untrained: dict[str, Array], unit: float, findings: Findings
+) -> None:
+    """Handing over a table that the factory computed hides any fault in it from the steps."""
+    own = plain.weights()
+    with np.errstate(all="ignore"):
+        apart = [k for k, v in untrained.items() if error_of(v, own[k]) > ALLOWED * unit * rms(v)]
+    if not apart:
+        return
+    began = f"The sides began with different values in {min(apart)}, which is not trained"
+    if plain.factory_called_an_op and not tests_the_ops(task.side, task.other):
+        findings.inconclusive_reasons.append(
+            f"{began}, and the factory calls an op. Compare that `op` itself."
+        )
+    else:
+        findings.note(f"{began}, so the reference was given the candidate's.")
+
+
+def step_result(step: Step, before: dict[str, Array], after: dict[str, Array]) -> StepResult:
+    return StepResult(step.loss, step.gradients, _updates(before, after), step.activations)
+
+
+def _without(weights: dict[str, Array], names: set[str]) -> dict[str, Array]:
+    return {name: values for name, values in weights.items() if name not in names}
+
+
+def _candidate(ranks: list[Tables], nearest: Tables, before: dict[str, Array]) -> StepResult:
+    loss = np.asarray(np.mean([tables["loss"][""] for tables in ranks], dtype=np.float64))
+    updates = _updates(before, nearest["weights"])
+    return StepResult(loss, nearest["gradients"], updates, nearest["activations"])
+
+
+def _updates(before: dict[str, Array], after: dict[str, Array]) -> dict[str, Array]:
+    return {
+        name: after[name].astype(np.float64) - values
+        for name, values in before.items()
+        if name in after and after[name].shape == values.shape
+    }

@@ -1,0 +1,108 @@
+"""Free-running training: one side with capture, or the perturbed references that make the band."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from opparity.judge.perturbations import perturbed, rounding_unit
+from opparity.protocol.files import CAPTURE_FILE
+from opparity.protocol.results import Trace
+from opparity.protocol.tasks import PERTURBED_RUNS, TrainTask
+from opparity.runner import heartbeat
+from opparity.runner.backend.randomness import seed_step
+from opparity.runner.exchange import START, Receiver, Sender
+from opparity.runner.loading.operators import Operator, load_operators
+from opparity.runner.modes import trainer_class
+from opparity.runner.modes.trainer import Trainer, shared_weights
+from opparity.runner.rank_context import RankContext
+from opparity.runner.training.activations import ActivationFile
+from opparity.runner.training.capture import Capture
+from opparity.runner.training.checkpoints import save_checkpoints
+from opparity.runner.workload.batches import Batch
+
+
+def side_operators(task: TrainTask, rank_context: RankContext) -> dict[str, Operator]:
+    return load_operators(task.context, task.side.functions, rank_context.folder)
+
+
+def make_trainer(task: TrainTask, rank_context: RankContext) -> Trainer:
+    return trainer_class(task.side.mode)(task, rank_context, side_operators(task, rank_context))
+
+
+def each_batch(
+    task: TrainTask, trainer: Trainer, receiver: Receiver | None = None
+) -> Iterator[tuple[int, Batch]]:
+    """Seeds each step afresh, so that sides in different processes draw the same numbers."""
+    for index in range(task.steps):
+        heartbeat.advance("data", step=index, side=task.side.role)
+        if receiver is None:
+            seed_step(task.context.seed, index, "data")
+            batch = trainer.batches[index]
+        else:
+            batch = receiver.own_batch(receiver.receive(index))
+        seed_step(task.context.seed, index, "model")
+        yield index, batch
+
+
+def run_side(task: TrainTask, rank_context: RankContext) -> Trace:
+    trainer, link = make_trainer(task, rank_context), task.link
+    sender = Sender(task, rank_context) if link and task.side.role == "candidate" else None
+    receiver = Receiver(task, rank_context) if link and not sender else None
+    if sender:
+        sender.send(START, {"weights": trainer.weights()})
+    if receiver:
+        trainer.set_weights(shared_weights(trainer, receiver.first_weights()))
+    capture = Capture(trainer, task.steps)
+    trainer.only_hashes = not (link and link.whole_steps)
+    file = ActivationFile(rank_context.folder / CAPTURE_FILE) if task.keep_activations else None
+    for index, batch in each_batch(task, trainer, receiver):
+        step, weights = trainer.step(batch), trainer.weight_views()
+        capture.add(index, batch, step, weights)
+        if file:
+            file.add(index, step)
+        if sender:
+            sender.send_step(index, batch, step, weights)
+    if file:
+        file.close(capture.losses)
+    is_last_run = not (link and link.whole_steps)
+    return capture.save(
+        rank_context, save_checkpoints(task, rank_context, trainer) if is_last_run else {}
+    )
+
+
+def run_probe(task: TrainTask, rank_context: RankContext) -> Trace:
+    trainer = make_trainer(task, rank_context)
+    capture = Capture(trainer, task.steps)
+    for index, batch in each_batch(task, trainer):
+        capture.add(index, batch, trainer.step(batch), trainer.weight_views())
+        if rank_context.ranks == 1 and all(
+            u.passed_gradient >= u.wants_gradient for u in capture.uses
+        ):
+            break
+    if not task.steps:
+        heartbeat.advance("evaluate", side=task.side.role)
+        for record in trainer.predict(trainer.eval_batches.example()).calls:
+            capture.count_call(record)
+    return capture.save(rank_context, {})
+
+
+def run_control(task: TrainTask, rank_context: RankContext) -> None:
+    trainer = make_trainer(task, rank_context)
+    for _, batch in each_batch(task, trainer):
+        trainer.step(batch)
+
+
+def run_band(task: TrainTask, rank_context: RankContext) -> None:
+    operators = side_operators(task, rank_context)
+    # The same on every rank, or their weights would part.
+    rng = np.random.default_rng(task.context.seed)
+    unit = rounding_unit(task.side, task.other)
+    losses = np.empty((PERTURBED_RUNS, task.steps))
+    for run in losses:
+        trainer = trainer_class(task.side.mode)(task, rank_context, operators)
+        trainer.set_weights(
+            {name: perturbed(w, rng, unit) for name, w in trainer.weights().items()}
+        )
+        for index, batch in each_batch(task, trainer):
+            run[index] = trainer.step(batch).loss
+    rank_context.save_arrays(losses=losses)

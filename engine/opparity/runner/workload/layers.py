@@ -1,0 +1,26 @@
+"""Finds the layers that a manifest names."""
+
+from fnmatch import fnmatchcase
+from typing import Any
+
+from opparity.errors import SetupError
+from opparity.text import nearest
+
+
+def find_layers(model: Any, patterns: list[str], key: str) -> dict[str, Any]:
+    """A `*` stays within one part of a name, so `blocks.*` leaves out what the blocks hold."""
+    layers = dict(model.named_sublayers())
+    found: dict[str, Any] = {}
+    for pattern in patterns:
+        matching = {name: layer for name, layer in layers.items() if _matches(name, pattern)}
+        if not matching:
+            raise SetupError(
+                f'opparity.toml: {key}: the model has no layer "{pattern}". '
+                + nearest(pattern, list(layers)[:40])
+            )
+        found |= matching
+    return found
+
+
+def _matches(name: str, pattern: str) -> bool:
+    return name.count(".") == pattern.count(".") and fnmatchcase(name, pattern)

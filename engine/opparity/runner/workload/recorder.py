@@ -1,0 +1,293 @@
+"""Stands between a model and its ops, and records each call."""
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import paddle
+
+from opparity.arrays import is_float
+from opparity.errors import SetupError, Unavailable
+from opparity.protocol.calls import Call, take_tensors
+from opparity.protocol.results import Phase
+from opparity.runner import heartbeat
+from opparity.runner.backend import compat, device
+from opparity.runner.backend.compat import graphs
+from opparity.runner.backend.memory import BackwardPoison
+from opparity.runner.backend.randomness import RandomState
+from opparity.runner.backend.tensors import is_tensor, to_array
+from opparity.runner.loading.operators import Operator
+from opparity.runner.workload.objective import named_tensors
+from opparity.spec.sides import Side
+from opparity.text import nearest
+
+
+@dataclass
+class Recorded:
+    """One real call. While a static program is built, it holds graph values in place of arrays.
+
+    `after` has the inputs as the op left them. `sources` and `results` have the inputs and
+    outputs through which a gradient may pass.
+    """
+
+    call: Call
+    layer: str | None
+    random: RandomState | None
+    outputs: dict[str, Any] = field(default_factory=dict)
+    output_dtypes: dict[str, str] = field(default_factory=dict)
+    after: dict[str, Any] = field(default_factory=dict)
+    gradients: dict[str, Any] = field(default_factory=dict)
+    sources: dict[str, Any] = field(default_factory=dict)
+    results: dict[str, Any] = field(default_factory=dict)
+    wraps: list[str] = field(default_factory=list)
+    could_pass_gradient: bool = False
+    differentiated_twice: bool = False
+
+    def tables(self) -> list[dict[str, Any]]:
+        return [self.call.inputs, self.call.incoming, self.outputs, self.after, self.gradients]
+
+
+class Ops:
+    """The argument of a workload's factory."""
+
+    def __init__(self, functions: dict[str, Callable[..., Any]]) -> None:
+        vars(self).update(functions)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise _UnknownOp(
+            f"The workload uses ops.{name}, but the manifest has no [ops.{name}]. "
+            + nearest(name, vars(self))
+        )
+
+
+class _UnknownOp(SetupError, AttributeError):
+    pass
+
+
+class Recorder:
+    """With `isolate`, it keeps the inputs too, and the gradient that this call alone sends back.
+
+    That takes an identity between each input and the op, which can change the order in which
+    gradients are summed. So a run whose bits are compared is never isolated.
+
+    Attributes:
+        after_call: Is told each call's op, and its input and output tensors.
+    """
+
+    def __init__(self, operators: dict[str, Operator], side: Side, isolate: bool) -> None:
+        self.ops = Ops({name: self._tap(operator) for name, operator in operators.items()})
+        self.calls: list[Recorded] = []
+        self.activations: dict[str, Any] = {}
+        self.after_call: Callable[[str, list[Any], list[Any]], None] = lambda *_: None
+        self.poison = BackwardPoison()
+        self._side, self._isolate = side, isolate
+        self._is_tracing = self._copies = False
+        self._in_backward: Recorded | None = None
+        self._phase: Phase | None = None
+        self._layers: list[str] = []
+        self._hooks: list[Any] = []
+
+    def follow_layers(self, model: Any, captured: dict[str, Any]) -> None:
+        for name, layer in captured.items():
+            layer.register_forward_post_hook(functools.partial(self.keep_activation, name))
+        for name, layer in model.named_sublayers():
+            layer.register_forward_pre_hook(lambda *_, name=name: self._layers.append(name))
+            layer.register_forward_post_hook(lambda *_: self._layers.__delitem__(-1))
+
+    @contextlib.contextmanager
+    def inside(self, layer: str) -> Iterator[None]:
+        """For a layer's `forward` that is called without its hooks."""
+        self._layers.append(layer)
+        try:
+            yield
+        finally:
+            self._layers.pop()
+
+    @contextlib.contextmanager
+    def tracing(self, *, copies: bool) -> Iterator[None]:
+        """While `to_static` traces a model. Its backward pass cannot be watched.
+
+        With `copies`, each value that is kept is one `assign` through which no gradient passes.
+        """
+        self._is_tracing, self._copies = True, copies
+        try:
+            yield
+        finally:
+            self._is_tracing = self._copies = False
+
+    def enter(self, phase: Phase) -> None:
+        self._phase = phase
+        heartbeat.advance(phase)
+
+    def take_calls(self) -> list[Recorded]:
+        for hook in self._hooks:
+            hook.remove()
+        calls, self.calls, self._hooks, self._phase = self.calls, [], [], None
+        return calls
+
+    def take_activations(self) -> dict[str, Any]:
+        activations, self.activations = self.activations, {}
+        return activations
+
+    def keep_activation(self, name: str, layer: Any, inputs: Any, output: Any) -> None:
+        for part, tensor in named_tensors(output).items() if self._phase == "forward" else ():
+            first = name + part.removeprefix("out")
+            names = itertools.chain([first], (f"{first}#{n}" for n in itertools.count(2)))
+            free = next(each for each in names if each not in self.activations)
+            self.activations[free] = self._snapshot(tensor, copy=False)
+
+    def _tap(self, operator: Operator) -> Callable[..., Any]:
+        def tapped(*args: Any, **kwargs: Any) -> Any:
+            if device.name() not in operator.spec.devices:
+                raise Unavailable(f"It calls {operator.name}, which does not run on this device.")
+            layer = (self._layers and self._layers[-1]) or None
+            call, tensors = self._describe(operator, args, kwargs)
+            function = operator.function(self._side)
+            function = compat.converted(function) if self._is_tracing else function
+            is_eager = paddle.in_dynamic_mode()
+            # An op draws for one shard at a time, which a call on the whole batch cannot repeat.
+            can_repeat = is_eager and not any(tensor.is_dist() for tensor in tensors.values())
+            record = Recorded(call, layer, RandomState() if self._isolate and can_repeat else None)
+            self._watch_inputs(operator, record, tensors)
+            positional, named = call.arguments(tensors)
+            heartbeat.locate(op=operator.name, layer=layer)
+            if self._phase == "backward":
+                self.poison.keep_on()
+            result = function(*positional, **named)
+            if is_eager:
+                device.settle()
+            heartbeat.locate(op=None, layer=None)
+            if self._isolate and not is_eager:
+                result = self._isolate_outputs(operator, result)
+            self._watch_outputs(operator, record, tensors, result)
+            record.wraps = operator.wraps if self._side == "candidate" else []
+            self.calls.append(record)
+            return result
+
+        # Tracing converts the op's own function, above, and must leave the recorder as it is.
+        unconverted: Callable[..., Any] = paddle.jit.not_to_static(tapped)
+        return unconverted
+
+    def _describe(
+        self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Call, dict[str, Any]]:
+        positional, named = operator.bind(args, kwargs)
+        tensors: dict[str, Any] = {}
+        call = Call(
+            op=operator.name,
+            name="",
+            args=[
+                take_tensors(value, name, is_tensor, tensors)
+                for name, value in zip(_argument_names(operator), positional, strict=False)
+            ],
+            kwargs={k: take_tensors(v, k, is_tensor, tensors) for k, v in named.items()},
+            inputs={},
+            dtypes={name: compat.dtype_name(tensor) for name, tensor in tensors.items()},
+            phase=self._phase or "forward",
+        )
+        return call, tensors
+
+    def _watch_inputs(self, operator: Operator, record: Recorded, tensors: dict[str, Any]) -> None:
+        call = record.call
+        for name, tensor in tensors.items():
+            if self._isolate:
+                call.inputs[name] = self._snapshot(tensor, copy=True)
+            if not self._passes_gradient(tensor):
+                continue
+            if not operator.is_differentiable(name, call.dtypes[name]):
+                continue
+            if self._isolate and not operator.changes_in_place(name):
+                tensors[name] = _identity(tensor)
+            call.wanted.append(name)
+            self._watch_gradient(record, record.sources, record.gradients, name, tensors[name])
+
+    def _isolate_outputs(self, operator: Operator, result: Any) -> Any:
+        """A grad op may overwrite its incoming gradient before a program's results are fetched."""
+        outputs = filter(is_tensor, operator.name_outputs(result).values())
+        copies = {id(each): _identity(each) for each in outputs if self._passes_gradient(each)}
+        return paddle.utils.map_structure(lambda each: copies.get(id(each), each), result)
+
+    def _watch_outputs(
+        self, operator: Operator, record: Recorded, tensors: dict[str, Any], result: Any
+    ) -> None:
+        outputs = {k: v for k, v in operator.name_outputs(result).items() if is_tensor(v)}
+        self.after_call(operator.name, list(tensors.values()), list(outputs.values()))
+        for name, output in outputs.items():
+            record.outputs[name] = self._snapshot(output, self._isolate or self._phase == "update")
+            record.output_dtypes[name] = dtype = compat.dtype_name(output)
+            if is_float(dtype) and self._passes_gradient(output):
+                self._watch_gradient(record, record.results, record.call.incoming, name, output)
+        record.could_pass_gradient = (
+            record.call.phase == "forward"
+            and (operator.signature is None or operator.signature.has_grad)
+            and any(map(is_float, record.output_dtypes.values()))
+            and any(operator.is_differentiable(*item) for item in record.call.dtypes.items())
+        )
+        if paddle.in_dynamic_mode():
+            record.after = {name: to_array(tensor) for name, tensor in tensors.items()}
+        elif self._isolate:
+            record.after = {name: tensors[name] for name in record.call.wanted}
+
+    def _passes_gradient(self, tensor: Any) -> bool:
+        # Recomputation calls an op again during the backward pass, and differentiates that call.
+        is_training = self._phase in ("forward", "backward") and not self._is_tracing
+        return is_training and not tensor.stop_gradient and graphs.is_grad_enabled()
+
+    def _watch_gradient(
+        self, record: Recorded, watched: Any, gradients: Any, name: str, tensor: Any
+    ) -> None:
+        if not paddle.in_dynamic_mode():
+            watched[name] = tensor
+            return
+        watched[name] = None
+        is_output = watched is record.results
+
+        def keep(gradient: Any) -> None:
+            # Reading a sharded gradient waits for the other ranks, which is not the op's doing.
+            if self._in_backward is record:
+                heartbeat.locate(op=None, layer=None)
+            record.differentiated_twice |= name in gradients
+            if gradient is not None and compat.holds_data(gradient):
+                gradients[name] = to_array(gradient)
+            if is_output:
+                self._in_backward = record
+                heartbeat.locate(op=record.call.op, layer=record.layer)
+                self.poison.begin(record)
+                if self._phase != "backward":
+                    # The loss itself takes a gradient, and the double-grad op is not seen to begin.
+                    self.poison.keep_on()
+            elif record.sources.keys() <= gradients.keys():
+                self.poison.end(record)
+
+        self._hooks.append(tensor.register_hook(keep))
+
+    def _snapshot(self, tensor: Any, copy: bool) -> Any:
+        """`copy` guards a graph value that an op or the optimizer may overwrite before a fetch."""
+        if paddle.in_dynamic_mode():
+            return to_array(tensor)
+        if not (copy or self._copies):
+            return tensor
+        copied = paddle.assign(tensor)
+        copied.stop_gradient |= self._copies
+        return copied
+
+
+def _argument_names(operator: Operator) -> Iterator[str]:
+    yield from operator.positional_names
+    yield from (f"argument {index}" for index in range(len(operator.positional_names), 1000))
+
+
+def _identity(tensor: Any) -> Any:
+    """In dygraph a view, so that a write to the input still does its damage."""
+    if not paddle.in_dynamic_mode():
+        return paddle.assign(tensor)
+    if tensor.is_dist():
+        # A view's backward pass garbles the gradient of an op that gathered its input.
+        return tensor * 1
+    # Not a reshape: to the same shape, that returns the tensor itself.
+    return tensor.unsqueeze(0).squeeze(0)

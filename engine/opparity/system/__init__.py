@@ -1,0 +1,1 @@
+"""The machine: processes, folders, installed programs and Python environments."""

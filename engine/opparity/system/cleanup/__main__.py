@@ -1,0 +1,36 @@
+"""The guard's process. Each line of its input lists the folders and process groups in its care.
+
+It clears away those of the last line when the input ends, as it does when the writer is killed.
+"""
+
+import contextlib
+import json
+import os
+import signal
+import sys
+import time
+
+from opparity.system.cleanup.folders import is_abandoned, remove
+
+_TRIES, _PAUSE_SECONDS = 50, 0.1
+
+
+def main() -> None:
+    held: list[int | str] = []
+    for line in sys.stdin:
+        held = json.loads(line) if line.endswith("\n") else held
+    for group in (each for each in held if isinstance(each, int)):
+        with contextlib.suppress(OSError):
+            os.killpg(group, signal.SIGKILL)
+    folders = [each for each in held if isinstance(each, str)]
+    # Processes that are still ending may write a last file.
+    for _ in range(_TRIES):
+        for folder in filter(is_abandoned, folders):
+            remove(folder)
+        if not any(map(os.path.exists, folders)):
+            return
+        time.sleep(_PAUSE_SECONDS)
+
+
+if __name__ == "__main__":
+    main()

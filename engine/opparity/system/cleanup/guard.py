@@ -1,0 +1,81 @@
+"""Hands temporary folders and process groups to a guard process, which outlives this one."""
+
+import contextlib
+import json
+import os
+import subprocess
+import tempfile
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+from opparity.system.cleanup import folders
+from opparity.system.confinement import private_folder
+from opparity.system.own_python import module_command
+
+
+class _Guard:
+    """Its process runs only while it has something in its care."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._held: list[int | str] = []
+        self._process: subprocess.Popen[bytes] | None = None
+
+    @contextlib.contextmanager
+    def holding(self, thing: int | str) -> Iterator[None]:
+        # All that a sandbox holds ends with it.
+        if private_folder() is not None:
+            yield
+            return
+        with self._lock:
+            self._process = self._process or subprocess.Popen(
+                module_command("opparity.system.cleanup"),
+                bufsize=0,
+                cwd="/",
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+            self._held.append(thing)
+            self._tell()
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._held.remove(thing)
+                self._tell()
+
+    def _tell(self) -> None:
+        assert self._process is not None
+        assert self._process.stdin is not None
+        # If it was killed, the next run still finds the folders by their marks.
+        with contextlib.suppress(BrokenPipeError):
+            self._process.stdin.write(json.dumps(self._held).encode() + b"\n")
+        if not self._held:
+            with self._process as process:
+                process.kill()
+            self._process = None
+
+
+_GUARD = _Guard()
+
+
+def ending_with_us(process_group: int) -> contextlib.AbstractContextManager[None]:
+    """The group is killed if this process ends before the block does."""
+    return _GUARD.holding(process_group)
+
+
+@contextlib.contextmanager
+def temporary_folder(name: str = "", parent: Path | None = None) -> Iterator[Path]:
+    """A new empty folder, removed afterwards. Those that a lost machine left go on the way."""
+    holder = os.path.realpath(tempfile.mkdtemp(prefix=f"{folders.PREFIX}{name}", dir=parent))
+    with contextlib.ExitStack() as stack:
+        stack.callback(folders.remove, holder)
+        stack.callback(os.close, folders.mark(holder))
+        stack.enter_context(_GUARD.holding(holder))
+        stack.callback(folders.remove, holder)
+        folders.remove_abandoned(os.path.dirname(holder))
+        (folder := Path(holder, "tmp")).mkdir()
+        yield folder

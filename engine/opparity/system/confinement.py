@@ -1,0 +1,80 @@
+"""What the engine does differently inside a sandbox. Anywhere else, these change nothing."""
+
+import contextlib
+import errno
+import os
+import shutil
+import subprocess
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from opparity.system.seccomp import seccomp_filter
+
+# Only the engine writes here: the build cache, and the runners' own folders.
+PRIVATE = Path("/opparity")
+SCRATCH = (Path("/tmp"), Path("/dev/shm"))
+NOBODY = 65534
+
+
+@dataclass(frozen=True)
+class _Sandbox:
+    bwrap: str
+    restore: Callable[[Path], None]
+
+
+_sandbox: _Sandbox | None = None
+_draft: ContextVar[Path | None] = ContextVar("draft", default=None)
+
+
+def enter(bwrap: str, restore: Callable[[Path], None]) -> None:
+    global _sandbox
+    _sandbox = _Sandbox(bwrap, restore)
+
+
+def start_program(
+    command: Sequence[str], env: dict[str, str], pass_fds: Sequence[int] = (), **options: Any
+) -> "subprocess.Popen[bytes]":
+    """In a user namespace of its own, a program cannot trace the engine or open its socket."""
+    if _sandbox is None:
+        return subprocess.Popen(command, env=env, pass_fds=pass_fds, **options)
+    if shutil.which(command[0], path=env.get("PATH")) is None:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), command[0])
+    bwrap = [_sandbox.bwrap, "--unshare-user", "--dev-bind", "/", "/", "--remount-ro", str(PRIVATE)]
+    if (draft := _draft.get()) is not None:
+        bwrap += ["--bind", str(draft), str(draft)]
+        # Elsewhere, a rank could swap the compiler's temporary files.
+        env = env | {"TMPDIR": str(draft)}
+    # Not in bubblewrap's own environment, where a manifest's LD_PRELOAD would run unconfined.
+    bwrap += [word for pair in env.items() for word in ("--setenv", *pair)]
+    with open(os.memfd_create("filter"), "rb") as rules:
+        os.pwrite(rules.fileno(), seccomp_filter(), 0)
+        bwrap += ["--seccomp", str(rules.fileno()), "--", *command]
+        return subprocess.Popen(bwrap, env={}, pass_fds=[*pass_fds, rules.fileno()], **options)
+
+
+@contextlib.contextmanager
+def writing(draft: Path) -> Iterator[None]:
+    """The programs that this thread starts may write to this one folder of the cache."""
+    token = _draft.set(draft)
+    try:
+        yield
+    finally:
+        _draft.reset(token)
+
+
+def restore(entry: Path) -> None:
+    """Copies a missing entry from the project's cache outside, if that has it."""
+    if _sandbox is not None and not entry.exists():
+        _sandbox.restore(entry)
+
+
+def private_folder() -> Path | None:
+    return PRIVATE if _sandbox is not None else None
+
+
+# What a report's environment says under "isolation".
+ISOLATION = "bubblewrap"
+NO_ISOLATION = "none"

@@ -1,0 +1,17 @@
+"""Starts one of opparity's own modules quickly, and untouched by the user's Python settings."""
+
+import os
+import sys
+
+import opparity
+
+_START = (
+    "import runpy, sys; sys.path.append(sys.argv.pop(1)); "
+    "runpy.run_module(sys.argv.pop(1), run_name='__main__')"
+)
+
+
+def module_command(module: str) -> list[str]:
+    """Like `python -m`, for a module that needs only the standard library."""
+    packages = os.path.dirname(os.path.dirname(os.path.abspath(opparity.__file__)))
+    return [sys.executable, "-I", "-S", "-c", _START, packages, module]

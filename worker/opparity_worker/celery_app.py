@@ -1,0 +1,53 @@
+"""The worker that takes its jobs from the broker."""
+
+import logging
+import signal
+
+from celery.worker import state
+
+from opparity_db.broker import RUN_JOB, Broker, queue_name
+from opparity_db.queue import workers
+from opparity_db.service import Service
+from opparity_worker.capabilities import warmed_up
+from opparity_worker.loop import WorkerLoop, on_signal
+from opparity_worker.registration import registered
+
+logger = logging.getLogger(__name__)
+
+
+def work(service: Service, broker: Broker, device: str) -> int:
+    """Runs one job at a time until SIGTERM, then finishes that job. Returns the exit code."""
+    shift = WorkerLoop(service, [device])
+
+    @broker.celery.task(name=RUN_JOB, shared=False)
+    def run(job_id: int) -> None:
+        # Whichever job it names: an older one may have lost its worker, or its message.
+        shift.run_queued()
+
+    def stop() -> None:
+        if shift.draining.is_set():
+            shift.leave()
+            return
+        logger.info("Stopping after the running job, if any. Another signal hands it back.")
+        shift.draining.set()
+        # The exit code. Celery looks for it, even while it reconnects.
+        state.should_stop = 0  # type: ignore[assignment]
+
+    broker.celery.set_default()  # That is where the pool's thread looks for the task.
+    # Not Celery's `Worker`, whose own handling of signals cannot hand a job back.
+    worker = broker.celery.WorkController(
+        hostname=workers.own_name(),
+        queues=[queue_name(device)],
+        # The engine works in child processes already, and forking beside the sweep is unsafe.
+        pool="threads",
+        concurrency=1,
+        without_gossip=True,
+        without_heartbeat=True,
+        without_mingle=True,
+    )
+    for number in (signal.SIGINT, signal.SIGTERM):
+        on_signal(number, stop)
+    with warmed_up(service.settings, device), registered(shift):
+        print(f"Taking {device} jobs. Ctrl-C stops after the running one.", flush=True)
+        worker.start()
+    return int(worker.exitcode or 0)

@@ -1,0 +1,148 @@
+"""One attempt at a job: keeps its lease, and ends it with one result or hands it back."""
+
+import dataclasses
+import logging
+import secrets
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from sqlalchemy.exc import StatementError
+
+from opparity.errors import SetupError, Stopped
+from opparity.report.models import Report
+from opparity.report.run_result import RunResult
+from opparity.system.processes import POLL_SECONDS
+from opparity_db.database import cause_of, is_outage
+from opparity_db.queue import jobs, workers
+from opparity_db.service import Service
+from opparity_worker.bystander import bystander
+from opparity_worker.db_retry import RETRY_SECONDS, RetryingDatabase, retry_on_outage
+from opparity_worker.disk_space import disk_full_reason
+from opparity_worker.job.uploads import discard, noting_losses, upload
+from opparity_worker.periodic import repeating
+
+logger = logging.getLogger("opparity_worker.attempt")
+
+
+class Attempt:
+    """The work reads `service` and `stop`, and sets `progress` and `found` for `jobs.finish`."""
+
+    def __init__(self, service: Service, lease: jobs.Lease, shutdown: threading.Event) -> None:
+        self.lease = lease
+        self.stop = threading.Event()
+        patient = RetryingDatabase(service.database, self.stop)
+        self.service = dataclasses.replace(service, database=patient)
+        self.progress: dict[str, Any] = {"message": "Fetching the commit", "done": 0, "total": 0}
+        self.found: dict[str, Any] = {}
+        self._database = service.database
+        self._shutdown = shutdown
+        self._full_disk: str | None = None
+
+    @classmethod
+    def begin(
+        cls, service: Service, job_id: int, devices: Sequence[str], shutdown: threading.Event
+    ) -> "Attempt | None":
+        """None unless the job is queued for one of `devices`."""
+        seconds = service.settings.lease_seconds
+        name, key = workers.own_name(), secrets.token_hex(16)
+        with suppress(Stopped):
+            if lease := retry_on_outage(
+                lambda: jobs.claim(service.database, job_id, seconds, devices, name, key), shutdown
+            ):
+                return cls(service, lease, shutdown)
+        return None
+
+    def run(self, work: Callable[[Path], RunResult]) -> None:
+        """`work` gets an empty folder."""
+        job = self.lease.job
+        logger.info(
+            "Job %d: %s of %s at %r on %s", job.id, job.kind, job.project.name, job.ref, job.device
+        )
+        # Far more often than the lease needs, so that progress and cancelling feel prompt.
+        with repeating("heartbeat", min(1, self.lease.seconds / 16), self._beat):
+            try:
+                with TemporaryDirectory(prefix="opparity-", ignore_cleanup_errors=True) as scratch:
+                    self._store(self._watched(work, Path(scratch)))
+            except Exception as error:
+                # If the worker must leave while the database is away, the lease expires.
+                with suppress(Stopped):
+                    self._end_after(error)
+
+    def _beat(self) -> None:
+        # While the database is away the work goes on: nobody else can be given the job either.
+        if not jobs.renew(self._database, self.lease, self.progress):
+            self.stop.set()
+
+    def _watch(self) -> None:
+        self._full_disk = self._full_disk or disk_full_reason(self.service.settings)
+        if self._full_disk or self._shutdown.is_set():
+            self.stop.set()
+
+    def _watched(self, work: Callable[[Path], RunResult], scratch: Path) -> RunResult:
+        with repeating("watch on the disks", POLL_SECONDS, self._watch), bystander() as was_hit:
+            try:
+                outcome = work(scratch)
+            finally:
+                self._watch()
+                # Whatever crashed or failed then did so by no fault of the commit.
+                if was_hit():
+                    raise Stopped
+        # A build or a check that could not write has not shown a fault of the commit.
+        if self._full_disk and not outcome.report.passed:
+            raise Stopped
+        return outcome
+
+    def _end_after(self, error: Exception) -> None:
+        job_id = self.lease.job.id
+        # The room came back with the job's files gone, so it may do the same every time.
+        is_to_blame = bool(self._full_disk) and not disk_full_reason(self.service.settings)
+        if is_to_blame and self.lease.job.attempts >= jobs.MAX_ATTEMPTS:
+            cause = f"This job filled a disk of its worker, and was given up. {self._full_disk}"
+        elif self._full_disk or isinstance(error, Stopped) or is_outage(error):
+            if self._full_disk:
+                logger.warning("Job %d: this worker has no room. %s", job_id, self._full_disk)
+            elif is_outage(error):
+                logger.warning("Job %d: the database failed: %s", job_id, cause_of(error))
+                self._shutdown.wait(RETRY_SECONDS)
+            retry_on_outage(
+                lambda: jobs.release(self._database, self.lease, counts=is_to_blame), self._shutdown
+            )
+            logger.info("Job %d: stopped", job_id)
+            return
+        elif isinstance(error, SetupError):
+            cause = str(error)
+        else:
+            logger.error("Job %d: the worker failed", job_id, exc_info=error)
+            reason = error.strerror if isinstance(error, OSError) else type(error).__name__
+            cause = (
+                f"The worker failed while running this job ({reason}). "
+                f"Its log has the details under 'Job {job_id}'."
+            )
+        self._store(RunResult(Report.of_error(cause)))
+
+    def _store(self, outcome: RunResult) -> None:
+        database, store, lease = self._database, self.service.artifacts, self.lease
+        self.progress = self.progress | {"message": "Storing the result"}
+        files = upload(store, lease, outcome.artifacts)
+        report = noting_losses(outcome.report, outcome.artifacts.keys() - {f.name for f in files})
+
+        def finish() -> bool:
+            # An outage may have cut off the reply to a commit that did happen.
+            return jobs.finish(
+                database, lease, report, outcome.curves, files, **self.found
+            ) or jobs.was_finished(database, lease, report)
+
+        try:
+            is_stored = retry_on_outage(finish, self._shutdown)
+        except StatementError:
+            discard(store, [file.path for file in files])
+            raise
+        if is_stored:
+            logger.info("Job %d: %s", lease.job.id, report.verdict)
+        else:
+            discard(store, [file.path for file in files])
+            logger.info("Job %d: dropped its result, because its lease was lost", lease.job.id)

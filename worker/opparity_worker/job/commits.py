@@ -1,0 +1,157 @@
+"""The other commits that a job names, from the project's mirror."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from opparity.errors import SetupError, Unavailable
+from opparity.spec.sides import BASE_COMMIT
+from opparity_db.models import BENCHMARK, BISECT, EQUIVALENCE, Job
+from opparity_worker.commits import Layout, Tree
+from opparity_worker.git import Git, GitError
+from opparity_worker.mirror import FROM_HEAD, UnknownRef, resolve, unreached
+
+_MOST_OUTSIDERS = 1000
+
+
+class JobCommits:
+    """`sha` is the job's own commit. Each checkout gets a new Git, and so a deadline of its own.
+
+    `earlier_base` is the merge base that an earlier job found for the same commit and target.
+    """
+
+    def __init__(
+        self,
+        new_git: Callable[[], Git],
+        job: Job,
+        sha: str,
+        layout: Layout | None = None,
+        earlier_base: str | None = None,
+    ) -> None:
+        self._earlier_base = earlier_base
+        self._new_git = new_git
+        self._job = job
+        self.sha = sha
+        self._layout = layout or Layout()
+        self._base: str | None = None
+        self._admitted = {sha}
+        self.base_sha: str | None = None
+        # Each note on a submodule, with a commit that it is true of.
+        self.left_out: dict[str, str] = {}
+
+    def outsiders(self) -> list[str]:
+        """The commits that the job is to run, and that no branch or tag of the project reaches.
+
+        No other such commit can be checked out afterwards.
+        """
+        job, named = self._job, [self.sha]
+        if job.kind != EQUIVALENCE or job.base or job.target:
+            with suppress(SetupError, Unavailable):  # It is raised again where it is needed.
+                named.append(self._find_base())
+        found = unreached(self._new_git(), named)
+        # A bisection may run anything in between, and that is not in a pull request's diff.
+        found = [sha for sha in found if job.kind == BISECT or sha in named]
+        if len(found) > _MOST_OUTSIDERS:
+            raise SetupError(
+                f"This bisection spans over {_MOST_OUTSIDERS:,} commits that no branch or tag of "
+                "the project reaches. Push them to a branch, or name a narrower range."
+            )
+        self._admitted.update(found)
+        return found
+
+    def has_branch(self, name: str) -> bool:
+        return self._new_git().has(f"refs/heads/{name}")
+
+    def tip(self, target: str) -> str:
+        """The commit of that branch. Git itself would prefer a tag of the same name."""
+        return self._resolve(f"refs/heads/{target}" if self.has_branch(target) else target)
+
+    def shares_history(self, target: str) -> bool:
+        return self._new_git().merge_base(self.sha, self.tip(target)) is not None
+
+    def is_ancestor(self, older: str, newer: str) -> bool:
+        return self._new_git().merge_base(older, newer) == older
+
+    def newest(self, shas: list[str]) -> list[str]:
+        """Those that are no ancestor of another."""
+        return self._new_git().run("merge-base", "--independent", *shas).split() if shas else []
+
+    def edited_since(self, sha: str) -> list[str]:
+        listed = self._new_git().run("diff-tree", "-r", "-z", "--name-only", sha, self.sha)
+        return listed.split("\0")[:-1]
+
+    def merge_bases(self, target: str) -> list[str]:
+        """Where the commit's history leaves its target's. Crossed merges make several."""
+        tip = self.tip(target)
+        try:
+            found = self._new_git().run("merge-base", "--all", self.sha, tip).split()
+        except GitError:
+            raise SetupError(
+                f"{self.sha[:8]} shares no history with the target '{target}'. "
+                "Name another target, or give the job a `base`."
+            ) from None
+        # Once the target has the commit, it would be compared with itself, and pass.
+        return [sha for sha in found if sha != self.sha]
+
+    def export(self, sha: str, tree: Path, subfolder: str | None = None) -> Tree:
+        """`subfolder` is where that commit has its manifest, if not in the project's own."""
+        tree.mkdir(exist_ok=True)
+        layout = self._layout if subfolder is None else replace(self._layout, subfolder=subfolder)
+        return layout.export(self._new_git(), self._allowed(sha), tree)
+
+    def check_out(self, name: str, tree: Path) -> Tree:
+        if name == BASE_COMMIT:
+            sha = self.base_sha = self.base()
+        elif head := FROM_HEAD.fullmatch(name):
+            # In a manifest, HEAD is the commit under test, as it is in a working tree.
+            sha = self._resolve(f"{self.sha}{head[1] or ''}")
+        else:
+            sha = self._resolve(name)
+        found = self.export(sha, tree)
+        self.left_out |= dict.fromkeys(found.left_out, sha)
+        try:
+            return found.for_side(name)
+        except Unavailable as error:
+            # A benchmark that was asked to compare must not pass without.
+            was_asked = self._job.base is not None and self._job.delivery is None
+            if self._job.kind == BENCHMARK and was_asked:
+                raise SetupError(f"{error} Give another `base`, or store a manifest.") from None
+            raise
+
+    def base(self) -> str:
+        return self._allowed(self._find_base())
+
+    def _allowed(self, sha: str) -> str:
+        if sha not in self._admitted and unreached(self._new_git(), [sha]):
+            raise SetupError(
+                f"A comparison needs {sha[:8]}, which no branch or tag of the project reaches. "
+                "Push it to one, or give it as the job's `base` for a maintainer to approve."
+            )
+        return sha
+
+    def _find_base(self) -> str:
+        """Once, so that a ref that moves cannot bring in what was not approved."""
+        self._base = self._base or self._look_for_base()
+        return self._base
+
+    def _look_for_base(self) -> str:
+        base, was_pushed = self._job.base, self._job.delivery is not None
+        if base is not None and not was_pushed:
+            return self._resolve(base)
+        # A forced push starts where it leaves the old history. Gitea's test has no start.
+        if base and (start := self._new_git().merge_base(base, self.sha)) not in (None, self.sha):
+            return str(start)
+        if self._job.target is not None and (forks := self.merge_bases(self._job.target)):
+            return forks[0]
+        # The target has the commit by now, and its parent alone would be an easier base.
+        if self._earlier_base is not None:
+            return self._earlier_base
+        with suppress(UnknownRef):
+            return self._resolve(f"{self.sha}~1")
+        raise Unavailable(
+            f"There is no base commit: {self.sha[:8]} has no parent. Give the job a `base`."
+        )
+
+    def _resolve(self, ref: str) -> str:
+        return resolve(self._new_git(), self._job.project.repo_url, ref)

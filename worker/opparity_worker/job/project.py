@@ -1,0 +1,93 @@
+"""What a project's settings come to on this worker."""
+
+import hashlib
+import json
+import os
+import tempfile
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from opparity.errors import SetupError
+from opparity.system.confinement import NO_ISOLATION
+from opparity.system.home import make_private_folder
+from opparity.system.project_env import ProjectEnvironment
+from opparity_db import projects
+from opparity_db.auth.credentials import credentials_of
+from opparity_db.git_names import is_local
+from opparity_db.models import Job, Project
+from opparity_db.service import Service
+from opparity_worker.capabilities import isolation, require_isolation
+from opparity_worker.commits import Layout
+from opparity_worker.engine_calls import EngineClient
+from opparity_worker.git import Git
+from opparity_worker.logins import Login
+from opparity_worker.sandboxing import Sandboxing, sandbox_fault
+from opparity_worker.submodules import Submodules
+
+
+class ProjectSetup:
+    def __init__(self, service: Service, project: Project, stop: threading.Event) -> None:
+        self._settings, self._project, self._stop = service.settings, project, stop
+        self._folder = service.settings.ensure_home() / "projects" / project.folder
+        submodules = Submodules(
+            project.repo_url,
+            project.submodule_sources or (),
+            self._folder / "submodules",
+            remedy="An admin can add to the project's `submodule_sources`.",
+        )
+        with service.database.read() as session:
+            stored = projects.stored_files(session, project)
+        credentials = credentials_of(service.vault, project)
+        self._login = Login(project.repo_url, credentials) if credentials else None
+        self.layout = Layout(project.subfolder or "", stored, submodules)
+
+    def new_git(self) -> Git:
+        seconds = self._settings.git_timeout_seconds
+        return Git(self._folder / "mirror.git", seconds, self._stop, self._login)
+
+    def engine(self, job: Job) -> EngineClient:
+        return EngineClient(
+            self._folder / "cache",
+            job.device,
+            self._stop,
+            self._settings.named_runtimes,
+            project_env=ProjectEnvironment(self._project.python, self._data()),
+            sandboxing=self._sandboxing(job.trusted is True),
+        )
+
+    def _sandboxing(self, is_trusted: bool) -> Sandboxing | None:
+        if is_trusted and isolation(self._settings) == NO_ISOLATION:
+            # Whoever can push to another machine is not therefore trusted with this one.
+            if not is_local(self._project.repo_url):
+                require_isolation(self._settings)
+            return None
+        if fault := sandbox_fault(self._settings):
+            raise SetupError(
+                "No branch or tag of the project reaches a commit of this job, so it runs only in "
+                f"a sandbox. {fault}"
+            )
+        return Sandboxing(self._settings, self.layout.subfolder, is_trusted)
+
+    def _data(self) -> Path | None:
+        """Several folders are gathered as links, at a path that lets a runner stay warm."""
+        data = self._project.data
+        if not isinstance(data, dict):
+            return Path(data) if data else None
+        for name, folder in data.items():
+            if not os.path.isdir(folder):
+                raise SetupError(
+                    f"The project's data folder {name}, {folder}, is not on this worker. Put it "
+                    "on every worker, or change the project's `data`."
+                )
+        digest = hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()
+        view = self._folder / f"data-{digest[:16]}"
+        if not view.is_dir():
+            make_private_folder(self._folder)
+            with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
+                (draft := Path(scratch, "data")).mkdir()
+                for name, folder in data.items():
+                    (draft / name).symlink_to(folder)
+                with suppress(OSError):  # Another worker was first.
+                    draft.rename(view)
+        return view

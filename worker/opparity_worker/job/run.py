@@ -1,0 +1,131 @@
+"""One job, from claim to stored result. Celery and the embedded worker both call `run_job`."""
+
+import dataclasses
+import threading
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from opparity.errors import SetupError
+from opparity.manifest.loader import MANIFEST_NAME
+from opparity.report.models import Report, Visit
+from opparity.report.run_result import RunResult
+from opparity.run import Progress
+from opparity.sandbox.pool import SANDBOXES
+from opparity_db import questions
+from opparity_db.history.result_cache import StoredResults
+from opparity_db.models import BENCHMARK, BISECT, Job, Project
+from opparity_db.queue import jobs
+from opparity_db.service import Service
+from opparity_worker.bisect.run import find_first_bad
+from opparity_worker.bisect.trials import BisectContext
+from opparity_worker.capabilities import isolation
+from opparity_worker.conditions import conditions_of
+from opparity_worker.engine_calls import EngineClient
+from opparity_worker.job.attempt import Attempt
+from opparity_worker.job.branches import record_branches
+from opparity_worker.job.commits import JobCommits
+from opparity_worker.job.project import ProjectSetup
+from opparity_worker.job.review import Reviewer
+from opparity_worker.job.trust import admit
+from opparity_worker.mirror import fetch_commit
+
+
+def run_job(
+    service: Service, job_id: int, devices: Sequence[str], shutdown: threading.Event | None = None
+) -> None:
+    """Does nothing unless the job is queued for one of `devices`.
+
+    Setting `shutdown` hands it back unfinished.
+    """
+    if attempt := Attempt.begin(service, job_id, devices, shutdown or threading.Event()):
+        with SANDBOXES.held():
+            attempt.run(_Work(attempt).outcome)
+
+
+class _Work:
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+        self._service = attempt.service
+        self._lease = attempt.lease
+        self._job = attempt.lease.job
+        self._stop = attempt.stop
+
+    def _note(self, progress: Progress, trail: Sequence[Visit] = ()) -> None:
+        told = {"message": progress.message, "done": progress.done, "total": progress.total}
+        visits = [visit.model_dump(mode="json", exclude_none=True) for visit in trail]
+        self._attempt.progress = told | ({"trail": visits} if visits else {})
+
+    def _note_of_base(self, progress: Progress) -> None:
+        self._note(dataclasses.replace(progress, message=f"At the merge base: {progress.message}"))
+
+    def outcome(self, scratch: Path) -> RunResult:
+        try:
+            outcome = self._check(scratch)
+        except SetupError as error:
+            outcome = RunResult(Report.of_error(str(error)))
+        # Where no check ran, it is what they would have had.
+        had = {"isolation": isolation(self._service.settings, self._job.trusted is True)}
+        report = outcome.report.model_copy(update={"environment": outcome.report.environment | had})
+        return dataclasses.replace(outcome, report=report)
+
+    def _check(self, scratch: Path) -> RunResult:
+        job, began = self._job, time.monotonic()
+        setup = ProjectSetup(self._service, job.project, self._stop)
+        commit = fetch_commit(setup.new_git(), job.project.repo_url, job.sha or job.ref, job.ref)
+        jobs.record_commit(self._service.database, self._lease, commit)
+        record_branches(self._service.database, self._lease, setup.new_git, commit.sha)
+        job.sha = commit.sha
+        with self._service.database.read() as session:
+            earlier_base = questions.earlier_base(session, job)
+        others = JobCommits(setup.new_git, job, commit.sha, setup.layout, earlier_base)
+        admit(self._service.database, self._lease, commit.sha, others.outsiders())
+        engine = setup.engine(job)
+        if job.kind == BISECT:
+            return self._bisect(setup, engine, others, commit.sha)
+        folder, files = scratch / "tree", scratch / "artifacts"
+        folder.mkdir()
+        files.mkdir()
+        tree = setup.layout.export(setup.new_git(), commit.sha, folder)
+        if not tree.has_manifest:
+            raise SetupError(_no_manifest(job.project))
+        timings = {"queue": _seconds_queued(job), "checkout": round(time.monotonic() - began, 3)}
+        with ThreadPoolExecutor(1) as pool:
+            conditions = pool.submit(conditions_of, engine, setup.layout)
+            if job.kind == BENCHMARK:
+                outcome = engine.bench(tree.root, others.check_out, self._note)
+            else:
+                outcome = engine.check(tree.root, others.check_out, self._note, artifact_dir=files)
+        self._attempt.found = {"base_sha": others.base_sha, "conditions": conditions.result()}
+        report = tree.noted_in(outcome.report, others.left_out)
+        reviewer = Reviewer(self._service.database, self._lease, others, engine, self._note_of_base)
+        reviewer.review(report, conditions.result())
+        return dataclasses.replace(outcome, report=report.with_timings(timings))
+
+    def _bisect(
+        self, setup: ProjectSetup, engine: EngineClient, others: JobCommits, bad: str
+    ) -> RunResult:
+        job = self._job
+        good = others.base()
+        self._attempt.found = {"base_sha": good}
+        conditions = conditions_of(engine, setup.layout)
+        # An untrusted commit could have spoken for any other that ran beside it.
+        shared = conditions if job.trusted else None
+        results = StoredResults(self._service.database, job.project_id, shared)
+        site = BisectContext(
+            engine, setup.new_git, setup.layout, others.check_out, results, job.fresh
+        )
+        return find_first_bad(site, job.check or "*", good, bad, self._note)
+
+
+def _seconds_queued(job: Job) -> float:
+    return round(((job.started_at or job.created_at) - job.created_at).total_seconds(), 3)
+
+
+def _no_manifest(project: Project) -> str:
+    return (
+        f"There is no {MANIFEST_NAME} in {project.subfolder or 'the root'} of this commit. Add "
+        "one, as docs/first-op.md shows. Or an admin can set the project's `subfolder`, or store "
+        "a manifest with the project."
+    )

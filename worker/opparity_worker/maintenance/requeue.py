@@ -1,0 +1,41 @@
+"""Finds the jobs that a lost worker or a lost message would leave waiting for ever."""
+
+from contextlib import AbstractContextManager
+from datetime import datetime
+
+from opparity_db.database import database_time
+from opparity_db.models import DEVICES
+from opparity_db.queue import jobs, workers
+from opparity_db.service import Service
+from opparity_worker.periodic import repeating
+
+
+class Sweep:
+    """Takes back only the leases that had already expired when it last ran.
+
+    Every lease expires in a long outage of the database, and its holder needs time to renew it.
+    """
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._last_ran: datetime | None = None
+
+    def __call__(self) -> None:
+        database, broker = self._service.database, self._service.broker
+        last_ran, self._last_ran = self._last_ran, None
+        if last_ran is not None:
+            jobs.reclaim_expired(database, before=last_ran)
+        else:
+            workers.forget_dead(database)
+        with database.read() as session:
+            now = database_time(session)
+        if broker is not None:
+            workers.explain_waits(database)
+            for device in DEVICES:
+                if waiting := jobs.queued_ids(database, [device]):
+                    broker.announce(device, waiting, if_missing=True)
+        self._last_ran = now
+
+
+def sweeping(service: Service) -> AbstractContextManager[None]:
+    return repeating("sweep", service.settings.lease_seconds / 4, Sweep(service))

@@ -1,0 +1,24 @@
+"""What the server and every Celery worker do in the background."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+
+from opparity_db.service import Service
+from opparity_worker.maintenance.orphans import clearing_orphans
+from opparity_worker.maintenance.requeue import sweeping
+from opparity_worker.maintenance.retention import expiring_artifacts
+
+# Each must be safe to run in several processes at once, and must outlast its own failures.
+MAINTENANCE_TASKS: tuple[Callable[[Service], AbstractContextManager[object]], ...] = (
+    sweeping,
+    expiring_artifacts,
+    clearing_orphans,
+)
+
+
+@contextmanager
+def background_maintenance(service: Service) -> Iterator[None]:
+    with ExitStack() as stack:
+        for duty in MAINTENANCE_TASKS:
+            stack.enter_context(duty(service))
+        yield
