@@ -158,7 +158,7 @@ def _replay(resources: RunResources, planned: PlannedCheck, case: Path) -> Check
     )
     if answer.finished:
         return conclude_op(planned, answer.result(Findings))
-    return failure(planned, answer, session.context.root)
+    return failure(planned, answer)
 
 
 def describe_error(error: SetupError | OSError) -> str:

@@ -12,7 +12,7 @@ import pytest
 from opparity.executor.client import Runner
 from opparity.executor.config import RunnerConfig
 from opparity.executor.process import RunnerProcess
-from opparity.protocol.tasks import TaskContext, TrainTask
+from opparity.protocol.tasks import EvaluateTask, TaskContext, TrainTask
 from opparity.spec.manifest import Manifest, OpSpec, WorkloadSpec
 from opparity.spec.sides import SideSettings
 from opparity.system.installation import own_installation
@@ -70,10 +70,11 @@ def endings(folder, runner):
     def run(fault, trained=None):
         (root := folder / str(fault)).mkdir()
         side = SideSettings(role="candidate", mode=fault.mode, ranks=2, batch_size=4)
-        purpose = "evaluate" if fault.phase in IN_A_FRESH_PROCESS else "train"
-        task = TrainTask(
-            TaskContext(root, MANIFEST, 0), "net", side, side, 3, purpose, trained=trained
-        )
+        context = TaskContext(root, MANIFEST, 0)
+        fields = {"context": context, "workload": "net", "side": side, "other": side, "steps": 3}
+        task = TrainTask(**fields)
+        if fault.phase in IN_A_FRESH_PROCESS:
+            task = EvaluateTask(**fields, trained=trained, skip=frozenset())
         return runner.run(task, timeout=TIMEOUT[fault.way], ranks=2)
 
     healthy = run(Fault("fleet", "crashed", "never", 0))

@@ -50,8 +50,8 @@ class Parity:
     def _on_timed_case(self, planned: PlannedCheck, case: str) -> Check:
         op, side = planned.subject, SideSettings(role="candidate", device=planned.device)
         session = self._resources.session(planned, side)
-        task = TimedCaseTask(session.context, op, planned.dtype or "", case, file=None)
+        task = TimedCaseTask(session.context, op, side, planned.dtype or "", case, file=None)
         answer = session.runner.run(task, timeout=max(session.op_timeout(op), _TIMEOUT))
         if answer.finished:
             return conclude_op(planned, answer.result(Findings))
-        return failure(planned, answer, session.context.root)
+        return failure(planned, answer)

@@ -16,7 +16,7 @@ from opparity.checks.training.pair import lost_its_port
 from opparity.errors import Unavailable
 from opparity.executor.task_result import TaskResult
 from opparity.manifest.benchmark_plan import Benchmark
-from opparity.protocol.tasks import TimedCaseTask, TimeTask, TrainTask
+from opparity.protocol.tasks import ControlTask, TimedCaseTask, TimeTask
 from opparity.protocol.timing import Timed, TimingRequest, Work
 from opparity.report.models import Verdict
 from opparity.report.speed import Contender, Pass
@@ -47,7 +47,7 @@ class Sampler(Pair):
         self._case: Path | None = None
         self._times_reference, self._reference_fault = True, False
         if not benchmark.is_of_an_op:
-            self.details["ranks"] = self.candidate.ranks
+            self.measured.ranks = self.candidate.ranks
 
     def prepare(self) -> None:
         benchmark, side = self.benchmark, self.reference
@@ -56,13 +56,14 @@ class Sampler(Pair):
         if benchmark.is_of_an_op:
             self._case = self.resources.new_folder() / "case"
             dtype = benchmark.dtype or ""
-            self.run(side, TimedCaseTask(context, subject, dtype, benchmark.case, self._case))
+            self.run(TimedCaseTask(context, subject, side, dtype, benchmark.case, self._case))
             return
         # It shows that the workload can run here, and how long to wait for the others.
-        answer = self.attempt(side, TrainTask(context, subject, side, side, 1, "control"))
+        task = ControlTask(context=context, workload=subject, side=side, other=side, steps=1)
+        answer = self.try_run(task)
         if missing := _missing_kernel(answer):
             raise Unavailable(f"{missing}.")
-        self.require(side, answer)
+        self.require(answer)
 
     def sample_until(self, rounds: int) -> None:
         while self.rounds < rounds:
@@ -110,7 +111,7 @@ class Sampler(Pair):
         folder, lists_code = self.resources.new_folder(), not self.rounds and side.ops == "custom"
         context, subject = self.session(side).context, self.benchmark.subject
         task = TimeTask(context, subject, side, folder, self._case, lists_code)
-        run = functools.partial(self.attempt, side, task)
+        run = functools.partial(self.try_run, task)
         return TimedProcess.start(contender, side.ranks, folder, run)
 
     def _keep_results(self, answers: dict[Contender, TaskResult]) -> None:
@@ -128,7 +129,7 @@ class Sampler(Pair):
             self.same_code = code["base"].is_same_as(code["head"], self.benchmark)
 
     def _drop(self, contender: Contender, answer: TaskResult) -> None:
-        check = failure(self.planned, answer, answer.request.task.context.root)
+        check = failure(self.planned, answer)
         raised = answer.raised()
         if lost_its_port(answer):
             # The machine's fault, which must not pass for a base that does not run.
@@ -149,7 +150,7 @@ class Sampler(Pair):
             summary = f"Nothing can run this case, so check its shapes. {check.summary}"
             raise self.end(Verdict.ERROR, summary, log=check.log)
         else:
-            self.require(self.candidate, answer)
+            self.require(answer)
 
 
 def _missing_kernel(answer: TaskResult) -> str | None:

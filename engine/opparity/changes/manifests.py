@@ -99,7 +99,8 @@ def _check(planned: PlannedCheck, manifest: Manifest, ops: list[str]) -> Check:
         own = manifest.compare[planned.name].steps
         steps = manifest.workloads[planned.subject].steps if own is None else own
     terms = {} if planned.is_of_an_op else {"calls": ops}
-    check = planned.conclude(Verdict.IDENTICAL, "", steps=steps, ranks=ranks, terms=terms)
+    check = planned.conclude(Verdict.IDENTICAL, "", terms=terms)
+    check = check.model_copy(update={"steps": steps, "ranks": ranks})
     if planned.kind == "benchmark" and planned.is_of_an_op:
         check = check.model_copy(update={"kind": "op"})
     return with_terms(check, manifest, ops)

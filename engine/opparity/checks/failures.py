@@ -1,8 +1,6 @@
 """Words a task that raised, crashed or hung, and decides whose fault that is."""
 
 import signal
-from pathlib import Path
-from typing import Any
 
 from opparity.checks.crash_log import hint, last_words, lost_message, sanitizer_finding
 from opparity.executor.task_result import TaskResult
@@ -43,13 +41,13 @@ _SIGNALS = {
 _REPORT_BYTES = 1 << 20
 
 
-def failure(planned: PlannedCheck, answer: TaskResult, root: Path, **details: Any) -> Check:
+def failure(planned: PlannedCheck, answer: TaskResult) -> Check:
     """`failed` if the candidate was running. Otherwise the op is not to blame, so `error`."""
     ending, log = answer.ending, answer.log()
-    where = ending.position
+    where, root = ending.position, answer.request.task.context.root
     raised = answer.raised()
     if raised is not None and raised.kind in _WORDED_ALREADY:
-        return planned.conclude(_WORDED_ALREADY[raised.kind], raised.message, **details)
+        return planned.conclude(_WORDED_ALREADY[raised.kind], raised.message)
 
     is_candidate = where.side == "candidate" and where.phase != "start"
     who = (where.op or "The candidate") if is_candidate else "The reference's side"
@@ -80,7 +78,6 @@ def failure(planned: PlannedCheck, answer: TaskResult, root: Path, **details: An
         evidence=evidence,
         likely_cause=hint(said) or cause,
         log=log or None,
-        **details,
     )
 
 

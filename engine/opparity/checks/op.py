@@ -1,7 +1,6 @@
 """An op check: one op and dtype against the reference, on generated or supplied cases."""
 
 from pathlib import Path
-from typing import Any
 
 from opparity.arrays import PRECISIONS
 from opparity.checks.failures import failure
@@ -30,7 +29,7 @@ def check_op(session: SideRunner, planned: PlannedCheck) -> CheckResult:
         answer = session.runner.run(task, timeout=timeout)
         if answer.finished:
             break
-        where, check = answer.ending.position, failure(planned, answer, context.root)
+        where, check = answer.ending.position, failure(planned, answer)
         if where.case is None:
             return CheckResult(check)
         export = OpTask(context, op, dtype, export=where.case)
@@ -69,21 +68,20 @@ def check_op(session: SideRunner, planned: PlannedCheck) -> CheckResult:
     return CheckResult(check, case=case)
 
 
-def diverged_on_a_case(planned: PlannedCheck, mismatch: Mismatch, **details: Any) -> Check:
+def diverged_on_a_case(planned: PlannedCheck, mismatch: Mismatch) -> Check:
     return planned.conclude(
         Verdict.DIVERGED,
         mismatch.on_its_case(planned.subject),
         evidence=mismatch.evidence,
         likely_cause=mismatch.cause,
         error_ratio=mismatch.ratio,
-        **details,
     )
 
 
 def conclude_op(planned: PlannedCheck, findings: Findings) -> Check:
     op, notes = planned.subject, findings.notes
     if mismatch := findings.mismatch:
-        return diverged_on_a_case(planned, mismatch, notes=notes)
+        return diverged_on_a_case(planned, mismatch).model_copy(update={"notes": notes})
     weakest = weakest_power([findings])
     if findings.unseen_ops:
         reason: str | None = never_ran(findings.unseen_ops[0])

@@ -20,19 +20,21 @@ def judge_op_sides(pair: Pair, exact: bool) -> Check:
     known = known_divergences(pair.planned.id, pair.resources.context.manifest.known)
     known_mismatches: list[Mismatch] = []
 
+    def diverged(mismatch: Mismatch) -> Check:
+        return pair.measured.added_to(diverged_on_a_case(pair.planned, mismatch))
+
     def run(side: SideSettings, purpose: Literal["record", "judge"]) -> Findings:
         context = pair.session(side).context
-        answer = pair.attempt(
-            side, OpSideTask(context, op, side, pair.other(side), folder, purpose, exact, known)
-        )
+        task = OpSideTask(context, op, side, pair.other(side), folder, purpose, exact, known)
+        answer = pair.try_run(task)
         # A kernel that is missing on the candidate's side alone is the commit's doing.
         is_excused = side.role == "reference" or pair.differences & {"dtype", "device", "amp"}
         if is_excused and (raised := answer.raised()) and raised.kind == "no kernel":
             raise pair.end(Verdict.SKIPPED, f"{raised.message}.")
-        found = pair.findings(pair.require(side, answer))[0]
+        found = pair.findings(pair.require(answer))[0]
         if mismatch := found.mismatch:
             if not mismatch.is_known_on_its_case(op, known):
-                raise EarlyVerdict(diverged_on_a_case(pair.planned, mismatch, **pair.details))
+                raise EarlyVerdict(diverged(mismatch))
             known_mismatches.append(mismatch)
         return found
 
@@ -43,9 +45,9 @@ def judge_op_sides(pair: Pair, exact: bool) -> Check:
         judged = run(pair.reference, "judge")
         findings.power |= judged.power
         if not known_mismatches:
-            pair.details["error_ratio"] = judged.error_ratio
+            pair.measured.error_ratio = judged.error_ratio
     if known_mismatches:
-        return diverged_on_a_case(pair.planned, known_mismatches[0], **pair.details)
+        return diverged(known_mismatches[0])
     weakest = weakest_power([findings])
     if (reason := too_weak(weakest, used_limit=False)) or weakest is None:
         hint = ["If the op draws random numbers, set `exact = true`."] * (not same_bits)

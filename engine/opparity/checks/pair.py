@@ -1,15 +1,16 @@
 """Runs the tasks of a check's two sides, alone or linked, and ends the check if one fails."""
 
-from typing import Any
+from typing_extensions import Unpack
 
 from opparity.checks.failures import failure
+from opparity.checks.measurements import Measurements
 from opparity.checks.resources import RunResources
 from opparity.checks.side_runner import REFERENCE_TIMEOUT, CheckResult, SideRunner
 from opparity.errors import SetupError, Unavailable
 from opparity.executor.task_result import TaskResult
-from opparity.manifest.plan import EarlyVerdict, PlannedCheck
+from opparity.manifest.plan import EarlyVerdict, PlannedCheck, VerdictFields
 from opparity.protocol.results import Findings, Position
-from opparity.protocol.tasks import Task
+from opparity.protocol.tasks import SideTask
 from opparity.report.models import Check, Verdict
 from opparity.report.timings import Timings
 from opparity.spec.sides import BASE_COMMIT, Sides, SideSettings
@@ -22,14 +23,19 @@ _LEAST_TIMEOUT_IF_UNLIKE = 120.0
 
 
 class Pair:
-    """`details` has what the check will report, whatever its verdict."""
+    """The reference's side and the candidate's side of one check.
+
+    Attributes:
+        differences: The names of the settings in which the sides differ.
+        failed_at: Where the task was that ended the check by failing, if one did.
+    """
 
     def __init__(self, resources: RunResources, planned: PlannedCheck, sides: Sides) -> None:
         self.resources, self.planned = resources, planned
         self.reference, self.candidate = sides["reference"], sides["candidate"]
         self.differences = self.reference.differences(self.candidate).keys()
         self.result = CheckResult(planned.conclude(Verdict.ERROR, ""))
-        self.details: dict[str, Any] = {"notes": []}
+        self.measured = Measurements()
         self.timings = Timings()
         self.failed_at: Position | None = None
         self._timeout = planned.spec(resources.context.manifest).timeout
@@ -48,7 +54,7 @@ class Pair:
         """Finds out what cannot run here before any time is spent."""
         sides, resources = (self.candidate, self.reference), self.resources
         if self.planned.kind == "compare":
-            self.details["sides"] = {
+            self.measured.sides = {
                 side.role: resources.describe(side, self.other(side)) for side in reversed(sides)
             }
         for side in sides:
@@ -60,11 +66,17 @@ class Pair:
     def session(self, side: SideSettings) -> SideRunner:
         return self.resources.session(self.planned, side)
 
-    def attempt(self, side: SideSettings, task: Task) -> TaskResult:
+    def run(self, task: SideTask) -> TaskResult:
+        """Runs a task on its side, and ends the check if it fails."""
+        return self.require(self.try_run(task))
+
+    def try_run(self, task: SideTask) -> TaskResult:
+        """Runs a task on its side, and returns its result even if it failed."""
+        side = task.side
         is_reference = side.role == "reference"
         timeout = self._timeout or (REFERENCE_TIMEOUT if is_reference else self._candidate_timeout)
         with self.timings.of(f"{side.role} {getattr(task, 'purpose', 'task')}"):
-            answer = self._answer(side, task, timeout)
+            answer = self._send(task, timeout)
         self.result.folders.append(answer.request.folder)
         if is_reference:
             self._candidate_timeout = max(
@@ -74,31 +86,31 @@ class Pair:
             answer.ending.position.side = "reference"
         return answer
 
-    def run(self, side: SideSettings, task: Task) -> TaskResult:
-        return self.require(side, self.attempt(side, task))
-
-    def require(self, side: SideSettings, answer: TaskResult) -> TaskResult:
+    def require(self, answer: TaskResult) -> TaskResult:
+        """Ends the check unless the task finished."""
         if answer.finished:
             return answer
-        root, self.failed_at = self.session(side).context.root, answer.ending.position
-        raise EarlyVerdict(failure(self.planned, answer, root, **self.details))
+        self.failed_at = answer.ending.position
+        raise EarlyVerdict(self.measured.added_to(failure(self.planned, answer)))
 
     def findings(self, answer: TaskResult) -> list[Findings]:
+        """Reads each rank's findings, and keeps their notes."""
         findings = [answer.result(Findings, rank) for rank in answer.ranks]
         self.note(*(note for each in findings for note in each.notes))
         return findings
 
     def note(self, *notes: str) -> None:
-        self.details["notes"] = list(dict.fromkeys([*self.details["notes"], *notes]))
+        self.measured.notes = list(dict.fromkeys([*self.measured.notes, *notes]))
 
-    def conclude(self, verdict: Verdict, summary: str, **details: Any) -> Check:
-        return self.planned.conclude(verdict, summary, **self.details | details)
+    def conclude(self, verdict: Verdict, summary: str, **fields: Unpack[VerdictFields]) -> Check:
+        return self.measured.added_to(self.planned.conclude(verdict, summary, **fields))
 
-    def end(self, verdict: Verdict, summary: str, **details: Any) -> EarlyVerdict:
-        return EarlyVerdict(self.conclude(verdict, summary, **details))
+    def end(self, verdict: Verdict, summary: str, **fields: Unpack[VerdictFields]) -> EarlyVerdict:
+        """Returns the exception that ends the check with this verdict."""
+        return EarlyVerdict(self.conclude(verdict, summary, **fields))
 
-    def _answer(self, side: SideSettings, task: Task, timeout: float) -> TaskResult:
-        early = self.resources.early_answers.take(task)
+    def _send(self, task: SideTask, timeout: float) -> TaskResult:
+        side, early = task.side, self.resources.early_answers.take(task)
         return early or self.session(side).runner.run(task, timeout=timeout, ranks=side.ranks)
 
     def _require_subject(self, side: SideSettings) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from opparity.errors import Stopped
 from opparity.executor.task_result import TaskResult
-from opparity.protocol.tasks import Task, TaskContext, TrainTask
+from opparity.protocol.tasks import Task, TaskContext, WorkloadTask
 from opparity.system.processes import POLL_SECONDS
 
 
@@ -57,6 +57,6 @@ def without_binaries(context: TaskContext) -> TaskContext:
 
 
 def _without_unused(task: Task) -> Task:
-    if not isinstance(task, TrainTask) or task.side.ops != "reference":
+    if not isinstance(task, WorkloadTask) or task.side.ops != "reference":
         return task
     return dataclasses.replace(task, context=without_binaries(task.context))

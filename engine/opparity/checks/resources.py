@@ -265,7 +265,7 @@ class RunResources:
             )
             library.context = _described(context, found)
         else:
-            library.add(failure(planned, answer, context.root))
+            library.add(failure(planned, answer))
         if "compiler" in library.environment:
             library.environment["sanitized"] = self._options.sanitize
         elif self._options.sanitize and not library.checks:

@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Any, TypeVar
+from typing import Any, TypedDict, TypeVar
+
+from typing_extensions import Unpack
 
 from opparity.errors import SetupError
-from opparity.report.models import Check, Verdict
+from opparity.report.models import Check, Divergence, Verdict
+from opparity.report.speed import Speed
 from opparity.spec.manifest import Manifest, OpSpec, WorkloadSpec
 from opparity.spec.modes import MODES
 
@@ -14,9 +17,26 @@ _IDS_SHOWN = 12
 _REPORTED = ("id", "kind", "subject", "device", "dtype", "mode")
 
 
+class VerdictFields(TypedDict, total=False):
+    """The fields of a Check that support its verdict."""
+
+    evidence: list[str]
+    notes: list[str]
+    likely_cause: str | None
+    log: str | None
+    first_divergence: Divergence
+    error_ratio: float | None
+    power: float | None
+    speed: Speed
+    terms: dict[str, Any]
+
+
 @dataclass(frozen=True)
 class PlannedCheck:
-    """`name` is a comparison's."""
+    """A check that is yet to run: its kind, its op or workload, and its settings.
+
+    Only a comparison has a `name`, which is that of its table in the manifest.
+    """
 
     kind: str
     subject: str
@@ -36,9 +56,10 @@ class PlannedCheck:
             return f"{self.kind}/{self.name}"
         return "/".join(filter(None, (self.kind, self.subject, self.mode, self.device, self.dtype)))
 
-    def conclude(self, verdict: Verdict, summary: str, **details: Any) -> Check:
-        known = {key: getattr(self, key) for key in _REPORTED}
-        return Check(verdict=verdict, summary=summary, **known, **details)
+    def conclude(self, verdict: Verdict, summary: str, **fields: Unpack[VerdictFields]) -> Check:
+        """Makes this check's entry in the report."""
+        identity = {key: getattr(self, key) for key in _REPORTED}
+        return Check(verdict=verdict, summary=summary, **identity, **fields)
 
     def spec(self, manifest: Manifest) -> OpSpec | WorkloadSpec:
         return manifest.ops[self.subject] if self.is_of_an_op else manifest.workloads[self.subject]

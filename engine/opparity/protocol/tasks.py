@@ -4,7 +4,7 @@ import io
 import pickle
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from opparity.protection.layer import Layer
 from opparity.protocol.results import (
@@ -15,7 +15,8 @@ from opparity.spec.sides import SideSettings
 
 PERTURBED_RUNS = 3
 
-Purpose = Literal["train", "probe", "control", "band", "shadow", "step", "evaluate", "review"]
+# Ways to save and load a model, each with the batch size at which it failed, or 0 for any.
+SkippedRoutes = frozenset[tuple[str, int]]
 
 
 @dataclass(frozen=True)
@@ -85,47 +86,127 @@ class KnownTexts:
     ranks: int
 
 
-@dataclass(frozen=True)
-class TrainTask:
-    """Runs a workload on one side.
-
-    | Purpose | Does | Answer |
-    | train | Trains freely, and saves | Trace |
-    | probe | Trains until a gradient has passed through each op, or only predicts | Trace |
-    | control | Trains, to show that it can | |
-    | band | Trains from perturbed weights | |
-    | shadow | Judges each call of an op | Findings |
-    | step | Judges the linked candidate's steps | Findings |
-    | evaluate | Loads what `trained` saved, and evaluates it | Evaluated |
-    | review | Judges `reviewed`, by the weights that `trained` ended with | Findings |
+@dataclass(frozen=True, kw_only=True)
+class WorkloadTask:
+    """Something that one side does with a workload. Each subclass is one purpose.
 
     Attributes:
-        op_errors: The largest relative error that the shadow accepted in any op, up to each step.
-        trained: The folder of a finished `train` task.
-        evaluated: The folder of the reference's `evaluate` task, whose batches are taken.
-        reviewed: That of the candidate's.
-        skip: Routes that the reference could not take, each with a batch size or 0 for any.
-        sizes: The batch sizes that the reference could evaluate.
-        known: The faults that a task which judges leaves out of its answer.
+        other: The side that this one is compared with.
+        layers: The layers whose outputs are captured.
     """
+
+    # The task's name in a report's `timings`.
+    purpose: ClassVar[str]
 
     context: TaskContext
     workload: str
     side: SideSettings
     other: SideSettings
     steps: int
-    purpose: Purpose
     layers: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainTask(WorkloadTask):
+    """Trains, captures each step, and saves the model. Its result is a Trace.
+
+    Attributes:
+        skip: The routes that the reference could not save the model by.
+    """
+
+    purpose = "train"
+
     keep_activations: bool = False
     link: Link | None = None
-    op_errors: list[float] = field(default_factory=list)
-    trained: Path | None = None
-    evaluated: Path | None = None
-    reviewed: Path | None = None
-    skip: frozenset[tuple[str, int]] = frozenset()
+    skip: SkippedRoutes = frozenset()
+
+
+class ProbeTask(WorkloadTask):
+    """Trains until a gradient has passed through each op. Its result is a Trace."""
+
+    purpose = "probe"
+
+
+class ControlTask(WorkloadTask):
+    """Trains, only to show that this side can. It has no result."""
+
+    purpose = "control"
+
+
+class BandTask(WorkloadTask):
+    """Trains the reference from perturbed weights. Its result is the array `losses`."""
+
+    purpose = "band"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShadowTask(WorkloadTask):
+    """Trains, and compares each call of an op with its reference. Its result is Findings.
+
+    Attributes:
+        sizes: The batch sizes on which the trained model is then evaluated in the same way.
+    """
+
+    purpose = "shadow"
+
+    sizes: frozenset[int]
+    known: KnownTexts | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepTestTask(WorkloadTask):
+    """Retakes each step of the linked candidate with the reference. Its result is Findings.
+
+    Attributes:
+        op_errors: The largest relative error that the shadow accepted in any op, up to each step.
+    """
+
+    purpose = "step"
+
+    link: Link
+    op_errors: list[float]
+    known: KnownTexts | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluateTask(WorkloadTask):
+    """Loads a saved model by each route, and evaluates it. Its result is Evaluated.
+
+    Attributes:
+        trained: The folder of the TrainTask that saved the model.
+        batches: The folder of the reference's EvaluateTask, whose batches this one reuses.
+        skip: The routes that failed with the reference.
+        sizes: The batch sizes that the reference could evaluate.
+        metric: What to measure on all the evaluation data, in place of keeping outputs.
+    """
+
+    purpose = "evaluate"
+
+    trained: Path
+    batches: Path | None = None
+    skip: SkippedRoutes
     sizes: frozenset[int] = frozenset()
     metric: str | None = None
-    known: KnownTexts | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutputTestTask(WorkloadTask):
+    """Compares the saved candidate's outputs with the reference's. Its result is Findings.
+
+    Attributes:
+        trained: The folder of the TrainTask whose last weights the reference is given.
+        batches: The folder of the reference's EvaluateTask.
+        outputs: The folder of the candidate's EvaluateTask.
+        op_error: The largest relative error that the shadow accepted in any op.
+    """
+
+    purpose = "review"
+
+    trained: Path
+    batches: Path
+    outputs: Path
+    op_error: float
+    known: KnownTexts | None
 
 
 @dataclass(frozen=True)
@@ -181,6 +262,7 @@ class TimedCaseTask:
 
     context: TaskContext
     op: str
+    side: SideSettings
     dtype: str
     case: str
     file: Path | None
@@ -201,7 +283,9 @@ class TimeTask:
     lists_code: bool
 
 
-Task = DescribeTask | TrainTask | OpTask | OpSideTask | ReplayTask | TimedCaseTask | TimeTask
+# The tasks that run on one side of a comparison.
+SideTask = WorkloadTask | OpSideTask | TimedCaseTask | TimeTask
+Task = DescribeTask | OpTask | ReplayTask | SideTask
 
 
 @dataclass(frozen=True)
@@ -218,7 +302,7 @@ class Request:
     def only_starts_scripts(self) -> bool:
         """Its ranks run none of the user's code, and give each run of the script its own layer."""
         task = self.task
-        if not isinstance(task, TrainTask) or task.purpose not in ("band", "step"):
+        if not isinstance(task, BandTask | StepTestTask):
             return False
         return task.context.manifest.workloads[task.workload].script is not None
 

@@ -16,7 +16,7 @@ import numpy as np
 from opparity.arrays import Array
 from opparity.errors import OtherSideEnded
 from opparity.protocol.files import ended_marker
-from opparity.protocol.tasks import TrainTask
+from opparity.protocol.tasks import StepTestTask, TrainTask
 from opparity.runner import heartbeat
 from opparity.runner.modes.trainer import Step
 from opparity.runner.rank_context import RankContext
@@ -82,7 +82,7 @@ class Peers:
 
 
 class _End:
-    def __init__(self, task: TrainTask, rank_context: RankContext) -> None:
+    def __init__(self, task: TrainTask | StepTestTask, rank_context: RankContext) -> None:
         assert task.link is not None
         self._folder, self._side, self._rank = task.link.folder, task.side, rank_context.rank
         self._other_ended = ended_marker(self._folder, task.other.role)

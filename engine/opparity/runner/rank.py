@@ -5,6 +5,7 @@ import os
 import resource
 import sys
 import traceback
+from collections.abc import Callable
 from typing import Any
 
 import paddle
@@ -12,15 +13,24 @@ import paddle
 from opparity.protection.layer import Layer
 from opparity.protocol.files import ERROR_FILE, RESULT_FILE, rank_folder
 from opparity.protocol.tasks import (
+    BandTask,
+    ControlTask,
     DescribeTask,
+    EvaluateTask,
     OpSideTask,
     OpTask,
+    OutputTestTask,
+    ProbeTask,
     ReplayTask,
     Request,
+    ShadowTask,
+    StepTestTask,
     Task,
     TaskContext,
     TimedCaseTask,
     TimeTask,
+    TrainTask,
+    WorkloadTask,
 )
 from opparity.runner import heartbeat
 from opparity.runner.backend import compat, device
@@ -41,23 +51,26 @@ from opparity.runner.script.tasks import run_script
 from opparity.runner.timing.blocks import run_timed
 from opparity.runner.timing.case import run_timed_case
 from opparity.runner.training.checkpoints import evaluate_checkpoints
-from opparity.runner.training.output_test import run_review
+from opparity.runner.training.output_test import run_output_test
 from opparity.runner.training.shadow import run_shadow
-from opparity.runner.training.step_test import run_lockstep
-from opparity.runner.training.train import make_trainer, run_band, run_control, run_probe, run_side
+from opparity.runner.training.step_test import run_step_test
+from opparity.runner.training.train import run_band, run_control, run_probe, run_training
 from opparity.system.startup import sitecustomize
 
-_WITH_A_WORKLOAD = {
-    "train": run_side,
-    "probe": run_probe,
-    "control": run_control,
-    "band": run_band,
-    "shadow": run_shadow,
-    "step": run_lockstep,
-    "evaluate": lambda task, rank_context: evaluate_checkpoints(
-        task, rank_context, make_trainer(task, rank_context)
-    ),
-    "review": run_review,
+_RUN: dict[type, Callable[[Any, RankContext], Any]] = {
+    DescribeTask: describe_libraries,
+    OpTask: run_op_check,
+    OpSideTask: run_op_side,
+    ReplayTask: run_replay,
+    TimedCaseTask: run_timed_case,
+    TrainTask: run_training,
+    ProbeTask: run_probe,
+    ControlTask: run_control,
+    BandTask: run_band,
+    ShadowTask: run_shadow,
+    StepTestTask: run_step_test,
+    EvaluateTask: evaluate_checkpoints,
+    OutputTestTask: run_output_test,
 }
 
 
@@ -95,17 +108,9 @@ def _perform(task: Task, rank_context: RankContext, layer: Layer) -> Any:
         return run_timed(task, rank_context)
     poison_memory()
     watch_auto_cast()
-    if isinstance(task, TimedCaseTask):
-        return run_timed_case(task, rank_context)
-    if isinstance(task, DescribeTask):
-        return describe_libraries(task.context, rank_context.folder)
-    if isinstance(task, OpTask):
-        return run_op_check(task, rank_context)
-    if isinstance(task, OpSideTask):
-        return run_op_side(task, rank_context)
-    if isinstance(task, ReplayTask):
-        return run_replay(task, rank_context)
+    if not isinstance(task, WorkloadTask):
+        return _RUN[type(task)](task, rank_context)
     if command_of(task):
         return run_script(task, rank_context, Start(_prepare_process, layer))
     with trainer_class(task.side.mode).process(rank_context):
-        return _WITH_A_WORKLOAD[task.purpose](task, rank_context)
+        return _RUN[type(task)](task, rank_context)

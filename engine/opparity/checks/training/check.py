@@ -17,6 +17,7 @@ from opparity.checks.training.saved_model import SavedModelCheck
 from opparity.judge import runs
 from opparity.judge.steps import UPDATES
 from opparity.protocol.results import DIGEST_COLUMNS, Findings, Phase
+from opparity.protocol.tasks import ShadowTask
 from opparity.report.models import Check, Divergence, Verdict
 from opparity.text import counted
 
@@ -36,7 +37,7 @@ def judge_tensors(pair: WorkloadPair, exact: bool = False) -> Check:
     if exact and differing:
         phase = _PHASE_OF_COLUMN.get(differing.column, "forward")
         _not_exact(pair, f"at {differing}", differing.step, differing.rank, differing.column, phase)
-    evaluation = SavedModelCheck(pair, both)
+    evaluation = SavedModelCheck.begin(pair, both)
     if differing is None:
         evaluation.evaluate_candidate()
         if evaluation.has_same_bits():
@@ -107,24 +108,26 @@ def judge_calls(pair: WorkloadPair, sizes: frozenset[int]) -> tuple[list[Finding
     """Runs the shadow. Also returns the error it accepted up to each step, then in evaluation."""
     if not pair.tests_the_ops:
         return [], [0.0] * (pair.steps + 1)
-    answer = pair.do(pair.watched_candidate, "shadow", sizes=sizes)
+    answer = pair.run(
+        ShadowTask(**pair.fields(pair.watched_candidate), sizes=sizes, known=pair.known)
+    )
     pair.was_shadowed = True
     findings = judged(pair, answer)
-    pair.details["error_ratio"] = max(each.error_ratio for each in findings)
+    pair.measured.error_ratio = max(each.error_ratio for each in findings)
     errors = [answer.array(rank, "op_errors", (pair.steps + 1,)) for rank in answer.ranks]
     return findings, np.max(errors, axis=0).tolist()
 
 
 def judge_steps(pair: WorkloadPair, op_errors: list[float]) -> tuple[list[Findings], Trained]:
     """Runs the step test. Also returns the candidate's run that it judged."""
-    stepped, again = pair.linked("step", op_errors=op_errors[:-1])
+    stepped, again = pair.test_steps(op_errors[:-1])
     return judged(pair, stepped), again
 
 
 def judge_outputs(
     pair: WorkloadPair, evaluation: SavedModelCheck, op_errors: list[float], steps_were_judged: bool
 ) -> list[Findings]:
-    reviewed = evaluation.review(max(op_errors), steps_were_judged)
+    reviewed = evaluation.test_outputs(max(op_errors), steps_were_judged)
     return judged(pair, reviewed) if reviewed else []
 
 

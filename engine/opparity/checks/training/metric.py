@@ -1,13 +1,17 @@
 """Judges a workload on one number that is measured on each side's trained model."""
 
-from opparity.checks.training.pair import WorkloadPair
+from pathlib import Path
+
+from opparity.checks.training.pair import Trained, WorkloadPair
 from opparity.checks.training.runs import train_both
 from opparity.checks.training.sanity import require_proof, require_sound_reference
 from opparity.errors import SetupError
 from opparity.executor.task_result import TaskResult
 from opparity.protocol.results import Evaluated, MetricValue
+from opparity.protocol.tasks import EvaluateTask
 from opparity.report.models import Check, Divergence, Metric, Verdict
 from opparity.spec.manifest import METRICS, CompareSpec
+from opparity.spec.sides import SideSettings
 from opparity.text import counted
 
 # 0.9 - 0.898 is a little more than 0.002 in binary.
@@ -23,15 +27,16 @@ def judge_metric(pair: WorkloadPair, compare: CompareSpec) -> Check:
     pair.note(
         *(f"Not saved for {route}: with the reference, {why}." for route, why in unsaved.items())
     )
-    shared = {"metric": name, "skip": frozenset((route, 0) for route in unsaved)}
-    first = pair.do(pair.reference, "evaluate", trained=both.reference.folder, **shared)
-    second = pair.do(
-        pair.candidate,
-        "evaluate",
-        trained=both.candidate.folder,
-        evaluated=first.request.folder,
-        **shared,
-    )
+    skip = both.reference.unsaved_routes
+
+    def evaluate(side: SideSettings, trained: Trained, batches: Path | None) -> TaskResult:
+        fields = pair.fields(side)
+        return pair.run(
+            EvaluateTask(**fields, trained=trained.folder, batches=batches, skip=skip, metric=name)
+        )
+
+    first = evaluate(pair.reference, both.reference, None)
+    second = evaluate(pair.candidate, both.candidate, first.request.folder)
     expected, measures = _measures(first)[0], _measures(second)
     if (baseline := expected.value) is None:
         return pair.conclude(Verdict.ERROR, f"The reference's {name} is not finite. Mend it.")
@@ -43,8 +48,8 @@ def judge_metric(pair: WorkloadPair, compare: CompareSpec) -> Check:
         return abs(rise) if better is None else rise if better == "lower" else -rise
 
     found = max(measures, key=loss_of)
-    pair.details["evaluated"] = [each.route for each in second.result(Evaluated).attempts]
-    pair.details["metric"] = Metric(
+    pair.measured.evaluated = [each.route for each in second.result(Evaluated).attempts]
+    pair.measured.metric = Metric(
         name=name, reference=baseline, candidate=found.value, limit=limit, samples=found.samples
     )
     value = "not finite" if found.value is None else f"{found.value:.6g}"

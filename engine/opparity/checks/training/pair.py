@@ -1,19 +1,31 @@
-"""The tasks that a workload's two sides can be given."""
+"""The two sides of a training check, and the ways to train them."""
 
 import dataclasses
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
+
+from typing_extensions import Unpack
 
 from opparity.checks.pair import Pair
 from opparity.checks.resources import RunResources
 from opparity.executor.task_result import TaskResult
 from opparity.judge.runs import RankRun, Run
-from opparity.manifest.plan import PlannedCheck
+from opparity.manifest.plan import PlannedCheck, VerdictFields
 from opparity.protocol.files import ended_marker
 from opparity.protocol.results import DIGEST_COLUMNS, Trace
-from opparity.protocol.tasks import KnownTexts, Link, Purpose, TrainTask
+from opparity.protocol.tasks import (
+    ControlTask,
+    KnownTexts,
+    Link,
+    SideTask,
+    SkippedRoutes,
+    StepTestTask,
+    TaskContext,
+    TrainTask,
+)
 from opparity.report.models import Check, Verdict
 from opparity.spec.modes import MODES
 from opparity.spec.sides import Side, Sides, SideSettings, tests_the_ops
@@ -22,9 +34,20 @@ from opparity.spec.sides import Side, Sides, SideSettings, tests_the_ops
 _OUTSIDE_THE_MODE = ("start", "load", "data", "judge", "finish")
 
 
+class TaskFields(TypedDict):
+    """The fields that every WorkloadTask has."""
+
+    context: TaskContext
+    workload: str
+    side: SideSettings
+    other: SideSettings
+    steps: int
+    layers: list[str]
+
+
 @dataclass(frozen=True)
 class Trained:
-    """A finished `train` task."""
+    """A finished TrainTask, with each rank's losses and digests."""
 
     answer: TaskResult
     run: Run
@@ -35,7 +58,12 @@ class Trained:
 
     @property
     def unsaved(self) -> dict[str, str]:
+        """Why the model could not be saved, for each route by which it could not."""
         return {route: why for rank in self.run for route, why in rank.trace.unsaved.items()}
+
+    @property
+    def unsaved_routes(self) -> SkippedRoutes:
+        return frozenset((route, 0) for route in self.unsaved)
 
 
 class WorkloadPair(Pair):
@@ -44,7 +72,7 @@ class WorkloadPair(Pair):
     Attributes:
         runs: Each side's last free run.
         known: The faults that judging goes past. None until one of them has shown.
-        replaced_ops: As in Context.
+        replaced_ops: The ops with a known fault, whose references the candidate calls instead.
     """
 
     def __init__(
@@ -55,7 +83,7 @@ class WorkloadPair(Pair):
         self.known: KnownTexts | None = None
         self.replaced_ops: frozenset[str] = frozenset()
         self.spec, self.steps = resources.context.manifest.workloads[planned.subject], steps
-        self.details |= {"steps": steps, "ranks": self.candidate.ranks}
+        self.measured.steps, self.measured.ranks = steps, self.candidate.ranks
         self.was_shadowed = False
         self._ignored_amp: set[str] = set()
 
@@ -69,31 +97,48 @@ class WorkloadPair(Pair):
         mode = MODES[self.candidate.mode].watched_in
         return dataclasses.replace(self.candidate, mode=mode) if mode else self.candidate
 
-    def task(self, side: SideSettings, purpose: Purpose, **changes: Any) -> TrainTask:
+    def fields(self, side: SideSettings, steps: int | None = None) -> TaskFields:
+        """Gives what every task on this side begins with."""
         context, subject = self.session(side).context, self.planned.subject
         if side.role == "candidate":
             context = dataclasses.replace(context, replaced_ops=self.replaced_ops)
-        other = self.other(side)
-        task = TrainTask(context, subject, side, other, self.steps, purpose, known=self.known)
-        # Another commit's model may have other layers.
-        return dataclasses.replace(
-            task, layers=context.manifest.workloads[subject].layers, **changes
+        return TaskFields(
+            context=context,
+            workload=subject,
+            side=side,
+            other=self.other(side),
+            steps=self.steps if steps is None else steps,
+            # Another commit's model may have other layers.
+            layers=context.manifest.workloads[subject].layers,
         )
 
-    def try_to(self, side: SideSettings, purpose: Purpose, **changes: Any) -> TaskResult:
-        task = self.task(side, purpose, **changes)
-        answer = self.attempt(side, task)
-        return self.attempt(side, task) if lost_its_port(answer) else answer
+    def try_run(self, task: SideTask) -> TaskResult:
+        answer = super().try_run(task)
+        return super().try_run(task) if lost_its_port(answer) else answer
 
-    def do(self, side: SideSettings, purpose: Purpose, **changes: Any) -> TaskResult:
-        return self.require(side, self.try_to(side, purpose, **changes))
-
-    def train(self, side: SideSettings, **changes: Any) -> Trained:
+    def train(self, side: SideSettings, skip: SkippedRoutes = frozenset()) -> Trained:
+        """Trains one side by itself."""
         keep = self.spec.capture == "full"
-        answer = self.try_to(side, "train", keep_activations=keep, **changes)
+        answer = self.try_run(TrainTask(**self.fields(side), keep_activations=keep, skip=skip))
         if not answer.finished:
             self._skip_if_the_reference_cannot(side, answer)
-        return self.trained(self.require(side, answer))
+        return self.trained(self.require(answer))
+
+    def train_reference_on_candidates_data(self) -> Trained:
+        """Trains the reference from the candidate's first weights, on the candidate's batches."""
+        fields, keep = self.fields(self.reference), self.spec.capture == "full"
+        answer, _ = self._run_linked(
+            lambda link: TrainTask(**fields, keep_activations=keep, link=link), whole_steps=False
+        )
+        return self.trained(answer)
+
+    def test_steps(self, op_errors: list[float]) -> tuple[TaskResult, Trained]:
+        """Runs the step test. Returns its result, and the candidate's run that it judged."""
+        fields = self.fields(self.reference)
+        return self._run_linked(
+            lambda link: StepTestTask(**fields, link=link, op_errors=op_errors, known=self.known),
+            whole_steps=True,
+        )
 
     def trained(self, answer: TaskResult) -> Trained:
         run = [
@@ -107,7 +152,7 @@ class WorkloadPair(Pair):
         self._ignored_amp.update(*(rank.trace.ignored_amp for rank in run))
         return Trained(answer, run)
 
-    def conclude(self, verdict: Verdict, summary: str, **details: Any) -> Check:
+    def conclude(self, verdict: Verdict, summary: str, **fields: Unpack[VerdictFields]) -> Check:
         if verdict.passed and self._ignored_amp:
             summary += " AMP was not checked."
             self.note(
@@ -115,28 +160,34 @@ class WorkloadPair(Pair):
                 f"and Paddle ignores it on a CPU, so the ops ran in {self.candidate.dtype}. To "
                 "check them under AMP, set the workload's `amp` and run with `--device gpu`."
             )
-        return super().conclude(verdict, summary, **details)
+        return super().conclude(verdict, summary, **fields)
 
-    def linked(self, purpose: Purpose, **changes: Any) -> tuple[TaskResult, Trained]:
-        """The reference's task, fed by a run of the candidate. Returns both."""
-        tasks = [self.task(self.reference, purpose, **changes), self.task(self.candidate, "train")]
-        answers = self._run_linked(tasks, whole_steps=purpose == "step")
+    def _run_linked(
+        self, reference_task: Callable[[Link], SideTask], whole_steps: bool
+    ) -> tuple[TaskResult, Trained]:
+        """Runs a task of the reference beside a training of the candidate, which feeds it."""
+        answers = self._try_linked(reference_task, whole_steps)
         if any(map(lost_its_port, answers)):
-            answers = self._run_linked(tasks, whole_steps=purpose == "step")
+            answers = self._try_linked(reference_task, whole_steps)
         # A candidate that fails takes the reference with it, but not the other way round.
-        sent = self.trained(self.require(self.candidate, answers[1]))
-        return self.require(self.reference, answers[0]), sent
+        sent = self.trained(self.require(answers[1]))
+        return self.require(answers[0]), sent
 
-    def _run_linked(self, tasks: list[TrainTask], whole_steps: bool) -> list[TaskResult]:
+    def _try_linked(
+        self, reference_task: Callable[[Link], SideTask], whole_steps: bool
+    ) -> list[TaskResult]:
         link = Link(self.resources.new_folder(), whole_steps)
         self.result.folders.append(link.folder)
+        # Neither side can start again without the other.
+        run_once = super().try_run
 
-        def run(task: TrainTask) -> TaskResult:
+        def run(task: SideTask) -> TaskResult:
             try:
-                return self.attempt(task.side, dataclasses.replace(task, link=link))
+                return run_once(task)
             finally:
                 ended_marker(link.folder, task.side.role).touch()
 
+        tasks = [reference_task(link), TrainTask(**self.fields(self.candidate), link=link)]
         with ThreadPoolExecutor(len(tasks)) as pool:
             return list(pool.map(run, tasks))
 
@@ -151,7 +202,7 @@ class WorkloadPair(Pair):
         steps = min(self.steps, (where.step or 0) + 1)
         control = dataclasses.replace(side, role="reference", ops="reference")
         if side.ops == "custom":
-            answer = self.try_to(control, "control", steps=steps)
+            answer = self.try_run(ControlTask(**self.fields(control, steps)))
         if answer.finished or (raised := answer.raised()) is None:
             return
         in_call = f", in {raised.paddle_call}" if raised.paddle_call else ""
@@ -164,7 +215,7 @@ class WorkloadPair(Pair):
         if is_the_modes and is_alike and phase not in _OUTSIDE_THE_MODE:
             plain = dataclasses.replace(control, mode="dygraph", ranks=1)
             # One rank needs more steps to meet every sample that the ranks met.
-            if self.try_to(plain, "control", steps=steps * side.ranks).finished:
+            if self.try_run(ControlTask(**self.fields(plain, steps * side.ranks))).finished:
                 raise self.end(
                     Verdict.SKIPPED,
                     f"The reference runs in dygraph but not in {side.mode}, where "

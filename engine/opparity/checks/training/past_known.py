@@ -80,7 +80,7 @@ def _judge_again(pair: WorkloadPair, notes: list[str]) -> None:
         # The library cannot be used, so nothing ran.
         return
     if where is None:
-        evaluation = SavedModelCheck(
+        evaluation = SavedModelCheck.begin(
             pair, Runs(pair.runs["reference"], pair.runs["candidate"], False)
         )
     else:

@@ -22,7 +22,7 @@ from opparity.checks.training.saved_model import evaluate_reference
 from opparity.executor.task_result import TaskResult, parser
 from opparity.manifest.plan import PlannedCheck, longest_first
 from opparity.protocol.results import Signature
-from opparity.protocol.tasks import BuiltLibrary, Task, TaskContext
+from opparity.protocol.tasks import BuiltLibrary, SideTask, TaskContext
 from opparity.spec.sides import SideSettings, training_sides
 from opparity.system.confinement import restore
 from opparity.system.processes import usable_cores
@@ -110,8 +110,8 @@ class _EarlyPair(WorkloadPair):
         runner = dataclasses.replace(self.resources.runner(side), stop=self._stop)
         return SideRunner(runner, dataclasses.replace(self._guessed, flags=side.flags))
 
-    def _answer(self, side: SideSettings, task: Task, timeout: float) -> TaskResult:
-        future = self.resources.early_answers.promise(task)
+    def _send(self, task: SideTask, timeout: float) -> TaskResult:
+        side, future = task.side, self.resources.early_answers.promise(task)
         try:
             runner = self.session(side).runner
             future.set_result(runner.run(task, timeout=timeout, ranks=side.ranks))

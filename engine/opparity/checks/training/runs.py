@@ -7,7 +7,7 @@ import numpy as np
 from opparity.checks.training.pair import Trained, WorkloadPair
 from opparity.judge import runs
 from opparity.judge.runs import run_digest
-from opparity.protocol.tasks import PERTURBED_RUNS
+from opparity.protocol.tasks import PERTURBED_RUNS, BandTask, SkippedRoutes
 from opparity.report.models import Verdict
 from opparity.report.run_result import Curve
 from opparity.spec.sides import SideSettings
@@ -29,17 +29,16 @@ class Runs:
 
 def train_both(pair: WorkloadPair) -> Runs:
     reference = _train(pair, pair.reference, frozenset())
-    candidate = _train(pair, pair.candidate, frozenset((route, 0) for route in reference.unsaved))
+    candidate = _train(pair, pair.candidate, reference.unsaved_routes)
     if was_fed := _needs_feeding(pair, reference, candidate):
-        answer, _ = pair.linked("train", keep_activations=pair.spec.capture == "full")
-        reference = pair.trained(answer)
+        reference = pair.train_reference_on_candidates_data()
         _keep(pair, pair.reference, reference)
     per_rank = pair.reference.splits_like(pair.candidate)
     curves = [runs.loss_curves(each.run, per_rank) for each in (reference, candidate)]
-    pair.details["max_loss_gap"] = runs.largest_gap(*curves)
-    pair.details["programs"] = candidate.run[0].trace.programs or None
+    pair.measured.max_loss_gap = runs.largest_gap(*curves)
+    pair.measured.programs = candidate.run[0].trace.programs or None
     if pair.steps:
-        pair.details["digests"] = {
+        pair.measured.digests = {
             "reference": run_digest(reference.run),
             "candidate": run_digest(candidate.run),
         }
@@ -48,7 +47,9 @@ def train_both(pair: WorkloadPair) -> Runs:
 
 def draw_band(pair: WorkloadPair, both: Runs) -> None:
     """For people to look at. It decides nothing, so neither does its failure."""
-    if both.was_fed or not (answer := pair.try_to(pair.reference, "band")).finished:
+    if both.was_fed:
+        return
+    if not (answer := pair.try_run(BandTask(**pair.fields(pair.reference)))).finished:
         return
     losses = np.array(
         [answer.array(r, "losses", (PERTURBED_RUNS, pair.steps)) for r in answer.ranks]
@@ -59,8 +60,8 @@ def draw_band(pair: WorkloadPair, both: Runs) -> None:
             pair.result.curves.append(Curve(pair.planned.id, "band", rank, band))
 
 
-def _train(pair: WorkloadPair, side: SideSettings, skip: frozenset[tuple[str, int]]) -> Trained:
-    trained = pair.train(side, skip=skip)
+def _train(pair: WorkloadPair, side: SideSettings, skip: SkippedRoutes) -> Trained:
+    trained = pair.train(side, skip)
     _keep(pair, side, trained)
     pair.result.ops_called.update(op for rank in trained.run for op in rank.trace.ops)
     pair.note(*trained.run[0].trace.notes)

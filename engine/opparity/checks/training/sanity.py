@@ -7,6 +7,7 @@ from opparity.checks.training.pair import Trained, WorkloadPair
 from opparity.checks.training.runs import Runs
 from opparity.judge import runs
 from opparity.protocol.results import OpUse, Trace
+from opparity.protocol.tasks import ProbeTask, ShadowTask
 from opparity.report.models import Verdict
 
 _PROBE_STEPS = 100
@@ -67,16 +68,17 @@ def _require_independent_references(pair: WorkloadPair, ranks: list[dict[str, Op
         return
     steps = min(max(firsts) + 1, pair.steps)
     sizes = frozenset(() if steps else [1, pair.candidate.batch_size])
-    answer = pair.try_to(pair.watched_candidate, "shadow", steps=steps, sizes=sizes)
+    fields = pair.fields(pair.watched_candidate, steps)
+    answer = pair.try_run(ShadowTask(**fields, sizes=sizes, known=pair.known))
     if (raised := answer.raised()) and raised.kind == "self-comparison":
-        pair.require(pair.candidate, answer)
+        pair.require(answer)
 
 
 def _inconclusive_ops(pair: WorkloadPair, candidate: Trained) -> Iterator[str]:
     traces = [rank.trace for rank in candidate.run]
     uses = [trace.ops for trace in traces]
     if (watched := pair.watched_candidate) != pair.candidate or not pair.steps:
-        probe = pair.do(watched, "probe", steps=min(pair.steps, _PROBE_STEPS))
+        probe = pair.run(ProbeTask(**pair.fields(watched, min(pair.steps, _PROBE_STEPS))))
         probed = [probe.result(Trace, rank) for rank in probe.ranks]
         uses, traces = [trace.ops for trace in probed], traces if pair.steps else probed
         pair.result.ops_called.update(*uses)

@@ -4,45 +4,59 @@ from opparity.checks.training.pair import Trained, WorkloadPair
 from opparity.checks.training.runs import Runs
 from opparity.executor.task_result import TaskResult
 from opparity.protocol.results import BatchOutput, Evaluated
+from opparity.protocol.tasks import EvaluateTask, OutputTestTask
 from opparity.report.models import Verdict
 
 
 def evaluate_reference(pair: WorkloadPair, trained: Trained) -> TaskResult:
-    skip = frozenset((route, 0) for route in trained.unsaved)
-    return pair.do(pair.reference, "evaluate", trained=trained.folder, skip=skip)
+    fields = pair.fields(pair.reference)
+    return pair.run(EvaluateTask(**fields, trained=trained.folder, skip=trained.unsaved_routes))
 
 
 class SavedModelCheck:
-    """Evaluates the reference at once, since what it cannot do is not asked of the candidate."""
+    """Compares the outputs of the two sides' saved models.
 
-    def __init__(self, pair: WorkloadPair, both: Runs) -> None:
-        self._pair, self._both = pair, both
+    What the reference's model cannot do is not asked of the candidate's.
+
+    Attributes:
+        sizes: The batch sizes that the reference's model could evaluate.
+    """
+
+    @classmethod
+    def begin(cls, pair: WorkloadPair, both: Runs) -> "SavedModelCheck":
+        """Evaluates the reference's model, and notes what it could not do."""
+        check = cls(pair, both, evaluate_reference(pair, both.reference))
+        pair.note(*check._excuses)
+        pair.measured.evaluated = None if check.sizes else []
+        return check
+
+    def __init__(self, pair: WorkloadPair, both: Runs, expected: TaskResult) -> None:
+        self._pair, self._both, self._expected = pair, both, expected
         unsaved = both.reference.unsaved
-        self._expected = evaluate_reference(pair, both.reference)
+        self._routes: list[str] = []
         self._found: TaskResult | None = None
-        attempts = [BatchOutput(route, 0, failure=why) for route, why in unsaved.items()]
-        attempts += _attempts(self._expected)
-        failed = [attempt for attempt in attempts if attempt.failure]
-        self._skip = frozenset((attempt.route, attempt.size) for attempt in failed)
-        self._attempts = [a for a in attempts if (a.route, a.size) not in self._skip]
-        self.sizes = frozenset(attempt.size for attempt in self._attempts)
+        outputs = [BatchOutput(route, 0, failure=why) for route, why in unsaved.items()]
+        outputs += _outputs(self._expected)
+        failed = [output for output in outputs if output.failure]
+        self._skip = frozenset((output.route, output.size) for output in failed)
+        self._usable = [a for a in outputs if (a.route, a.size) not in self._skip]
+        self.sizes = frozenset(output.size for output in self._usable)
         self._excuses = list(dict.fromkeys(map(_excuse, failed)))
-        pair.note(*self._excuses)
-        pair.details["evaluated"] = [] if not self.sizes else None
 
     def evaluate_candidate(self) -> None:
         pair = self._pair
         if not self.sizes:
             return
-        self._found = pair.do(
-            pair.candidate,
-            "evaluate",
+        task = EvaluateTask(
+            **pair.fields(pair.candidate),
             trained=self._both.candidate.folder,
-            evaluated=self._expected.request.folder,
+            batches=self._expected.request.folder,
             skip=self._skip,
             sizes=self.sizes,
         )
-        pair.details["evaluated"] = list(dict.fromkeys(a.route for a in _attempts(self._found)))
+        self._found = pair.run(task)
+        self._routes = list(dict.fromkeys(each.route for each in _outputs(self._found)))
+        pair.measured.evaluated = self._routes
 
     def has_same_bits(self) -> bool:
         """Call `evaluate_candidate` first."""
@@ -50,45 +64,46 @@ class SavedModelCheck:
             return True
         assert self._found is not None
         # A route is compared with the same one, or with any if the reference's mode lacks it.
-        routes = {attempt.route for attempt in self._attempts}
+        routes = {output.route for output in self._usable}
         return all(
             any(
                 (ours.size, ours.digest) == (theirs.size, theirs.digest)
                 and (ours.route == theirs.route or ours.route not in routes)
-                for theirs in self._attempts
+                for theirs in self._usable
             )
-            for ours in _attempts(self._found)
+            for ours in _outputs(self._found)
         )
 
-    def review(self, op_error: float, steps_were_judged: bool) -> TaskResult | None:
+    def test_outputs(self, op_error: float, steps_were_judged: bool) -> TaskResult | None:
         """Judges the candidate's outputs, if it was evaluated."""
         pair, both = self._pair, self._both
-        if self._found is None or not pair.details["evaluated"]:
+        if self._found is None or not self._routes:
             return None
         # The candidate's weights and buffers are taken only if the step test has vouched for them.
         weights = both.candidate if steps_were_judged else both.reference
-        return pair.do(
-            pair.reference,
-            "review",
+        task = OutputTestTask(
+            **pair.fields(pair.reference),
             trained=weights.folder,
-            evaluated=self._expected.request.folder,
-            reviewed=self._found.request.folder,
-            op_errors=[op_error],
+            batches=self._expected.request.folder,
+            outputs=self._found.request.folder,
+            op_error=op_error,
+            known=pair.known,
         )
+        return pair.run(task)
 
     def skip_if_missed(self) -> None:
         """Where the saved model is the point, training alone can fail a check but not pass it."""
         pair = self._pair
         is_the_point = not pair.steps or "inference" in (pair.reference.mode, pair.candidate.mode)
-        if is_the_point and not pair.details["evaluated"]:
+        if is_the_point and not self._routes:
             why = self._excuses[0] if self._excuses else "No model could be saved and evaluated."
             raise pair.end(Verdict.SKIPPED, why, notes=self._excuses[1:])
 
 
-def _attempts(answer: TaskResult) -> list[BatchOutput]:
+def _outputs(answer: TaskResult) -> list[BatchOutput]:
     return [each for rank in answer.ranks for each in answer.result(Evaluated, rank).attempts]
 
 
-def _excuse(attempt: BatchOutput) -> str:
-    batch = f" on a batch of {attempt.size}" if attempt.size else ""
-    return f"Not evaluated after {attempt.route}{batch}: with the reference, {attempt.failure}."
+def _excuse(output: BatchOutput) -> str:
+    batch = f" on a batch of {output.size}" if output.size else ""
+    return f"Not evaluated after {output.route}{batch}: with the reference, {output.failure}."

@@ -1,14 +1,12 @@
 """Judges a workload that is the user's own script. docs/scripts.md says what is different."""
 
-from typing import Any
-
 from opparity.checks.training.check import judge_tensors
 from opparity.checks.training.pair import Trained, WorkloadPair
 from opparity.errors import SetupError
 from opparity.executor.task_result import TaskResult
 from opparity.judge import runs
 from opparity.protocol.results import Findings
-from opparity.protocol.tasks import Purpose
+from opparity.protocol.tasks import SkippedRoutes, TrainTask
 from opparity.report.models import Check, Verdict
 from opparity.spec.sides import Side, SideSettings
 from opparity.text import counted
@@ -32,7 +30,7 @@ def judge_script(pair: "ScriptPair", exact: bool = False) -> Check:
             break
         except _EndedEarly as early:
             ended, pair.steps = early, early.steps
-            pair.details["steps"] = early.steps
+            pair.measured.steps = early.steps
     if check.verdict not in (Verdict.IDENTICAL, Verdict.EQUIVALENT, Verdict.WITHIN_LIMIT):
         return check
     taken = counted(pair.steps, "step")
@@ -52,8 +50,8 @@ class ScriptPair(WorkloadPair):
 
     _first_reference: Trained
 
-    def train(self, side: SideSettings, **changes: Any) -> Trained:
-        trained = super().train(side, **changes)
+    def train(self, side: SideSettings, skip: SkippedRoutes = frozenset()) -> Trained:
+        trained = super().train(side, skip)
         traces = [rank.trace for rank in trained.run]
         self.note(*(note for trace in traces for note in trace.notes))
         if side.role == "reference":
@@ -64,10 +62,11 @@ class ScriptPair(WorkloadPair):
             raise _EndedEarly(side.role, taken)
         return trained
 
-    def linked(self, purpose: Purpose, **changes: Any) -> tuple[TaskResult, Trained]:
-        if purpose != "step":
-            raise SetupError(f"The two sides were given different data. {_REPEATING}")
-        stepped, again = super().linked(purpose, **changes)
+    def train_reference_on_candidates_data(self) -> Trained:
+        raise SetupError(f"The two sides were given different data. {_REPEATING}")
+
+    def test_steps(self, op_errors: list[float]) -> tuple[TaskResult, Trained]:
+        stepped, again = super().test_steps(op_errors)
         if any(stepped.result(Findings, rank).mismatch for rank in stepped.ranks):
             self._require_repeating()
         return stepped, again
@@ -85,7 +84,7 @@ class ScriptPair(WorkloadPair):
 
     def _require_repeating(self) -> None:
         """A difference between two runs of the script would otherwise be laid to the op."""
-        second = self.trained(self.do(self.reference, "train"))
+        second = self.trained(self.run(TrainTask(**self.fields(self.reference))))
         differing = runs.first_differing_bits(self._first_reference.run, second.run)
         # Some of Paddle's own GPU kernels add atomically, but the first loss does not feel that.
         is_forward = differing and differing.column in ("batch", "activations", "loss")

@@ -6,7 +6,7 @@ from typing import Any
 
 from paddle.distributed.fleet.utils import recompute
 
-from opparity.protocol.tasks import TrainTask
+from opparity.protocol.tasks import WorkloadTask
 from opparity.runner.backend.randomness import RandomState
 from opparity.runner.workload.layers import find_layers
 from opparity.runner.workload.recorder import Recorder
@@ -15,7 +15,7 @@ _WHOLE_MODEL = ""
 
 
 class Recomputation:
-    def __init__(self, model: Any, task: TrainTask, recorder: Recorder) -> None:
+    def __init__(self, model: Any, task: WorkloadTask, recorder: Recorder) -> None:
         wanted, key = task.side.recompute, f"workloads.{task.workload}.recompute"
         if isinstance(wanted, bool):
             self._layers = {_WHOLE_MODEL: model} if wanted else {}

@@ -11,7 +11,7 @@ import paddle
 
 from opparity.arrays import Array
 from opparity.errors import SetupError, Unavailable
-from opparity.protocol.tasks import TrainTask
+from opparity.protocol.tasks import WorkloadTask
 from opparity.runner import heartbeat
 from opparity.runner.backend import compat, device
 from opparity.runner.backend.randomness import seed_all
@@ -86,7 +86,7 @@ class Trainer(ABC):
 
     def __init__(
         self,
-        task: TrainTask,
+        task: WorkloadTask,
         rank_context: RankContext,
         operators: dict[str, Operator],
         isolate: bool = False,

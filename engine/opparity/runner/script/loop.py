@@ -14,7 +14,7 @@ import paddle
 from opparity.arrays import Array
 from opparity.errors import SetupError
 from opparity.protocol.results import Phase
-from opparity.protocol.tasks import TrainTask
+from opparity.protocol.tasks import WorkloadTask
 from opparity.runner import heartbeat
 from opparity.runner.backend import compat
 from opparity.runner.backend import device as devices
@@ -51,7 +51,7 @@ class Loop:
     """A step is all that happens up to the end of an optimizer's call, since the one before."""
 
     def __init__(
-        self, task: TrainTask, operators: dict[str, Operator], listener: Listener, isolate: bool
+        self, task: WorkloadTask, operators: dict[str, Operator], listener: Listener, isolate: bool
     ) -> None:
         self.side, self.steps_taken = task.side, 0
         self._task, self._listener = task, listener

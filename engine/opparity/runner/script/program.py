@@ -16,7 +16,7 @@ import numpy as np
 import paddle
 
 from opparity.errors import SetupError
-from opparity.protocol.tasks import TrainTask
+from opparity.protocol.tasks import WorkloadTask
 from opparity.runner import heartbeat
 from opparity.runner.backend import compat
 from opparity.runner.backend.compat.scripts import RENDEZVOUS, TO_STATIC_HOMES
@@ -36,11 +36,13 @@ _OWN_RANKS = (
 )
 
 
-def command_of(task: TrainTask) -> list[str] | None:
+def command_of(task: WorkloadTask) -> list[str] | None:
     return task.context.manifest.workloads[task.workload].script
 
 
-def run_program(task: TrainTask, rank_context: RankContext, operators: Iterable[Operator]) -> None:
+def run_program(
+    task: WorkloadTask, rank_context: RankContext, operators: Iterable[Operator]
+) -> None:
     command = command_of(task) or []
     is_module = command[0] == "-m"
     sys.argv = command[1:] if is_module else list(command)
@@ -61,7 +63,7 @@ def run_program(task: TrainTask, rank_context: RankContext, operators: Iterable[
             runpy.run_path(os.path.abspath(target), run_name="__main__")
 
 
-def _require_found(task: TrainTask, target: str, is_module: bool) -> None:
+def _require_found(task: WorkloadTask, target: str, is_module: bool) -> None:
     fault = f"opparity.toml: workloads.{task.workload}.script: there is no"
     if not is_module and not Path(target).is_file():
         raise SetupError(f"{fault} file {target}. Give its path from the manifest's folder.")

@@ -9,7 +9,7 @@ import numpy as np
 from opparity.arrays import Array
 from opparity.judge.steps import StepResult
 from opparity.protocol.results import Findings
-from opparity.protocol.tasks import PERTURBED_RUNS, TrainTask
+from opparity.protocol.tasks import PERTURBED_RUNS, BandTask, StepTestTask, WorkloadTask
 from opparity.runner.exchange import Peers, Received, Receiver
 from opparity.runner.ports import free_ports
 from opparity.runner.rank_context import RankContext
@@ -25,7 +25,7 @@ _SEARCHERS_KEPT = 4
 class _Replicas:
     """Every rank must start and end the same ones, in the same order."""
 
-    def __init__(self, task: TrainTask, rank_context: RankContext, start: Start) -> None:
+    def __init__(self, task: WorkloadTask, rank_context: RankContext, start: Start) -> None:
         self._task, self._rank_context, self._start = task, rank_context, start
         self._peers = Peers(rank_context.folder.parent, rank_context)
         self._numbers = itertools.count()
@@ -60,7 +60,7 @@ def _step_together(copies: list[Replica], orders: list[StepRequest]) -> list[Ste
     return [copy.reply() for copy in copies]
 
 
-def run_band(task: TrainTask, rank_context: RankContext, start: Start) -> None:
+def run_band(task: BandTask, rank_context: RankContext, start: Start) -> None:
     losses = np.empty((PERTURBED_RUNS, task.steps))
     with _Replicas(task, rank_context, start) as copies:
         runs = [copies.start() for _ in range(PERTURBED_RUNS)]
@@ -70,7 +70,7 @@ def run_band(task: TrainTask, rank_context: RankContext, start: Start) -> None:
     rank_context.save_arrays(losses=losses)
 
 
-def run_lockstep(task: TrainTask, rank_context: RankContext, start: Start) -> Findings:
+def run_step_test(task: StepTestTask, rank_context: RankContext, start: Start) -> Findings:
     with _Replicas(task, rank_context, start) as copies:
         receiver, findings = Receiver(task, rank_context), Findings()
         test = StepTest(task, rank_context, receiver, _Scripts(copies, findings), findings)

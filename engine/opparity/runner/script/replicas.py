@@ -19,7 +19,7 @@ from opparity.judge.perturbations import perturbed, rounding_unit
 from opparity.judge.steps import StepResult
 from opparity.protection.entry import call_inside
 from opparity.protection.layer import Layer
-from opparity.protocol.tasks import TaskContext, TrainTask
+from opparity.protocol.tasks import TaskContext, WorkloadTask
 from opparity.runner import heartbeat
 from opparity.runner.backend.randomness import RandomState
 from opparity.runner.failures import describe_in_a_line
@@ -84,7 +84,7 @@ class Replica:
 
     def __init__(
         self,
-        task: TrainTask,
+        task: WorkloadTask,
         rank_context: RankContext,
         start: Start,
         number: int,
@@ -131,7 +131,7 @@ class Replica:
 
 
 def _serve(
-    task: TrainTask,
+    task: WorkloadTask,
     rank_context: RankContext,
     prepare: Prepare | None,
     number: int,
@@ -147,7 +147,7 @@ def _serve(
 
 class _Obeying(ScriptRun):
     def __init__(
-        self, task: TrainTask, rank_context: RankContext, number: int, channel: _Channel
+        self, task: WorkloadTask, rank_context: RankContext, number: int, channel: _Channel
     ) -> None:
         self._channel = channel
         super().__init__(task, rank_context)

@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from opparity.errors import SetupError
 from opparity.protocol.files import LOG_FILE
-from opparity.protocol.tasks import TrainTask
+from opparity.protocol.tasks import WorkloadTask
 from opparity.runner.backend import device
 from opparity.runner.backend.compat.scripts import stop_loader_workers
 from opparity.runner.loading.libraries import Libraries
@@ -36,7 +36,7 @@ class ScriptRun(ABC):
 
     ISOLATES = False
 
-    def __init__(self, task: TrainTask, rank_context: RankContext) -> None:
+    def __init__(self, task: WorkloadTask, rank_context: RankContext) -> None:
         self._task, self._rank_context = task, rank_context
         device.require_options(stream=False, amp=task.side.amp)
         context = task.context

@@ -9,7 +9,7 @@ from types import FrameType, ModuleType
 from typing import Any, NoReturn
 
 from opparity.errors import SetupError
-from opparity.protocol.tasks import TrainTask
+from opparity.protocol.tasks import WorkloadTask
 from opparity.runner.loading import import_hooks
 from opparity.runner.loading.module_files import source_of
 from opparity.runner.loading.operators import Function, Operator, import_named
@@ -20,7 +20,7 @@ Fail = Callable[[BaseException], NoReturn]
 
 
 def swap_compiled(
-    task: TrainTask, operators: dict[str, Operator], watch: Watch, fail: Fail
+    task: WorkloadTask, operators: dict[str, Operator], watch: Watch, fail: Fail
 ) -> None:
     compiled = [*task.context.signatures, *task.context.functions]
     functions = {name: _refusal(name, fail) for name in compiled if task.side.ops == "reference"}

@@ -10,7 +10,15 @@ import paddle
 from opparity.errors import Unavailable
 from opparity.protocol.files import CAPTURE_FILE, ERROR_FILE, RESULT_FILE
 from opparity.protocol.results import Evaluated, Findings, Trace
-from opparity.protocol.tasks import TrainTask
+from opparity.protocol.tasks import (
+    BandTask,
+    ControlTask,
+    EvaluateTask,
+    ShadowTask,
+    StepTestTask,
+    TrainTask,
+    WorkloadTask,
+)
 from opparity.runner import heartbeat
 from opparity.runner.backend.randomness import RandomState
 from opparity.runner.exchange import START, Peers, Sender
@@ -18,7 +26,7 @@ from opparity.runner.failures import describe
 from opparity.runner.loading import import_hooks
 from opparity.runner.modes.trainer import Step
 from opparity.runner.rank_context import RankContext
-from opparity.runner.script.references import run_band, run_lockstep
+from opparity.runner.script.references import run_band, run_step_test
 from opparity.runner.script.replicas import Start
 from opparity.runner.script.script_run import ScriptRun
 from opparity.runner.training.activations import ActivationFile
@@ -27,18 +35,21 @@ from opparity.runner.training.shadow import Shadow
 from opparity.runner.workload.batches import Batch
 
 
-def run_script(task: TrainTask, rank_context: RankContext, start: Start) -> Any:
-    if task.purpose == "evaluate":
-        # How its model is saved and called is the script's own affair.
-        return Evaluated([])
-    if task.purpose == "band":
-        return run_band(task, rank_context, start)
-    if task.purpose == "step":
-        return run_lockstep(task, rank_context, start)
-    if task.purpose == "shadow":
-        _Shadowed(task, rank_context).run()
-    if task.purpose in ("train", "control") and not (task.link and task.side.role == "reference"):
-        _Recorded(task, rank_context).run()
+def run_script(task: WorkloadTask, rank_context: RankContext, start: Start) -> Any:
+    match task:
+        case EvaluateTask():
+            # How its model is saved and called is the script's own affair.
+            return Evaluated([])
+        case BandTask():
+            return run_band(task, rank_context, start)
+        case StepTestTask():
+            return run_step_test(task, rank_context, start)
+        case ShadowTask():
+            _Shadowed(task, rank_context).run()
+        case ControlTask():
+            _Recorded(TrainTask(**vars(task)), rank_context).run()
+        case TrainTask() if not (task.link and task.side.role == "reference"):
+            _Recorded(task, rank_context).run()
     raise Unavailable(f"On one side {task.workload} is a script, and on the other it is not.")
 
 
@@ -108,7 +119,7 @@ class _Recorded(_Answering):
 class _Shadowed(_Answering):
     ISOLATES = True
 
-    def __init__(self, task: TrainTask, rank_context: RankContext) -> None:
+    def __init__(self, task: ShadowTask, rank_context: RankContext) -> None:
         super().__init__(task, rank_context)
         self._shadow = Shadow(task, rank_context, self._operators)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from opparity.arrays import Array
 from opparity.protocol.results import Phase
-from opparity.protocol.tasks import TimeTask, TrainTask
+from opparity.protocol.tasks import TimeTask, WorkloadTask
 from opparity.protocol.timing import Work
 from opparity.runner import heartbeat
 from opparity.runner.backend import device
@@ -38,7 +38,7 @@ class _Bystander(Recorder):
 
 class _Dygraph(DygraphTrainer):
     def __init__(
-        self, task: TrainTask, rank_context: RankContext, operators: dict[str, Operator]
+        self, task: WorkloadTask, rank_context: RankContext, operators: dict[str, Operator]
     ) -> None:
         self._operators = operators
         super().__init__(task, rank_context, operators)
@@ -58,7 +58,9 @@ class _Fleet(_Dygraph, FleetTrainer):
 class TimedWorkload:
     def __init__(self, task: TimeTask, rank_context: RankContext) -> None:
         side = self._side = task.side
-        training = TrainTask(task.context, task.subject, side, side, steps=0, purpose="control")
+        training = WorkloadTask(
+            context=task.context, workload=task.subject, side=side, other=side, steps=0
+        )
         operators = load_operators(task.context, side.functions, rank_context.folder)
         self._trainer = {"dygraph": _Dygraph, "fleet": _Fleet}[side.mode](
             training, rank_context, operators

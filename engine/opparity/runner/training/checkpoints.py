@@ -11,7 +11,7 @@ from opparity.errors import SetupError, Unavailable
 from opparity.judge.outputs import is_far_from
 from opparity.protocol.files import rank_folder
 from opparity.protocol.results import BatchOutput, Evaluated
-from opparity.protocol.tasks import TrainTask
+from opparity.protocol.tasks import EvaluateTask, TrainTask, WorkloadTask
 from opparity.runner import heartbeat
 from opparity.runner.backend.digests import digest
 from opparity.runner.backend.randomness import seed_step
@@ -20,6 +20,7 @@ from opparity.runner.failures import describe_in_a_line
 from opparity.runner.modes.trainer import Predict, Trainer, shared_weights
 from opparity.runner.rank_context import RankContext
 from opparity.runner.training.metrics import measure
+from opparity.runner.training.setup import make_trainer
 from opparity.runner.workload.batches import Batch
 
 OUTPUTS_FILE = "outputs"
@@ -46,55 +47,65 @@ def save_checkpoints(
     return unsaved
 
 
-def final_weights(task: TrainTask) -> dict[str, Array]:
-    assert task.trained is not None
-    return load_tables(rank_folder(task.trained, 0) / _WEIGHTS_FILE)[0]["weights"]
+def final_weights(trained: Path) -> dict[str, Array]:
+    """The weights with which the TrainTask in this folder ended."""
+    return load_tables(rank_folder(trained, 0) / _WEIGHTS_FILE)[0]["weights"]
 
 
-def evaluation_batches(
-    task: TrainTask, rank_context: RankContext, trainer: Trainer
+def new_batches(
+    task: WorkloadTask, trainer: Trainer, all_samples: bool = False
 ) -> Iterator[tuple[int, Batch]]:
-    """Each with its size. The first side to evaluate writes them down for the other."""
+    """Yields evaluation batches with their sizes: one of each of a few sizes, or all the data."""
     heartbeat.advance("data", step=None)
-    if task.evaluated is not None:
-        for number in itertools.count():
-            if not (path := rank_folder(task.evaluated, 0) / f"batch{number}").exists():
-                return
-            tables, (size, header) = load_tables(path)
-            yield size, batch_from(tables, header, task.side.dtype)
     size, length = task.side.batch_size, trainer.eval_batches.length
-    if task.metric is None:
-        spans = [range(each) for each in dict.fromkeys([size, *_OTHER_SIZES])]
-    else:
+    if all_samples:
         spans = [range(start, min(start + size, length)) for start in range(0, length, size)]
+    else:
+        spans = [range(each) for each in dict.fromkeys([size, *_OTHER_SIZES])]
     for number, span in enumerate(spans):
         seed_step(task.context.seed, number, "data")
-        batch = trainer.eval_batches.of(span)
-        if task.purpose == "evaluate":
-            header = [len(span), batch_header(batch)]
-            save_tables(rank_context.folder / f"batch{number}", {"batch": batch.arrays}, header)
-        yield len(span), batch
+        yield len(span), trainer.eval_batches.of(span)
 
 
-def predicted(task: TrainTask, predict: Predict, batch: Batch) -> dict[str, Array]:
+def saved_batches(evaluated: Path, dtype: str) -> Iterator[tuple[int, Batch]]:
+    """Yields the batches of the EvaluateTask in this folder, with their sizes."""
+    heartbeat.advance("data", step=None)
+    for number in itertools.count():
+        if not (path := rank_folder(evaluated, 0) / f"batch{number}").exists():
+            return
+        tables, (size, header) = load_tables(path)
+        yield size, batch_from(tables, header, dtype)
+
+
+def _batches(task: EvaluateTask, folder: Path, trainer: Trainer) -> Iterator[tuple[int, Batch]]:
+    """The first side to evaluate saves its batches for the other."""
+    if task.batches is not None:
+        yield from saved_batches(task.batches, task.side.dtype)
+        return
+    for number, (size, batch) in enumerate(new_batches(task, trainer, task.metric is not None)):
+        save_tables(folder / f"batch{number}", {"batch": batch.arrays}, [size, batch_header(batch)])
+        yield size, batch
+
+
+def predicted(task: WorkloadTask, predict: Predict, batch: Batch) -> dict[str, Array]:
     heartbeat.advance("evaluate", side=task.side.role)
     seed_step(task.context.seed, task.steps, "model")
     return predict(batch)
 
 
-def evaluate_checkpoints(task: TrainTask, rank_context: RankContext, trainer: Trainer) -> Evaluated:
-    assert task.trained is not None
+def evaluate_checkpoints(task: EvaluateTask, rank_context: RankContext) -> Evaluated:
+    trainer = make_trainer(task, rank_context)
     if task.metric is not None:
         if (route := next(iter(_routes(task, trainer)), None)) is None:
             raise Unavailable("The reference's model cannot be saved, so it cannot be measured.")
         heartbeat.advance("restore", route=route)
         predict = trainer.load(route, _route_folder(task.trained, route))
-        batches = evaluation_batches(task, rank_context, trainer)
+        batches = _batches(task, rank_context.folder, trainer)
         results = ((size, batch, predicted(task, predict, batch)) for size, batch in batches)
         return Evaluated([BatchOutput(route, 0)], measure(task.metric, trainer.objective, results))
 
-    sized = dict(evaluation_batches(task, rank_context, trainer))
-    if task.evaluated is not None:
+    sized = dict(_batches(task, rank_context.folder, trainer))
+    if task.batches is not None:
         sized = {size: batch for size, batch in sized.items() if size in task.sizes}
     outputs: dict[tuple[str, int], dict[str, Array]] = {}
     failures: dict[tuple[str, int], str] = {}
@@ -121,14 +132,14 @@ def evaluate_checkpoints(task: TrainTask, rank_context: RankContext, trainer: Tr
 
 
 def _unrestored(
-    task: TrainTask,
+    task: EvaluateTask,
     trainer: Trainer,
     sized: dict[int, Batch],
     outputs: dict[tuple[str, int], dict[str, Array]],
 ) -> dict[tuple[str, int], str]:
     """A route that spoils the reference too can say nothing about the candidate."""
     heartbeat.advance("restore", route=None)
-    trainer.set_weights(shared_weights(trainer, final_weights(task)))
+    trainer.set_weights(shared_weights(trainer, final_weights(task.trained)))
     failures = {}
     for size in {size for _, size in outputs}:
         try:
@@ -142,7 +153,7 @@ def _unrestored(
     return failures
 
 
-def _routes(task: TrainTask, trainer: Trainer) -> list[str]:
+def _routes(task: TrainTask | EvaluateTask, trainer: Trainer) -> list[str]:
     return [route for route in trainer.ROUTES if (route, 0) not in task.skip]
 
 
@@ -150,7 +161,7 @@ def _route_folder(task_folder: Path, route: str) -> Path:
     return task_folder / re.sub(r"\W+", "-", route)
 
 
-def _excuse(task: TrainTask, error: Exception) -> str:
+def _excuse(task: WorkloadTask, error: Exception) -> str:
     if task.side.role == "candidate":
         raise error
     traceback.print_exc()

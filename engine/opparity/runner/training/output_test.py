@@ -7,7 +7,7 @@ from opparity.judge.outputs import OutputJudge
 from opparity.judge.perturbations import perturbed, rounding_unit
 from opparity.protocol.files import rank_folder
 from opparity.protocol.results import Findings
-from opparity.protocol.tasks import TrainTask
+from opparity.protocol.tasks import OutputTestTask
 from opparity.runner import heartbeat
 from opparity.runner.backend.randomness import RandomState, seed_step
 from opparity.runner.exchange import load_tables
@@ -15,19 +15,18 @@ from opparity.runner.modes.trainer import shared_weights
 from opparity.runner.rank_context import RankContext
 from opparity.runner.training.checkpoints import (
     OUTPUTS_FILE,
-    evaluation_batches,
     final_weights,
     predicted,
+    saved_batches,
 )
-from opparity.runner.training.train import make_trainer
+from opparity.runner.training.setup import make_trainer
 from opparity.runner.workload.batches import Batch
 
 
-def run_review(task: TrainTask, rank_context: RankContext) -> Findings:
-    assert task.reviewed is not None
+def run_output_test(task: OutputTestTask, rank_context: RankContext) -> Findings:
     trainer = make_trainer(task, rank_context)
-    weights = final_weights(task)
-    sized = dict(evaluation_batches(task, rank_context, trainer))
+    weights = final_weights(task.trained)
+    sized = dict(saved_batches(task.batches, task.side.dtype))
     unit, rng = rounding_unit(task.side, task.other), np.random.default_rng(task.context.seed)
     findings = Findings()
 
@@ -42,12 +41,11 @@ def run_review(task: TrainTask, rank_context: RankContext) -> Findings:
         findings.drew_random_numbers |= not drawn.is_current()
         return outputs
 
-    ranks = [rank_folder(task.reviewed, rank) for rank in range(task.other.ranks)]
+    ranks = [rank_folder(task.outputs, rank) for rank in range(task.other.ranks)]
     outputs = [load_tables(folder / OUTPUTS_FILE)[0] for folder in ranks]
     sizes = {int(key.partition(" ")[0]) for key in outputs[0]}
     batches = {size: batch for size, batch in sized.items() if size in sizes}
-    op_error = max(task.op_errors, default=0.0)
-    judge = OutputJudge(task.other, unit, op_error, batches, expect, task.known)
+    judge = OutputJudge(task.other, unit, task.op_error, batches, expect, task.known)
     for rank, found in enumerate(outputs):
         for key, arrays in found.items():
             size, _, route = key.partition(" ")

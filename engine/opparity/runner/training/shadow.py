@@ -12,7 +12,7 @@ from opparity.judge.known_faults import KnownCalls, Place
 from opparity.protocol.calls import Call, Key, save_call
 from opparity.protocol.files import CASE_FILE
 from opparity.protocol.results import PHASES, Findings, Mismatch
-from opparity.protocol.tasks import TrainTask
+from opparity.protocol.tasks import ShadowTask
 from opparity.runner import heartbeat
 from opparity.runner.backend import compat
 from opparity.runner.backend.randomness import RandomState
@@ -21,14 +21,14 @@ from opparity.runner.modes import trainer_class
 from opparity.runner.ops.compare_call import CallComparator
 from opparity.runner.ops.eager import CallResult
 from opparity.runner.rank_context import RankContext
-from opparity.runner.training.checkpoints import evaluation_batches
-from opparity.runner.training.train import each_batch, side_operators
+from opparity.runner.training.checkpoints import new_batches
+from opparity.runner.training.setup import each_batch, side_operators
 from opparity.runner.workload.recorder import Recorded
 
 
 class Shadow:
     def __init__(
-        self, task: TrainTask, rank_context: RankContext, operators: dict[str, Operator]
+        self, task: ShadowTask, rank_context: RankContext, operators: dict[str, Operator]
     ) -> None:
         self.findings = findings = Findings()
         self._steps, self._rank_context = task.steps, rank_context
@@ -107,7 +107,7 @@ class Shadow:
         return call
 
 
-def run_shadow(task: TrainTask, rank_context: RankContext) -> Findings:
+def run_shadow(task: ShadowTask, rank_context: RankContext) -> Findings:
     operators = side_operators(task, rank_context)
     trainer = trainer_class(task.side.mode)(task, rank_context, operators, isolate=True)
     shadow = Shadow(task, rank_context, operators)
@@ -116,7 +116,7 @@ def run_shadow(task: TrainTask, rank_context: RankContext) -> Findings:
         if shadow.may_stop:
             break
     else:
-        for size, batch in evaluation_batches(task, rank_context, trainer):
+        for size, batch in new_batches(task, trainer):
             if size in task.sizes:
                 heartbeat.advance("evaluate", side=task.side.role)
                 shadow.judge(task.steps, trainer.predict(batch).calls)

@@ -10,14 +10,14 @@ from opparity.arrays import Array, rms
 from opparity.judge.perturbations import ALLOWED, error_of, perturbed, rounding_unit
 from opparity.judge.steps import SEARCH_UNITS, StepJudge, StepResult
 from opparity.protocol.results import Findings
-from opparity.protocol.tasks import PERTURBED_RUNS, TrainTask
+from opparity.protocol.tasks import PERTURBED_RUNS, StepTestTask, WorkloadTask
 from opparity.runner import heartbeat
 from opparity.runner.backend.randomness import RandomState, seed_step
 from opparity.runner.exchange import Received, Receiver, Tables
 from opparity.runner.modes import trainer_class
 from opparity.runner.modes.trainer import Step, Trainer, shared_weights
 from opparity.runner.rank_context import RankContext
-from opparity.runner.training.train import side_operators
+from opparity.runner.training.setup import side_operators
 from opparity.spec.sides import tests_the_ops
 
 
@@ -40,7 +40,7 @@ class References(Protocol):
         """The last step again, with larger perturbations."""
 
 
-def run_lockstep(task: TrainTask, rank_context: RankContext) -> Findings:
+def run_step_test(task: StepTestTask, rank_context: RankContext) -> Findings:
     receiver, findings = Receiver(task, rank_context), Findings()
     trainers = _Trainers(task, rank_context, receiver, findings)
     first = receiver.first_weights()
@@ -54,7 +54,7 @@ class StepTest:
 
     def __init__(
         self,
-        task: TrainTask,
+        task: StepTestTask,
         rank_context: RankContext,
         receiver: Receiver,
         references: References,
@@ -65,7 +65,7 @@ class StepTest:
         self._judge = StepJudge(
             task.other,
             rounding_unit(task.side, task.other),
-            task.op_errors or [0.0] * task.steps,
+            task.op_errors,
             references.untrained,
             task.other.unit > task.side.unit,
             task.known,
@@ -116,7 +116,7 @@ class _Trainers:
     """The references as copies of a factory's workload, which are given the candidate's batches."""
 
     def __init__(
-        self, task: TrainTask, rank_context: RankContext, receiver: Receiver, findings: Findings
+        self, task: WorkloadTask, rank_context: RankContext, receiver: Receiver, findings: Findings
     ) -> None:
         self._task, self._receiver, self._findings = task, receiver, findings
         make = functools.partial(
@@ -164,7 +164,7 @@ class _Trainers:
 
 
 def _note_other_start(
-    task: TrainTask, plain: Trainer, untrained: dict[str, Array], unit: float, findings: Findings
+    task: WorkloadTask, plain: Trainer, untrained: dict[str, Array], unit: float, findings: Findings
 ) -> None:
     """Handing over a table that the factory computed hides any fault in it from the steps."""
     own = plain.weights()

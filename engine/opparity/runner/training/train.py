@@ -1,50 +1,23 @@
 """Free-running training: one side with capture, or the perturbed references that make the band."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from opparity.judge.perturbations import perturbed, rounding_unit
 from opparity.protocol.files import CAPTURE_FILE
 from opparity.protocol.results import Trace
-from opparity.protocol.tasks import PERTURBED_RUNS, TrainTask
+from opparity.protocol.tasks import PERTURBED_RUNS, BandTask, ControlTask, ProbeTask, TrainTask
 from opparity.runner import heartbeat
-from opparity.runner.backend.randomness import seed_step
 from opparity.runner.exchange import START, Receiver, Sender
-from opparity.runner.loading.operators import Operator, load_operators
 from opparity.runner.modes import trainer_class
-from opparity.runner.modes.trainer import Trainer, shared_weights
+from opparity.runner.modes.trainer import shared_weights
 from opparity.runner.rank_context import RankContext
 from opparity.runner.training.activations import ActivationFile
 from opparity.runner.training.capture import Capture
 from opparity.runner.training.checkpoints import save_checkpoints
-from opparity.runner.workload.batches import Batch
+from opparity.runner.training.setup import each_batch, make_trainer, side_operators
 
 
-def side_operators(task: TrainTask, rank_context: RankContext) -> dict[str, Operator]:
-    return load_operators(task.context, task.side.functions, rank_context.folder)
-
-
-def make_trainer(task: TrainTask, rank_context: RankContext) -> Trainer:
-    return trainer_class(task.side.mode)(task, rank_context, side_operators(task, rank_context))
-
-
-def each_batch(
-    task: TrainTask, trainer: Trainer, receiver: Receiver | None = None
-) -> Iterator[tuple[int, Batch]]:
-    """Seeds each step afresh, so that sides in different processes draw the same numbers."""
-    for index in range(task.steps):
-        heartbeat.advance("data", step=index, side=task.side.role)
-        if receiver is None:
-            seed_step(task.context.seed, index, "data")
-            batch = trainer.batches[index]
-        else:
-            batch = receiver.own_batch(receiver.receive(index))
-        seed_step(task.context.seed, index, "model")
-        yield index, batch
-
-
-def run_side(task: TrainTask, rank_context: RankContext) -> Trace:
+def run_training(task: TrainTask, rank_context: RankContext) -> Trace:
     trainer, link = make_trainer(task, rank_context), task.link
     sender = Sender(task, rank_context) if link and task.side.role == "candidate" else None
     receiver = Receiver(task, rank_context) if link and not sender else None
@@ -70,7 +43,7 @@ def run_side(task: TrainTask, rank_context: RankContext) -> Trace:
     )
 
 
-def run_probe(task: TrainTask, rank_context: RankContext) -> Trace:
+def run_probe(task: ProbeTask, rank_context: RankContext) -> Trace:
     trainer = make_trainer(task, rank_context)
     capture = Capture(trainer, task.steps)
     for index, batch in each_batch(task, trainer):
@@ -86,13 +59,13 @@ def run_probe(task: TrainTask, rank_context: RankContext) -> Trace:
     return capture.save(rank_context, {})
 
 
-def run_control(task: TrainTask, rank_context: RankContext) -> None:
+def run_control(task: ControlTask, rank_context: RankContext) -> None:
     trainer = make_trainer(task, rank_context)
     for _, batch in each_batch(task, trainer):
         trainer.step(batch)
 
 
-def run_band(task: TrainTask, rank_context: RankContext) -> None:
+def run_band(task: BandTask, rank_context: RankContext) -> None:
     operators = side_operators(task, rank_context)
     # The same on every rank, or their weights would part.
     rng = np.random.default_rng(task.context.seed)
