@@ -7,6 +7,7 @@ from pathlib import Path
 
 from benchmarks.catalogue import ZOO, Kernel, Label
 from benchmarks.scores import Trial, answer_of
+from opparity.options import RunOptions
 from opparity.report.models import Check, Verdict
 from opparity.run import run_checks
 from opparity.system.home import default_home
@@ -20,7 +21,9 @@ def default_cache() -> Path:
 def check(
     globs: Sequence[str], seed: int, cache_dir: Path, root: Path = ZOO, sanitize: bool = False
 ) -> list[Check]:
-    report = run_checks(root, cache_dir=cache_dir, only=globs, seed=seed, sanitize=sanitize).report
+    report = run_checks(
+        root, RunOptions(cache_dir=cache_dir, only=globs, seed=seed, sanitize=sanitize)
+    ).report
     # A broken build fails every check, which must not count as catching every fault.
     broken = [c for c in report.checks if c.kind == "build" and c.verdict is Verdict.FAILED]
     if broken or not report.checks:

@@ -11,7 +11,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -20,10 +19,10 @@ from pathlib import Path
 from benchmarks.judging import announce, default_cache
 from opparity.bench.machine import describe_machine
 from opparity.bench.run import open_bench
-from opparity.checks.resources import CheckedOut, RunOptions
 from opparity.executor.pool import RUNNERS
 from opparity.manifest.benchmark_plan import count_comparisons, plan_benchmarks
 from opparity.manifest.loader import load_manifest
+from opparity.options import CheckedOut, RunOptions
 from opparity.protocol.tasks import TaskContext
 from opparity.report.models import Check, Verdict
 from opparity.system.processes import usable_cores
@@ -83,7 +82,7 @@ def _run(macro: str, runs: int) -> Iterator[Check]:
         manifest = load_manifest(head)
         (benchmark,) = planned = plan_benchmarks(manifest, "cpu", ())
         base = CheckedOut(PROJECT.resolve(), "0" * 40)
-        options = RunOptions(default_cache(), threading.Event(), checkout=lambda *_: base)
+        options = RunOptions(cache_dir=default_cache(), checkout=lambda *_: base)
         context, comparisons = (
             TaskContext(head, manifest, seed=0),
             count_comparisons(planned, manifest),

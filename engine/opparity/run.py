@@ -1,11 +1,9 @@
 """From a folder with a manifest to a report."""
 
 import platform
-import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +12,7 @@ from opparity.checks.artifacts import ArtifactCollector
 from opparity.checks.dispatch import run_check
 from opparity.checks.failures import failure
 from opparity.checks.op import conclude_op
-from opparity.checks.resources import CheckedOut, Checkout, RunOptions, RunResources
+from opparity.checks.resources import RunResources
 from opparity.checks.side_runner import CheckResult
 from opparity.checks.training.prefetch import ReferencePrefetcher
 from opparity.devices.lock import holding_device
@@ -24,6 +22,7 @@ from opparity.manifest.known import mark_known
 from opparity.manifest.loader import load_manifest
 from opparity.manifest.plan import PlannedCheck, longest_first, plan_checks
 from opparity.manifest.terms import with_terms
+from opparity.options import Progress, RunOptions
 from opparity.protocol.calls import load_call
 from opparity.protocol.results import Findings
 from opparity.protocol.tasks import TaskContext
@@ -34,57 +33,17 @@ from opparity.spec.sides import SideSettings
 from opparity.system.confinement import NO_ISOLATION
 from opparity.system.installation import own_installation
 from opparity.system.processes import usable_cores
-from opparity.system.project_env import ProjectEnvironment
 from opparity.text import nearest
 
-__all__ = ["CheckedOut", "Checkout", "Progress", "replay_case", "run_checks"]
 
+def run_checks(root: Path, options: RunOptions) -> RunResult:
+    """Runs the checks of the manifest in `root`.
 
-@dataclass(frozen=True)
-class Progress:
-    """`check` is set when one has just finished."""
-
-    message: str
-    done: int
-    total: int
-    check: Check | None = None
-
-
-def run_checks(
-    root: Path,
-    *,
-    cache_dir: Path,
-    artifact_dir: Path | None = None,
-    device: str = "cpu",
-    only: Sequence[str] = (),
-    seed: int = 0,
-    sanitize: bool = False,
-    cuda_build: bool = False,
-    runtimes: Mapping[str, str] | None = None,
-    checkout: Checkout | None = None,
-    ops_from: str | None = None,
-    project_env: ProjectEnvironment | None = None,
-    progress: Callable[[Progress], None] | None = None,
-    stop: threading.Event | None = None,
-) -> RunResult:
-    """Whatever goes wrong comes back as a report. Raises Stopped if `stop` is set.
-
-    Cases and captures are kept only if there is an `artifact_dir`. With `ops_from`, the ops are
-    that commit's, and `root` gives only what they are judged by.
+    Whatever goes wrong comes back as a report. Raises Stopped if `options.stop` is set.
     """
-    began, environment = time.monotonic(), base_environment(device, seed)
-    tell, collector = progress or (lambda _: None), ArtifactCollector(artifact_dir)
-    stop = stop or threading.Event()
-    options = RunOptions(
-        cache_dir.absolute(),
-        stop,
-        sanitize,
-        cuda_build,
-        runtimes or {},
-        checkout,
-        project_env,
-        ops_from,
-    )
+    device, only, tell = options.device, options.only, options.progress
+    began, environment = time.monotonic(), base_environment(device, options.seed)
+    collector = ArtifactCollector(options.artifact_dir)
     try:
         manifest = load_manifest(root)
         environment |= require_device(device)
@@ -94,9 +53,9 @@ def run_checks(
             tell(Progress(text, 0, len(planned)))
 
         with (
-            holding_device(device, stop, announce, alone=False),
+            holding_device(device, options.stop, announce, alone=False),
             RunResources.open(
-                TaskContext(root.resolve(), manifest, seed, device), options
+                TaskContext(root.resolve(), manifest, options.seed, device), options
             ) as resources,
             ReferencePrefetcher(resources, planned, options.cache_dir) as hand_over,
         ):
@@ -115,16 +74,9 @@ def run_checks(
     return RunResult(report, curves, collector.files)
 
 
-def replay_case(
-    root: Path,
-    case: Path,
-    *,
-    cache_dir: Path,
-    device: str = "cpu",
-    sanitize: bool = False,
-    stop: threading.Event | None = None,
-) -> Report:
+def replay_case(root: Path, case: Path, options: RunOptions) -> Report:
     """Runs a saved case against the ops as they now are in `root`."""
+    device = options.device
     environment = base_environment(device, 0)
     try:
         call, manifest = load_call(case), load_manifest(root)
@@ -137,7 +89,6 @@ def replay_case(
         planned = PlannedCheck("op", call.op, device, dtype)
         environment |= require_device(device)
         context = TaskContext(root.resolve(), manifest, call.seed, device)
-        options = RunOptions(cache_dir.absolute(), stop or threading.Event(), sanitize)
         with (
             holding_device(device, options.stop, lambda _: None, alone=False),
             RunResources.open(context, options) as resources,

@@ -12,8 +12,8 @@ from benchmarks.alarms.__main__ import PROJECT as COMPILED
 from opparity.bench import run_benchmarks
 from opparity.bench.statistics import LOOKS
 from opparity.errors import Stopped
+from opparity.options import CheckedOut, RunOptions
 from opparity.report.models import Report
-from opparity.run import CheckedOut
 from tests.engine.projects import by_id, processes_in
 from tests.engine.test_command import edit, opparity
 
@@ -44,7 +44,8 @@ def committed_lab(root):
 
 def against(base, head, cache_dir, **options):
     return run_benchmarks(
-        head, cache_dir=cache_dir, checkout=lambda *_: CheckedOut(base, "b" * 40), **options
+        head,
+        RunOptions(cache_dir=cache_dir, checkout=lambda *_: CheckedOut(base, "b" * 40), **options),
     )
 
 
@@ -225,7 +226,9 @@ def test_an_unknown_case_and_a_shape_that_nothing_takes_are_errors(tmp_path, cac
     edit(root / "opparity.toml", "many rows", "many row")
     edit(root / "opparity.toml", 'inputs = { x = ["...", "d"], w = ["d"] }', "")
     edit(root / "opparity.toml", "x = [8, 4]", "x = [8, 4], w = [3]")
-    outcome = run_benchmarks(root, cache_dir=cache_dir, only=["*/quickened/*", "*/slowed/*"])
+    outcome = run_benchmarks(
+        root, RunOptions(cache_dir=cache_dir, only=["*/quickened/*", "*/slowed/*"])
+    )
     case, shape = by_id(outcome).values()
     assert (case.verdict.value, shape.verdict.value) == ("error", "error")
     assert 'yields no case named "many row". Did you mean `many rows`?' in case.summary
@@ -244,7 +247,7 @@ def test_a_stop_ends_the_timed_processes(tmp_path, cache_dir):
             return (root / "hung").exists()
 
     with pytest.raises(Stopped):
-        run_benchmarks(root, cache_dir=cache_dir, only=["*/hanging/*"], stop=OnceHung())
+        run_benchmarks(root, RunOptions(cache_dir=cache_dir, only=["*/hanging/*"], stop=OnceHung()))
     assert not processes_in(root)
 
 

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 from opparity.errors import SetupError
+from opparity.options import CheckedOut, RunOptions
 from opparity.report.run_result import LOSS_CURVES
-from opparity.run import CheckedOut, run_checks
+from opparity.run import run_checks
 from tests.engine.projects import by_id, processes_in, toml
 
 pytestmark = pytest.mark.slow
@@ -165,11 +166,13 @@ def outcome(root, cache_dir):
 
     return run_checks(
         root,
-        cache_dir=cache_dir,
-        artifact_dir=root.with_name("kept"),
-        only=["compare/*", "training/*"],
-        runtimes={"again": sys.executable, "broken": str(root / "no-python")},
-        checkout=checkout,
+        RunOptions(
+            cache_dir=cache_dir,
+            artifact_dir=root.with_name("kept"),
+            only=["compare/*", "training/*"],
+            runtimes={"again": sys.executable, "broken": str(root / "no-python")},
+            checkout=checkout,
+        ),
     )
 
 
@@ -350,6 +353,6 @@ def test_no_process_is_left_behind(outcome, root):
 
 def test_a_run_for_an_absent_gpu_is_an_error(root, cache_dir, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    report = run_checks(root, cache_dir=cache_dir, device="gpu").report
+    report = run_checks(root, RunOptions(cache_dir=cache_dir, device="gpu")).report
     assert (report.verdict, report.checks) == ("error", [])
     assert "never falls back to the CPU" in report.summary

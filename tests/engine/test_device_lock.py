@@ -13,6 +13,7 @@ from opparity.devices import lock
 from opparity.devices.lock import FOLDER_VARIABLE, holding_device
 from opparity.devices.nvidia import Gpu
 from opparity.errors import SetupError, Stopped
+from opparity.options import RunOptions
 from opparity.run import run_checks
 from tests.engine.test_bench import LAB
 
@@ -99,7 +100,7 @@ def test_a_run_says_that_it_waits_and_can_be_stopped(tmp_path, run, other, messa
         stop.set()
 
     with holding(other), pytest.raises(Stopped):
-        run(LAB, cache_dir=tmp_path, progress=progress, stop=stop)
+        run(LAB, RunOptions(cache_dir=tmp_path, progress=progress, stop=stop))
     assert said == [message]
 
 

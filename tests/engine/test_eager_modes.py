@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from opparity.options import RunOptions
 from opparity.run import run_checks
 from tests.engine.eager_projects import eager_project
 from tests.engine.projects import by_id
@@ -81,7 +82,7 @@ def outcome(tmp_path_factory, cache_dir, artifacts, home):
     root = eager_project(tmp_path_factory.mktemp("eager"), WORKLOADS, COMPARISONS)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HOME", str(home))
-        return run_checks(root, cache_dir=cache_dir, artifact_dir=artifacts)
+        return run_checks(root, RunOptions(cache_dir=cache_dir, artifact_dir=artifacts))
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from opparity.options import RunOptions
 from opparity.run import run_checks
 from tests.engine.graph_projects import STEPS, graph_project
 from tests.engine.projects import by_id
@@ -52,7 +53,9 @@ COMPARE["two_ranks_against_one"] = {
 @pytest.fixture(scope="module")
 def outcome(tmp_path_factory, cache_dir):
     root = graph_project(tmp_path_factory.mktemp("graphs"), WORKLOADS, COMPARE)
-    return run_checks(root, cache_dir=cache_dir, artifact_dir=tmp_path_factory.mktemp("artifacts"))
+    return run_checks(
+        root, RunOptions(cache_dir=cache_dir, artifact_dir=tmp_path_factory.mktemp("artifacts"))
+    )
 
 
 @pytest.fixture

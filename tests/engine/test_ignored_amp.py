@@ -2,6 +2,7 @@
 
 import pytest
 
+from opparity.options import RunOptions
 from opparity.run import run_checks
 from tests.engine.projects import by_id
 
@@ -75,7 +76,10 @@ def checks(tmp_path_factory, cache_dir):
     ]
     (root / "train.py").write_text(CODE)
     (root / "opparity.toml").write_text(MANIFEST + "\n".join(scripts))
-    return {check.subject: check for check in by_id(run_checks(root, cache_dir=cache_dir)).values()}
+    return {
+        check.subject: check
+        for check in by_id(run_checks(root, RunOptions(cache_dir=cache_dir))).values()
+    }
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,13 @@
 import re
 import textwrap
-import threading
 
 import pytest
 
 import opparity
-from opparity.checks.resources import RunOptions
 from opparity.errors import SetupError
 from opparity.manifest.loader import load_manifest, tomllib
 from opparity.manifest.schema import schema_text
+from opparity.options import RunOptions
 from opparity.scaffold.candidates import survey
 from opparity.scaffold.draft import draft_manifest, draft_missing_ops
 from opparity.scaffold.text import op_table
@@ -62,7 +61,7 @@ def op(name):
 
 
 def builds(root, cache_dir=None):
-    return Builds(root, "cpu", RunOptions(cache_dir, threading.Event()), lambda _: None)
+    return Builds(root, "cpu", RunOptions(cache_dir=cache_dir), lambda _: None)
 
 
 def test_what_is_no_op_of_the_repository_is_left_out(tmp_path):

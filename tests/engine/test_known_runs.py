@@ -2,6 +2,7 @@
 
 import pytest
 
+from opparity.options import RunOptions
 from opparity.run import run_checks
 from tests.engine.projects import by_id, toml
 
@@ -104,12 +105,14 @@ def root(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def checks(root, cache_dir):
-    outcome = run_checks(root, cache_dir=cache_dir, artifact_dir=root / "kept")
+    outcome = run_checks(root, RunOptions(cache_dir=cache_dir, artifact_dir=root / "kept"))
     return {id.split("/")[1]: check for id, check in by_id(outcome).items()}
 
 
 def test_known_faults_pass_the_run(root, cache_dir):
-    report = run_checks(root, cache_dir=cache_dir, only=["op/old/*", "op/mended/*"]).report
+    report = run_checks(
+        root, RunOptions(cache_dir=cache_dir, only=["op/old/*", "op/mended/*"])
+    ).report
     assert (report.verdict, report.passed) == ("known", True)
     assert [(check.fixed, check.known) for check in report.checks] == [
         ("Old.", None),

@@ -2,6 +2,7 @@
 
 import pytest
 
+from opparity.options import RunOptions
 from opparity.run import run_checks
 from tests.engine.projects import by_id, toml
 
@@ -147,7 +148,7 @@ def checks(tmp_path_factory, cache_dir):
     ]
     manifest = f"ops = {toml(ops)}\nworkloads = {toml(workloads)}\nknown = [{', '.join(known)}]"
     (root / "opparity.toml").write_text(manifest)
-    outcome = run_checks(root, cache_dir=cache_dir, artifact_dir=root.parent / "kept")
+    outcome = run_checks(root, RunOptions(cache_dir=cache_dir, artifact_dir=root.parent / "kept"))
     return {check.subject: check for check in by_id(outcome).values()}
 
 

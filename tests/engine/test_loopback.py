@@ -2,6 +2,7 @@
 
 import pytest
 
+from opparity.options import RunOptions
 from opparity.run import run_checks
 from opparity.spec.modes import MODES
 from tests.engine.repositories import op, source, workload, write
@@ -45,5 +46,5 @@ def test_ranks_listen_on_loopback_alone(tmp_path, cache_dir, modes):
         'workloads.script = { script = ["train.py"], steps = 2, modes = ["fleet"] }',
     ]
     files = {"listeners.py": LISTENERS, "train.py": SCRIPT, "csrc/twice.cc": source("twice")}
-    report = run_checks(write(tmp_path, manifest, files), cache_dir=cache_dir).report
+    report = run_checks(write(tmp_path, manifest, files), RunOptions(cache_dir=cache_dir)).report
     assert [check.summary for check in report.checks if check.verdict != "identical"] == []

@@ -3,6 +3,7 @@
 import pytest
 
 from opparity.devices.nvidia import find_gpus
+from opparity.options import RunOptions
 from opparity.run import run_checks
 from opparity.system.installation import own_installation
 from tests.engine.eager_projects import BUNDLED_OPS, BUNDLED_WORKLOADS, bundled_project
@@ -39,7 +40,7 @@ def outcome(tmp_path_factory, cache_dir):
     if own_installation().cuda_version is None:
         pytest.skip("needs paddlepaddle-gpu, and this Paddle is for the CPU")
     root = bundled_project(tmp_path_factory.mktemp("gpu"), WORKLOADS, COMPARISONS, DTYPES)
-    return run_checks(root, cache_dir=cache_dir, device="gpu")
+    return run_checks(root, RunOptions(cache_dir=cache_dir, device="gpu"))
 
 
 @pytest.fixture

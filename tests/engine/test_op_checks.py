@@ -4,6 +4,7 @@ import math
 
 import pytest
 
+from opparity.options import RunOptions
 from opparity.protocol.calls import load_call
 from opparity.run import replay_case, run_checks
 from tests.engine.projects import LAB, by_id, lab_project
@@ -105,7 +106,9 @@ def root(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def outcome(root, cache_dir):
-    return run_checks(root, cache_dir=cache_dir, artifact_dir=root.with_name("kept-cases"))
+    return run_checks(
+        root, RunOptions(cache_dir=cache_dir, artifact_dir=root.with_name("kept-cases"))
+    )
 
 
 @pytest.fixture
@@ -244,7 +247,7 @@ def test_a_saved_case_is_small_fails_again_and_passes_once_mended(
     case = tmp_path / "case.npz"
     case.write_bytes(outcome.artifacts[check("scaled_slope", "diverged").replay].read_bytes())
     assert load_call(case).inputs["x"].size <= 8
-    assert replay_case(root, case, cache_dir=cache_dir).verdict == "diverged"
+    assert replay_case(root, case, RunOptions(cache_dir=cache_dir)).verdict == "diverged"
 
     mended = lab_project(tmp_path / "mended", {"scaled_slope": {"call": "composed_gelu"}})
     (mended / "opparity.toml").write_text(
@@ -253,13 +256,13 @@ def test_a_saved_case_is_small_fails_again_and_passes_once_mended(
     (mended / "mended.py").write_text(
         "from paddle.nn.functional import gelu as reference\ndef op(x): return reference(x)"
     )
-    assert replay_case(mended, case, cache_dir=cache_dir).verdict == "identical"
+    assert replay_case(mended, case, RunOptions(cache_dir=cache_dir)).verdict == "identical"
 
 
 @pytest.mark.long
 def test_the_sanitizer_names_the_line_of_an_overrun(tmp_path, cache_dir):
     root = lab_project(tmp_path, {"overrun": SMALL, "lab_gelu": SMALL})
-    checks = by_id(run_checks(root, cache_dir=cache_dir, sanitize=True))
+    checks = by_id(run_checks(root, RunOptions(cache_dir=cache_dir, sanitize=True)))
     source = (LAB / "kernels.cc").read_text().splitlines()
     line = next(number for number, code in enumerate(source, 1) if code.endswith("// overrun"))
     found = checks["op/overrun/cpu/float32"]

@@ -2,7 +2,8 @@
 
 import pytest
 
-from opparity.run import CheckedOut, run_checks
+from opparity.options import CheckedOut, RunOptions
+from opparity.run import run_checks
 
 pytestmark = pytest.mark.slow
 
@@ -107,7 +108,7 @@ def judge(tmp_path_factory, cache_dir):
     def judge(base, head=None, factor=2):
         ops = CheckedOut(tree(base | (head or {}), factor), "head")
         report = run_checks(
-            tree(base, 2), cache_dir=cache_dir, checkout=lambda *_: ops, ops_from="head"
+            tree(base, 2), RunOptions(cache_dir=cache_dir, checkout=lambda *_: ops, ops_from="head")
         ).report
         print(report.summary, *(check.summary for check in report.checks), sep="\n")
         return {check.verdict.value for check in report.checks}

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from opparity.checks.crash_log import hint
+from opparity.options import RunOptions
 from opparity.report.models import Verdict
 from opparity.run import run_checks
 from tests.engine.projects import by_id
@@ -78,7 +79,7 @@ def checks(tmp_path_factory, cache_dir):
     ]
     files = {"csrc/kernels.cc": KERNELS, "models.py": MODELS}
     root = write(tmp_path_factory.mktemp("errors"), manifest, files)
-    return by_id(run_checks(root, cache_dir=cache_dir))
+    return by_id(run_checks(root, RunOptions(cache_dir=cache_dir)))
 
 
 @pytest.mark.slow
@@ -106,7 +107,7 @@ def test_a_kernel_may_use_tensor_operators_in_static_mode(checks):
 
 def load_failure(root, cache_dir, build, files):
     write(root, [*build, op("doubled")], files)
-    first, check = run_checks(root, cache_dir=cache_dir).report.checks
+    first, check = run_checks(root, RunOptions(cache_dir=cache_dir)).report.checks
     assert (first.kind, first.verdict, check.verdict) == ("build", Verdict.FAILED, Verdict.FAILED)
     return said(first)
 

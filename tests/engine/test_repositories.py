@@ -10,6 +10,7 @@ import pytest
 
 from opparity.build.library import Builder
 from opparity.manifest.loader import load_manifest
+from opparity.options import RunOptions
 from opparity.report.models import Verdict
 from opparity.run import run_checks
 from opparity.spec.manifest import BuildSpec
@@ -136,7 +137,7 @@ def built(tmp_path_factory, cache_dir):
     command = ["gcc", "-shared", "-fPIC", "factor.c", "-o", "libfactor.so"]
     subprocess.run(command, cwd=root / "vendor", check=True)
     before = contents(root)
-    checks = by_id(run_checks(root, cache_dir=cache_dir))
+    checks = by_id(run_checks(root, RunOptions(cache_dir=cache_dir)))
     assert contents(root) == before
     return checks
 
@@ -222,7 +223,7 @@ def loaded(loading, cache_dir):
     with mock.patch.object(
         Builder, "build_order", autospec=True, side_effect=Builder.build_order
     ) as spy:
-        checks = by_id(run_checks(loading, cache_dir=cache_dir))
+        checks = by_id(run_checks(loading, RunOptions(cache_dir=cache_dir)))
     assert contents(loading) == before
     return checks, sorted(call.args[1].name for call in spy.call_args_list)
 
@@ -256,7 +257,7 @@ def test_load_notices_an_edited_header(loading, loaded, tmp_path, cache_dir):
     before = (root / "csrc/factor.h").stat()
     (root / "csrc/factor.h").write_text("#define FACTOR 3")
     os.utime(root / "csrc/factor.h", ns=(before.st_atime_ns, before.st_mtime_ns))
-    checks = by_id(run_checks(root, cache_dir=cache_dir, only=["op/early/*"]))
+    checks = by_id(run_checks(root, RunOptions(cache_dir=cache_dir, only=["op/early/*"])))
     assert checks["op/early/cpu/float32"].verdict == Verdict.DIVERGED
 
 
@@ -297,7 +298,7 @@ def test_an_installed_build_is_never_checked_in_place_of_the_tree(
     shutil.copy(builder.build(tmp_path).library, tmp_path / "site/old_ops_pd_.so")
     if is_stripped:
         subprocess.run(["strip", tmp_path / "site/old_ops_pd_.so"], check=True)
-    (check,) = run_checks(root, cache_dir=cache_dir).report.checks
+    (check,) = run_checks(root, RunOptions(cache_dir=cache_dir)).report.checks
     assert check.verdict == Verdict.ERROR
     assert "old_ops_pd_.so, which is an earlier build" in check.summary
     assert 'set `module = "old_ops"`' in check.summary
@@ -313,7 +314,7 @@ def test_a_package_is_never_taken_from_outside_the_tree(tmp_path, cache_dir):
     doubled = "def doubled(x): return x + x"
     files = dict.fromkeys(["src/pkg/__init__.py", "../site/pkg.py", "python/other.py"], doubled)
     root = write(tmp_path / "tree", manifest, files | {"wrapper.py": "import my_ext"})
-    checks = {c.subject: c for c in run_checks(root, cache_dir=cache_dir).report.checks}
+    checks = {c.subject: c for c in run_checks(root, RunOptions(cache_dir=cache_dir)).report.checks}
     assert {check.verdict for check in checks.values()} == {Verdict.ERROR}
     assert 'not from this repository. Set `pythonpath = ["src"]`' in checks["shadowed"].summary
     assert 'no module other. Set `pythonpath = ["python"]`' in checks["unfound"].summary
@@ -356,7 +357,7 @@ def test_nor_is_one_that_lies_above_the_manifest(tmp_path, cache_dir):
     names = ["../pkg/__init__.py", "../../site/pkg.py", "../tools/__init__.py", "tools.py"]
     root = write(tmp_path / "tree/parity", manifest, dict.fromkeys(names, doubled))
     (tmp_path / "tree/.git").mkdir()
-    old, own = run_checks(root, cache_dir=cache_dir).report.checks
+    old, own = run_checks(root, RunOptions(cache_dir=cache_dir)).report.checks
     assert 'not from this repository. Set `pythonpath = [".."]`' in old.summary
     assert own.verdict == Verdict.IDENTICAL
 
@@ -366,19 +367,19 @@ def test_a_script_that_writes_beside_the_manifests_folder_leaves_it_alone(tmp_pa
     files = {"setup.py": script, "../gen/version.h": "old", "../.git/HEAD": ""}
     root = write(tmp_path / "tree/ops", ['build.setup = "setup.py"', op("f")], files)
     before = contents(root.parent)
-    assert "built nothing" in run_checks(root, cache_dir=cache_dir).report.summary
+    assert "built nothing" in run_checks(root, RunOptions(cache_dir=cache_dir)).report.summary
     assert contents(root.parent) == before
 
 
 def test_a_build_table_may_hold_the_pythonpath_alone(tmp_path, cache_dir):
     manifest = ['build.pythonpath = ["src"]', op("doubled", "pkg:doubled")]
     root = write(tmp_path, manifest, {"src/pkg.py": "def doubled(x): return x + x"})
-    assert run_checks(root, cache_dir=cache_dir).report.verdict == Verdict.IDENTICAL
+    assert run_checks(root, RunOptions(cache_dir=cache_dir)).report.verdict == Verdict.IDENTICAL
 
 
 def test_a_pythonpath_that_is_no_folder_is_the_manifests_fault(tmp_path, cache_dir):
     root = write(tmp_path, ['pythonpath = ["gone"]', op("doubled", "refs:around")], {})
-    report = run_checks(root, cache_dir=cache_dir).report
+    report = run_checks(root, RunOptions(cache_dir=cache_dir)).report
     assert report.verdict == Verdict.ERROR
     assert 'pythonpath: "gone" is not a folder' in report.checks[0].summary
 
@@ -406,7 +407,7 @@ def test_a_pybind11_function_is_checked_like_an_op(tmp_path, cache_dir):
         op("cheat", "bound:power", **keys | {"reference": '"powers:cheat"'}),
     ]
     root = write(tmp_path, manifest, {"binding.cc": BINDING, "powers.py": POWERS})
-    checks = {c.subject: c for c in run_checks(root, cache_dir=cache_dir).report.checks}
+    checks = {c.subject: c for c in run_checks(root, RunOptions(cache_dir=cache_dir)).report.checks}
     assert checks["power"].verdict == Verdict.IDENTICAL, said(checks["power"])
     assert checks["wrong"].verdict == Verdict.DIVERGED
     assert "calls power from the library under test" in checks["cheat"].summary
@@ -425,7 +426,7 @@ def test_a_pybind11_function_is_checked_like_an_op(tmp_path, cache_dir):
     )
     shutil.copy(builder.build(tmp_path).library, root / "own_name.so")
     write(root, [op("stale", "own_name:power", **keys)], {"powers.py": "def power(x, times): ..."})
-    (stale,) = run_checks(root, cache_dir=cache_dir).report.checks
+    (stale,) = run_checks(root, RunOptions(cache_dir=cache_dir)).report.checks
     assert stale.verdict == Verdict.ERROR
     assert "own_name.so, which is an earlier build" in stale.summary
 
@@ -462,7 +463,7 @@ def test_a_script_with_its_own_command_builds_ops_and_bindings(tmp_path, cache_d
         "csrc/mixed.cc": source("registered", "FACTOR", TENSOR_BINDING),
         "models.py": "import refs\ndef net(ops): return refs.around(ops.bound)",
     }
-    checks = by_id(run_checks(write(tmp_path, manifest, files), cache_dir=cache_dir))
+    checks = by_id(run_checks(write(tmp_path, manifest, files), RunOptions(cache_dir=cache_dir)))
     in_static = checks.pop("training/net/static/cpu/float32")
     assert [check.verdict for check in checks.values()] == [Verdict.IDENTICAL] * 2
     assert "because bound cannot be traced" in said(checks["op/bound/cpu/float32"])

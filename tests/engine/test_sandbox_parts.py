@@ -4,7 +4,6 @@ import os
 import site
 import socket
 import sys
-import threading
 import venv
 from pathlib import Path
 
@@ -12,10 +11,10 @@ import pytest
 
 import opparity
 from opparity.errors import SetupError
+from opparity.options import RunOptions
 from opparity.report.models import Report
 from opparity.sandbox.channel import Channel
 from opparity.sandbox.host import SandboxedRun
-from opparity.sandbox.messages import RunRequest
 from opparity.sandbox.mounts import make_policy
 from opparity.sandbox.policy import Limits
 from opparity.sandbox.process import Sandbox
@@ -97,8 +96,8 @@ def test_what_is_too_large_is_refused_before_it_is_read(ends, tmp_path):
     ],
 )
 def test_a_sandbox_can_name_nothing_beside_the_cache(ends, tmp_path, kind, fields):
-    order = RunRequest("check", Path(), "cpu", [], 0, {}, ProjectEnvironment(), True)
-    run = SandboxedRun(policy(), order, tmp_path, tmp_path, None, None, True, threading.Event())
+    options = RunOptions(cache_dir=tmp_path, artifact_dir=tmp_path)
+    run = SandboxedRun(policy(), "check", Path(), options, True)
     ending = {"report": Report.of_error("").to_json(), "curves": [], "files": [], "used": []}
     ends[0].send(kind, ending | fields)
     with pytest.raises(ValueError, match="should match pattern"):

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from opparity.options import RunOptions
 from opparity.run import replay_case, run_checks
 from tests.engine.projects import LAB, by_id, toml
 
@@ -128,7 +129,7 @@ def before(root):
 
 @pytest.fixture(scope="module")
 def outcome(root, before, cache_dir):
-    return run_checks(root, cache_dir=cache_dir, artifact_dir=root.parent / "kept")
+    return run_checks(root, RunOptions(cache_dir=cache_dir, artifact_dir=root.parent / "kept"))
 
 
 @pytest.fixture
@@ -191,7 +192,9 @@ def test_a_wrong_gradient_is_placed_and_can_be_replayed(check, root, cache_dir):
     where = found.first_divergence
     assert (where.step, where.phase, where.op) == (0, "backward", "scaled_slope")
     assert where.layer == "blocks.1"
-    replayed = replay_case(root, root.parent / "kept" / found.replay, cache_dir=cache_dir)
+    replayed = replay_case(
+        root, root.parent / "kept" / found.replay, RunOptions(cache_dir=cache_dir)
+    )
     assert replayed.verdict == "diverged"
 
 
@@ -271,7 +274,7 @@ def long_outcome(tmp_path_factory, cache_dir):
     root = script_project(
         tmp_path_factory.mktemp("more"), workloads, f"compare.c = {toml(compare)}"
     )
-    return run_checks(root, cache_dir=cache_dir)
+    return run_checks(root, RunOptions(cache_dir=cache_dir))
 
 
 @pytest.mark.long
@@ -313,5 +316,5 @@ def test_a_library_that_only_the_script_loads_is_built_from_the_users_sources(tm
     op = GELU | {"call": "lab_ops:scaled_slope"}
     lines = [f"ops.slope = {toml(op)}", f"workloads.w = {toml(train('scaled_slope', steps=2))}"]
     (root / "opparity.toml").write_text("\n".join(lines))
-    check = finder(run_checks(root, cache_dir=cache_dir))
+    check = finder(run_checks(root, RunOptions(cache_dir=cache_dir)))
     assert check("w", "diverged").first_divergence.op == "slope"

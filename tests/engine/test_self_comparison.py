@@ -2,6 +2,7 @@
 
 import pytest
 
+from opparity.options import RunOptions
 from opparity.run import run_checks
 from tests.engine.projects import by_id, toml
 
@@ -179,7 +180,7 @@ def run(root, cache_dir, manifest, references=REFERENCES):
         (root / f"{name}.py").write_text(text)
     lines = (f"{key} = {toml(table)}" for key, table in manifest.items())
     (root / "opparity.toml").write_text("\n".join(lines))
-    return by_id(run_checks(root, cache_dir=cache_dir))
+    return by_id(run_checks(root, RunOptions(cache_dir=cache_dir)))
 
 
 @pytest.fixture(scope="module")

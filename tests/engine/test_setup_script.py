@@ -11,6 +11,7 @@ from opparity.build.extension import as_build
 from opparity.build.library import Builder
 from opparity.build.tools import CompileError
 from opparity.errors import SetupError
+from opparity.options import RunOptions
 from opparity.protocol.build_requests import BuildRequest
 from opparity.report.models import Verdict
 from opparity.run import run_checks
@@ -59,7 +60,7 @@ def test_the_correct_op_passes_and_a_fault_in_a_header_is_then_found(tmp_path, c
     kernels = shutil.copytree(KERNELS, tmp_path / "kernels")
 
     def check():
-        return run_checks(kernels / "packaged", cache_dir=cache_dir).report
+        return run_checks(kernels / "packaged", RunOptions(cache_dir=cache_dir)).report
 
     assert check().verdict == Verdict.IDENTICAL
     header = kernels / "ops/relu.h"

@@ -18,7 +18,7 @@ FLIP = 0.1
 def judge_steps(
     gradient_errors, update_errors=0.0, op_errors=0.0, perturbed_flips=(), side=SIDE, reach=FLIP
 ):
-    """The first mismatch's step and tensor, or else the findings. Larger perturbations flip by `reach`."""
+    """The first mismatch's step and tensor, or the findings. A search flips by `reach`."""
     rng, zeros = np.random.default_rng(0), np.zeros(len(gradient_errors))
     judge = StepJudge(side, UNIT, zeros + op_errors)
     gradient = rng.standard_normal(50)

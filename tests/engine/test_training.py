@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from opparity.options import RunOptions
 from opparity.report.run_result import ErrorMap
 from opparity.run import run_checks
 from tests.engine.projects import ALL_MODES, by_id, lab_project, processes_in
@@ -73,7 +74,9 @@ def root(tmp_path_factory):
 def outcome(root, cache_dir, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SERVICE_SECRET", "hunter2")
-        return run_checks(root, cache_dir=cache_dir, artifact_dir=tmp_path_factory.mktemp("kept"))
+        return run_checks(
+            root, RunOptions(cache_dir=cache_dir, artifact_dir=tmp_path_factory.mktemp("kept"))
+        )
 
 
 @pytest.fixture

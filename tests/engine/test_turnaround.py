@@ -14,6 +14,7 @@ import pytest
 
 from benchmarks.turnaround.__main__ import lay_out
 from opparity.build.compiler import Compiler
+from opparity.options import RunOptions
 from opparity.run import run_checks
 from opparity.spec.manifest import BuildSpec
 from tests.service.servers import wait_for
@@ -65,7 +66,7 @@ def test_a_warm_runner_and_a_head_start_see_each_edit(root, cache_dir):
                 wait_for(lambda: len(calls.read_text().split()) == 2)
 
         calls.write_text("")
-        return run_checks(root, cache_dir=cache_dir, progress=wait).report
+        return run_checks(root, RunOptions(cache_dir=cache_dir, progress=wait)).report
 
     first, warm = check(), runners().keys()
     assert first.verdict == "identical"
@@ -88,11 +89,11 @@ def test_a_warm_runner_and_a_head_start_see_each_edit(root, cache_dir):
 
 
 def test_a_runner_that_was_killed_between_runs_is_replaced(root, cache_dir):
-    assert run_checks(root, cache_dir=cache_dir).report.passed
+    assert run_checks(root, RunOptions(cache_dir=cache_dir)).report.passed
     for runner in (killed := runners().values()):
         runner.kill()
     wait_for(lambda: all(each.status() == psutil.STATUS_ZOMBIE for each in killed))
-    assert run_checks(root, cache_dir=cache_dir).report.passed
+    assert run_checks(root, RunOptions(cache_dir=cache_dir)).report.passed
 
 
 def test_a_header_and_an_embedded_file_are_seen_behind_the_precompiled_one(tmp_path, cache_dir):

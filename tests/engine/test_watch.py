@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from opparity.options import RunOptions
 from opparity.run import run_checks
 
 pytestmark = pytest.mark.slow
@@ -165,7 +166,7 @@ def edit_behind_stale_bytecode(helper, mode):
 @pytest.mark.parametrize("mode", ["TIMESTAMP", "UNCHECKED_HASH"])
 def test_stale_bytecode_does_not_pass_an_edited_helper(root, cache_dir, mode):
     edit_behind_stale_bytecode(root / "linked.py", mode)
-    assert run_checks(root, cache_dir=cache_dir).report.verdict == "diverged"
+    assert run_checks(root, RunOptions(cache_dir=cache_dir)).report.verdict == "diverged"
 
 
 @pytest.mark.parametrize("prefix", ["", "PYTHONPATH=. "])
@@ -177,7 +178,7 @@ def test_nor_in_a_python_that_the_op_starts(root, cache_dir, prefix):
         "import subprocess\n"
         f"FACTOR = subprocess.call('{prefix}{sys.executable} exits.py', shell=True)"
     )
-    assert run_checks(root, cache_dir=cache_dir).report.verdict == "diverged"
+    assert run_checks(root, RunOptions(cache_dir=cache_dir)).report.verdict == "diverged"
 
 
 def test_such_a_python_keeps_its_own_sitecustomize_and_its_packages_bytecode(tmp_path):
@@ -199,4 +200,4 @@ def test_nor_in_a_setup_script(root, cache_dir):
     edit_behind_stale_bytecode(root / "helper.py", "UNCHECKED_HASH")
     (root / "setup.py").write_text("import helper\nraise RuntimeError(f'factor {helper.FACTOR}')")
     (root / "opparity.toml").write_text(f'{MANIFEST}\nbuild.setup = "setup.py"')
-    assert "factor 3" in run_checks(root, cache_dir=cache_dir).report.summary
+    assert "factor 3" in run_checks(root, RunOptions(cache_dir=cache_dir)).report.summary

@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from opparity.options import RunOptions
 from opparity.run import run_checks
 from tests.engine.eager_projects import BUNDLED_OPS, BUNDLED_WORKLOADS, bundled_project
 from tests.engine.projects import by_id
@@ -47,10 +48,12 @@ def check(tmp_path_factory):
         pytest.fail("Set PADDLE26_PYTHON, or run `make test-runtimes`.")
     outcome = run_checks(
         bundled_project(tmp_path_factory.mktemp("old"), WORKLOADS, COMPARISONS),
-        cache_dir=tmp_path_factory.mktemp("cache"),
-        only=["compare/*"],
-        cuda_build=True,
-        runtimes={"paddle26": python},
+        RunOptions(
+            cache_dir=tmp_path_factory.mktemp("cache"),
+            only=["compare/*"],
+            cuda_build=True,
+            runtimes={"paddle26": python},
+        ),
     )
 
     def find(name, *verdicts):

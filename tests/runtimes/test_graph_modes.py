@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from opparity.options import RunOptions
 from opparity.run import run_checks
 from tests.engine.graph_projects import graph_project
 from tests.engine.projects import by_id
@@ -32,7 +33,9 @@ def check(tmp_path_factory):
     workloads = {name: {} for name in WORKLOADS}
     root = graph_project(tmp_path_factory.mktemp("old"), workloads, COMPARE, with_inputs=OPS)
     cache = tmp_path_factory.mktemp("cache")
-    outcome = run_checks(root, cache_dir=cache, only=["compare/*"], runtimes={"paddle26": python})
+    outcome = run_checks(
+        root, RunOptions(cache_dir=cache, only=["compare/*"], runtimes={"paddle26": python})
+    )
 
     def find(name, *verdicts):
         found = by_id(outcome)[f"compare/{name}"]

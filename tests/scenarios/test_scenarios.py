@@ -10,8 +10,9 @@ import pytest
 
 from opparity.manifest.loader import load_manifest
 from opparity.manifest.plan import plan_checks
+from opparity.options import CheckedOut, RunOptions
 from opparity.report.models import Verdict
-from opparity.run import CheckedOut, run_checks
+from opparity.run import run_checks
 from opparity_cli.local.check import local_cache
 from tests.engine.projects import KERNELS, by_id
 from tests.scenarios import faults
@@ -91,10 +92,12 @@ def run(tmp_path_factory):
             patch.setenv("OPPARITY_DATA", str(images))
             outcome = run_checks(
                 copy_kernels(tmp_path_factory.mktemp("kernels"), sources, edits),
-                cache_dir=local_cache(),
-                only=only,
-                checkout=correct_base,
-                **options,
+                RunOptions(
+                    cache_dir=local_cache(),
+                    only=only,
+                    checkout=correct_base,
+                    **options,
+                ),
             )
         assert outcome.report.checks, outcome.report.summary
         return by_id(outcome)

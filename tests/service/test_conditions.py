@@ -1,10 +1,10 @@
 """A stored result is reused only while all that a check can load is as it was."""
 
 import json
-import threading
 
 import pytest
 
+from opparity.options import RunOptions
 from opparity_worker import surroundings
 from opparity_worker.commits import Layout
 from opparity_worker.conditions import conditions_of
@@ -13,9 +13,7 @@ from opparity_worker.engine_calls import EngineClient
 
 @pytest.fixture
 def conditions(tmp_path):
-    return lambda: conditions_of(
-        EngineClient(tmp_path / "cache", "cpu", threading.Event(), {}), Layout()
-    )
+    return lambda: conditions_of(EngineClient(RunOptions(cache_dir=tmp_path / "cache")), Layout())
 
 
 @pytest.mark.parametrize("variable", ["OPPARITY_DATA", "PYTHONPATH", "LD_LIBRARY_PATH"])

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from opparity.errors import SetupError, Unavailable
 from opparity.manifest.loader import MANIFEST_NAME
+from opparity.options import CheckedOut
 from opparity.report.models import Check, Report, Verdict
-from opparity.run import CheckedOut
 from opparity.spec.sides import BASE_COMMIT
 from opparity.system.repository_top import TOP_MARKER
 from opparity_worker.bounds import drop_links_out, leads_out

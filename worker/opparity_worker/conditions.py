@@ -23,10 +23,10 @@ from opparity_worker.surroundings import stamp, surroundings
 
 def conditions_of(engine: EngineClient, layout: Layout) -> str | None:
     """A digest, or None if they cannot all be known, or this machine cannot run the checks."""
-    python, data = engine.project_env.python, engine.project_env.data
+    python, data = engine.options.project_env.python, engine.options.project_env.data
     try:
         found = (
-            find_installation(PROJECT_RUNTIME, python, engine.stop)
+            find_installation(PROJECT_RUNTIME, python, engine.options.stop)
             if python
             else own_installation()
         )
@@ -36,10 +36,10 @@ def conditions_of(engine: EngineClient, layout: Layout) -> str | None:
         facts = [
             _fixed_facts(),
             [python, found.paddle_build, files],
-            _compilers(engine.device),
-            engine.device,
-            [gpu.name for gpu in find_gpus()] if engine.device == "gpu" else None,
-            engine.seed,
+            _compilers(engine.options.device),
+            engine.options.device,
+            [gpu.name for gpu in find_gpus()] if engine.options.device == "gpu" else None,
+            engine.options.seed,
             [os.environ.get(name) for name in ("PYTHONPATH", "LD_LIBRARY_PATH")],
             layout.subfolder,
             sorted(layout.stored.items()),

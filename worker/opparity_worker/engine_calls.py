@@ -1,17 +1,15 @@
 """The engine, with all that stays the same from one commit to the next."""
 
-import threading
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
+from opparity.options import Checkout, Progress, RunOptions
 from opparity.report.run_result import RunResult
-from opparity.run import Checkout, Progress, run_checks
+from opparity.run import run_checks
 from opparity.sandbox.host import SandboxedRun
-from opparity.sandbox.messages import RunRequest
 from opparity.system.installation import locate_python
-from opparity.system.project_env import ProjectEnvironment
 from opparity_worker.sandboxing import Sandboxing
 
 Tell = Callable[[Progress], None]
@@ -19,14 +17,9 @@ Tell = Callable[[Progress], None]
 
 @dataclass(frozen=True)
 class EngineClient:
-    """Without `sandboxing`, it runs in this process."""
+    """Runs the engine on one commit after another. Without `sandboxing`, in this process."""
 
-    cache_dir: Path
-    device: str
-    stop: threading.Event
-    runtimes: Mapping[str, str]
-    seed: int = 0
-    project_env: ProjectEnvironment = field(default_factory=ProjectEnvironment)
+    options: RunOptions
     sandboxing: Sandboxing | None = None
 
     def for_subfolder(self, subfolder: str) -> "EngineClient":
@@ -43,13 +36,10 @@ class EngineClient:
         artifact_dir: Path | None = None,
         ops_from: str | None = None,
     ) -> RunResult:
-        if self.sandboxing:
-            run = self._sandboxed(
-                self.sandboxing, "check", checkout, progress, only, artifact_dir, ops_from
-            )
-            return run.of(root)
-        options = self._options(checkout, progress, only)
-        return run_checks(root, artifact_dir=artifact_dir, ops_from=ops_from, **options)
+        options = replace(self.options, checkout=checkout, progress=progress, only=only)
+        return self._run(
+            "check", root, replace(options, artifact_dir=artifact_dir, ops_from=ops_from)
+        )
 
     def bench(
         self,
@@ -59,49 +49,21 @@ class EngineClient:
         only: Sequence[str] = (),
         ops_from: str | None = None,
     ) -> RunResult:
-        if self.sandboxing:
-            run = self._sandboxed(
-                self.sandboxing, "bench", checkout, progress, only, None, ops_from
-            )
-            return run.of(root)
+        options = replace(self.options, checkout=checkout, progress=progress, only=only)
+        return self._run("bench", root, replace(options, ops_from=ops_from))
+
+    def _run(self, kind: Literal["check", "bench"], root: Path, options: RunOptions) -> RunResult:
+        if sandboxing := self.sandboxing:
+            # Inside, the home and the current folder are others.
+            runtimes = {
+                name: locate_python(each) or each for name, each in options.runtimes.items()
+            }
+            policy = sandboxing.policy(options.device, options.project_env)
+            options, subfolder = replace(options, runtimes=runtimes), Path(sandboxing.subfolder)
+            return SandboxedRun(policy, kind, subfolder, options, sandboxing.is_trusted).of(root)
+        if kind == "check":
+            return run_checks(root, options)
         # It imports SciPy, which no other job should wait for.
         from opparity.bench import run_benchmarks
 
-        return run_benchmarks(root, ops_from=ops_from, **self._options(checkout, progress, only))
-
-    def _options(self, checkout: Checkout, progress: Tell, only: Sequence[str]) -> dict[str, Any]:
-        own = {name: value for name, value in vars(self).items() if name != "sandboxing"}
-        return own | {"checkout": checkout, "progress": progress, "only": only}
-
-    def _sandboxed(
-        self,
-        sandboxing: Sandboxing,
-        kind: Literal["check", "bench"],
-        checkout: Checkout,
-        progress: Tell,
-        only: Sequence[str],
-        artifact_dir: Path | None = None,
-        ops_from: str | None = None,
-    ) -> SandboxedRun:
-        order = RunRequest(
-            kind,
-            Path(sandboxing.subfolder),
-            self.device,
-            list(only),
-            self.seed,
-            # Inside, the home and the current folder are others.
-            {name: locate_python(python) or python for name, python in self.runtimes.items()},
-            self.project_env,
-            keeps_files=artifact_dir is not None,
-            ops_from=ops_from,
-        )
-        return SandboxedRun(
-            sandboxing.policy(self.device, self.project_env),
-            order,
-            self.cache_dir,
-            artifact_dir,
-            checkout,
-            progress,
-            sandboxing.is_trusted,
-            self.stop,
-        )
+        return run_benchmarks(root, options)

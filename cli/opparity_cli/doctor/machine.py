@@ -7,9 +7,9 @@ import tempfile
 import threading
 from collections.abc import Iterator
 
-from opparity.checks.resources import RunOptions
 from opparity.devices.nvidia import find_gpus
 from opparity.errors import SetupError
+from opparity.options import RunOptions
 from opparity.protection.layer import OFF, OVERLAY
 from opparity.protection.methods import VARIABLE, best_method
 from opparity.scaffold.trial_builds import Builds
@@ -113,7 +113,9 @@ def build(stop: threading.Event) -> Finding:
     """It also precompiles Paddle's header, which the first check would wait for."""
     with temporary_folder() as folder:
         (folder / "doctor.cc").write_text(_OP)
-        builds = Builds(folder, "cpu", RunOptions(local_cache(), stop), lambda _: None)
+        builds = Builds(
+            folder, "cpu", RunOptions(cache_dir=local_cache(), stop=stop), lambda _: None
+        )
         trial = builds.attempt(BuildSpec(sources=["doctor.cc"]))
     if "doctor" not in trial.signatures:
         raise OSError(trial.fault or "A small op was built, and Paddle did not register it")

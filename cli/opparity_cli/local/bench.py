@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from opparity.errors import SetupError, Unavailable
-from opparity.run import CheckedOut
+from opparity.options import CheckedOut, RunOptions
 from opparity_cli.local.check import (
     DeviceOption,
     local_cache,
@@ -55,11 +55,13 @@ def bench(
 
         outcome = run_benchmarks(
             root,
-            cache_dir=local_cache(),
-            device=device,
-            only=only or (),
-            checkout=check_out,
-            progress=show,
-            stop=stop,
+            RunOptions(
+                cache_dir=local_cache(),
+                device=device,
+                only=only or (),
+                checkout=check_out,
+                progress=show,
+                stop=stop,
+            ),
         )
     outputs.finish(outcome.report)

@@ -7,6 +7,7 @@ import typer
 
 from opparity.errors import SetupError
 from opparity.executor.pool import RUNNERS
+from opparity.options import RunOptions
 from opparity.report.models import Report
 from opparity.system.home import private_home
 from opparity_cli.local.check import (
@@ -67,7 +68,15 @@ def bisect(
             repository = Repository(manifest_folder(path), None, stop, stored)
             layout = repository.layout
             ends = repository.named(good, "--good"), repository.named(bad, "--bad")
-            engine = EngineClient(local_cache(), device, stop, named_runtimes([]), seed)
+            engine = EngineClient(
+                RunOptions(
+                    cache_dir=local_cache(),
+                    device=device,
+                    seed=seed,
+                    runtimes=named_runtimes([]),
+                    stop=stop,
+                )
+            )
             results = LocalResults(private_home() / "bisect", conditions_of(engine, layout))
             site = BisectContext(
                 engine, repository.new_git, layout, repository.check_out, results, fresh

@@ -14,8 +14,9 @@ from rich.console import Console
 
 from opparity.errors import SetupError, Stopped
 from opparity.manifest.loader import MANIFEST_NAME
+from opparity.options import Progress, RunOptions
 from opparity.report.models import Report
-from opparity.run import Progress, run_checks
+from opparity.run import run_checks
 from opparity.system.home import private_home
 from opparity.system.runtimes import parse_runtime_list, parse_runtimes
 from opparity_cli.local.artifacts import artifact_folder, with_paths
@@ -82,16 +83,18 @@ def check(
             with artifact_folder(artifacts) as artifact_dir, showing_progress() as show:
                 outcome = run_checks(
                     root,
-                    cache_dir=local_cache(),
-                    artifact_dir=artifact_dir,
-                    device=device,
-                    only=only or (),
-                    seed=seed,
-                    sanitize=sanitize,
-                    runtimes=runtimes,
-                    checkout=Repository(root, base, stop).check_out,
-                    progress=show,
-                    stop=stop,
+                    RunOptions(
+                        cache_dir=local_cache(),
+                        artifact_dir=artifact_dir,
+                        device=device,
+                        only=only or (),
+                        seed=seed,
+                        sanitize=sanitize,
+                        runtimes=runtimes,
+                        checkout=Repository(root, base, stop).check_out,
+                        progress=show,
+                        stop=stop,
+                    ),
                 )
         except SetupError as error:
             return Report.of_error(str(error))

@@ -7,11 +7,11 @@ from typing import Annotated
 
 import typer
 
-from opparity.checks.resources import RunOptions
 from opparity.errors import SetupError
 from opparity.executor.pool import RUNNERS
 from opparity.manifest.loader import MANIFEST_NAME, UNFILLED
 from opparity.manifest.schema import SCHEMA_NAME, schema_text
+from opparity.options import RunOptions
 from opparity.report.models import Verdict
 from opparity.run import describe_error, require_device
 from opparity.scaffold.draft import Draft, draft_manifest, draft_missing_ops
@@ -72,7 +72,7 @@ def _draft(root: Path, device: str, print_only: bool) -> Draft:
         )
     require_device(device)
     with stopping_on_signals() as stop, RUNNERS.held():
-        builds = Builds(root, device, RunOptions(local_cache(), stop), _say)
+        builds = Builds(root, device, RunOptions(cache_dir=local_cache(), stop=stop), _say)
         # `--print > opparity.toml` leaves an empty one.
         is_begun = manifest.exists() and manifest.stat().st_size > 0
         return draft_missing_ops(builds) if is_begun else draft_manifest(builds)

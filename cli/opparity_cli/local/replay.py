@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from opparity.options import RunOptions
 from opparity.run import replay_case
 from opparity_cli.local.check import (
     DeviceOption,
@@ -26,6 +27,8 @@ def replay(
     with stopping_on_signals() as stop:
         root = manifest_folder(path)
         report = replay_case(
-            root, file, cache_dir=local_cache(), device=device, sanitize=sanitize, stop=stop
+            root,
+            file,
+            RunOptions(cache_dir=local_cache(), device=device, sanitize=sanitize, stop=stop),
         )
     Outputs().finish(report)

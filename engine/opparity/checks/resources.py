@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import tempfile
 import threading
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,6 +23,7 @@ from opparity.executor.config import RunnerConfig
 from opparity.executor.pool import RUNNERS
 from opparity.manifest.loader import load_manifest
 from opparity.manifest.plan import EarlyVerdict, PlannedCheck
+from opparity.options import CheckedOut, RunOptions
 from opparity.protection.layer import OFF
 from opparity.protection.layers import Layers
 from opparity.protocol.results import Description
@@ -34,39 +35,9 @@ from opparity.spec.modes import MODES
 from opparity.spec.sides import BASE_COMMIT, SideSettings
 from opparity.system.confinement import private_folder
 from opparity.system.installation import Installation, find_installation, own_installation
-from opparity.system.project_env import PROJECT_RUNTIME, ProjectEnvironment
+from opparity.system.project_env import PROJECT_RUNTIME
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class CheckedOut:
-    """`root` holds that commit's manifest, and `commit` is its full SHA."""
-
-    root: Path
-    commit: str
-
-
-# Fills an empty folder with the commit that a side names. Raises Unavailable or SetupError.
-Checkout = Callable[[str, Path], CheckedOut]
-
-
-@dataclass(frozen=True)
-class RunOptions:
-    """What the caller of a run provides. `cuda_build` builds the CUDA sources in a CPU run too.
-
-    With `base_ops_apart`, the base's ops are called as those of `ops_from` are, at the same cost.
-    """
-
-    cache_dir: Path
-    stop: threading.Event
-    sanitize: bool = False
-    cuda_build: bool = False
-    runtimes: Mapping[str, str] = field(default_factory=dict)
-    checkout: Checkout | None = None
-    project_env: ProjectEnvironment | None = None
-    ops_from: str | None = None
-    base_ops_apart: bool = False
 
 
 @dataclass
@@ -80,11 +51,15 @@ class Library(BuildRecord):
 class RunResources:
     """Makes each thing once, when it is first asked for. Safe to share among threads."""
 
-    def __init__(self, context: TaskContext, options: RunOptions, layers: Layers) -> None:
+    def __init__(
+        self, context: TaskContext, options: RunOptions, layers: Layers, is_timed: bool
+    ) -> None:
         self.context = context
         self.early_answers = PrefetchedResults(options.stop)
         self.layers, self._options = layers, options
-        self._project_env = options.project_env or ProjectEnvironment()
+        self._project_env = options.project_env
+        # For a fair time, the base's ops are called as those of `ops_from` are.
+        self._base_ops_apart = is_timed and options.ops_from is not None
         self._lock = threading.Lock()
         self._build_servers = contextlib.ExitStack()
         self._made: dict[Hashable, Future[Any]] = {}
@@ -93,14 +68,16 @@ class RunResources:
 
     @classmethod
     @contextlib.contextmanager
-    def open(cls, context: TaskContext, options: RunOptions) -> Iterator["RunResources"]:
-        data = (options.project_env or ProjectEnvironment()).data_folders()
+    def open(
+        cls, context: TaskContext, options: RunOptions, is_timed: bool = False
+    ) -> Iterator["RunResources"]:
+        data = options.project_env.data_folders()
         with (
             Layers.open(context.root, data) as layers,
             using_cache(options.cache_dir),
             RUNNERS.held(),
         ):
-            resources = cls(context, options, layers)
+            resources = cls(context, options, layers, is_timed)
             with resources._build_servers:
                 yield resources
 
@@ -187,7 +164,7 @@ class RunResources:
             kind = Unavailable if commit == BASE_COMMIT else SetupError
             raise kind(f'The commit "{commit}" has no manifest to go by. {error}') from error
         context = dataclasses.replace(self.context, root=root, manifest=manifest, ops=None)
-        is_apart = commit == BASE_COMMIT and self._options.base_ops_apart
+        is_apart = commit == BASE_COMMIT and self._base_ops_apart
         return dataclasses.replace(context, ops=context) if is_apart else context
 
     def _builder(self, context: TaskContext, runtime: str | None) -> Builder:

@@ -22,7 +22,7 @@ GRADIENTS = "the gradients"
 UPDATES = "the updates"
 # A ReLU that flips by rounding is far outside the tolerance, but for one step only.
 STEPS_RUNNING = 3
-# The perturbations that look for a flip. Each finds it with a chance of nearly a half, once large enough.
+# The perturbations that look for a flip. Once large enough, each finds it nearly half the time.
 SEARCH_UNITS = (4.0,) * 4 + (16.0,) * 4 + (64.0,) * 16
 
 # Several flips can meet in one step.
@@ -218,7 +218,7 @@ class StepJudge:
         return bool(np.isfinite(gap.expected).all() and not np.isfinite(gap.found).all())
 
     def _flip_rate(self) -> float:
-        """Doubled, since the candidate's rounding may move values further than a perturbation does."""
+        """Doubled, since the candidate's rounding may move values further than a perturbation."""
         return min(2 * self._perturbed_flips / max(self._perturbed_runs, 1), 0.75)
 
     def _streak_needed(self) -> int:

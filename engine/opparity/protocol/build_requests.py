@@ -1,7 +1,7 @@
-"""How a rank orders a library from the engine, when the user's code calls `cpp_extension.load`.
+"""How a rank gets a library from the engine, when the user's code calls `cpp_extension.load`.
 
-The rank writes an BuildRequest into the build_server's folder, and waits for the BuildReply beside it. That
-stays for the run, so each library is built once however many processes load it.
+The rank writes a BuildRequest into the build server's folder, and waits for the BuildReply beside
+it. That way the compiler and the cache stay in the engine's hands.
 """
 
 import dataclasses

@@ -38,7 +38,7 @@ class TaskContext:
     """What the tasks of one session share.
 
     Attributes:
-        build_server: The folder through which a `cpp_extension.load` gets its library from the engine.
+        build_server: The folder through which `cpp_extension.load` gets its library.
         functions: What the libraries export through pybind11.
         ops: Another tree, whose libraries and `call`s are judged in place of this one's.
         replaced_ops: Ops with a known fault, whose references the candidate calls in their place.

@@ -15,9 +15,10 @@ import numpy as np
 from opparity.errors import SetupError, Unavailable
 from opparity.executor.pool import RUNNERS, wake_runner
 from opparity.executor.task_result import parser
+from opparity.options import CheckedOut, Progress, RunOptions
 from opparity.report.models import Report
 from opparity.report.run_result import RunResult
-from opparity.run import CheckedOut, Progress, run_checks
+from opparity.run import run_checks
 from opparity.sandbox.channel import Channel
 from opparity.sandbox.messages import CurveHead, RunReply, RunRequest, Wanted, to_json
 from opparity.sandbox.transfer import receive_files, send_files
@@ -54,26 +55,21 @@ class Guest:
         _BEGUN.touch()
         _TREE.mkdir(parents=True)
         receive_files(self._channel, _TREE, links=True)
-        if fault := _unreadable_data(order.project_env):
+        if fault := _unreadable_data(order.settings.project_env):
             return RunResult(Report.of_error(fault))
-        options: dict[str, Any] = {
-            "cache_dir": _CACHE,
-            "device": order.device,
-            "only": order.only,
-            "seed": order.seed,
-            "runtimes": order.runtimes,
-            "project_env": order.project_env,
-            "checkout": self._check_out,
-            "ops_from": order.ops_from,
-            "progress": self._tell,
-        }
+        options = RunOptions(
+            **vars(order.settings),
+            cache_dir=_CACHE,
+            artifact_dir=_FILES if order.keeps_files else None,
+            checkout=self._check_out,
+            progress=self._tell,
+        )
         if order.kind == "check":
-            files = _FILES if order.keeps_files else None
-            return run_checks(_TREE / order.subfolder, artifact_dir=files, **options)
+            return run_checks(_TREE / order.subfolder, options)
         # It imports SciPy, which no other job should wait for.
         from opparity.bench import run_benchmarks
 
-        return run_benchmarks(_TREE / order.subfolder, **options)
+        return run_benchmarks(_TREE / order.subfolder, options)
 
     def _answer(self, outcome: RunResult) -> None:
         _kill_strays()

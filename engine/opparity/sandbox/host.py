@@ -4,11 +4,10 @@ import contextlib
 import dataclasses
 import os
 import tempfile
-import threading
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -16,8 +15,8 @@ from opparity.build.cache import mark_used, new_draft, using_cache
 from opparity.devices.lock import holding_device
 from opparity.errors import SetupError, Unavailable
 from opparity.executor.task_result import parser
+from opparity.options import Progress, RunOptions
 from opparity.report.run_result import Curve, RunResult
-from opparity.run import Checkout, Progress
 from opparity.sandbox.channel import Channel
 from opparity.sandbox.messages import RunReply, RunRequest, Wanted, to_json
 from opparity.sandbox.policy import MIB, Policy
@@ -29,31 +28,37 @@ _CURVE_BYTES = 1024 * MIB
 
 @dataclass(frozen=True)
 class SandboxedRun:
-    """`cache_dir` stands for the project. `is_trusted` covers all that `checkout` gives."""
+    """One run of the engine in a sandbox, as its caller sees it.
+
+    Attributes:
+        subfolder: Where the manifest is in the tree.
+        options: Their `cache_dir` stands for the project.
+        is_trusted: Whether the tree, and all that `checkout` gives, are the project's own commits.
+    """
 
     policy: Policy
-    order: RunRequest
-    cache_dir: Path
-    artifact_dir: Path | None
-    checkout: Checkout
-    progress: Callable[[Progress], None]
+    kind: Literal["check", "bench"]
+    subfolder: Path
+    options: RunOptions
     is_trusted: bool
-    stop: threading.Event
 
     def of(self, root: Path) -> RunResult:
         """Raises Stopped, and SetupError if the sandbox fails or the run passes a limit."""
-        began, order = time.monotonic(), self.order
+        began, keeps_files = time.monotonic(), self.options.artifact_dir is not None
+        order = RunRequest(self.kind, self.subfolder, self.options, keeps_files)
 
         def announce(text: str) -> None:
-            self.progress(Progress(text, 0, 0))
+            self.options.progress(Progress(text, 0, 0))
 
         with (
-            holding_device(order.device, self.stop, announce, alone=order.kind == "bench"),
-            using_cache(self.cache_dir),
+            holding_device(
+                self.options.device, self.options.stop, announce, alone=order.kind == "bench"
+            ),
+            using_cache(self.options.cache_dir),
         ):
-            sandbox = SANDBOXES.take(self.policy, str(self.cache_dir), self.is_trusted)
+            sandbox = SANDBOXES.take(self.policy, str(self.options.cache_dir), self.is_trusted)
             try:
-                with sandbox.running(self.stop) as channel:
+                with sandbox.running(self.options.stop) as channel:
                     channel.send("order", to_json(order))
                     self._send_tree(channel, (root, *root.parents)[len(order.subfolder.parts)])
                     ending = self._follow(channel)
@@ -61,7 +66,7 @@ class SandboxedRun:
                 # Neither the cache nor the next job is a reason to lose a verdict.
                 with (
                     contextlib.suppress(SetupError, OSError),
-                    sandbox.running(self.stop) as channel,
+                    sandbox.running(self.options.stop) as channel,
                 ):
                     self._keep(channel, ending.used if self.is_trusted else [])
                     channel.receive("clean")
@@ -82,17 +87,25 @@ class SandboxedRun:
             if kind == "ending":
                 return parser(RunReply).validate_python(body)
             if kind == "progress":
-                self.progress(parser(Progress).validate_python(body))
+                self.options.progress(parser(Progress).validate_python(body))
             elif kind == "restore":
                 entry = parser(Wanted).validate_python(body).entry
-                send_files(channel, self.cache_dir, [entry] * mark_used(self.cache_dir, entry))
+                send_files(
+                    channel,
+                    self.options.cache_dir,
+                    [entry] * mark_used(self.options.cache_dir, entry),
+                )
             else:
                 self._check_out(channel, parser(str).validate_python(body))
 
     def _check_out(self, channel: Channel, name: str) -> None:
         with tempfile.TemporaryDirectory(prefix="opparity-", ignore_cleanup_errors=True) as folder:
             try:
-                tree = self.checkout(name, Path(folder))
+                if self.options.checkout is None:
+                    raise Unavailable(
+                        f'It needs the commit "{name}", and this run has no repository.'
+                    )
+                tree = self.options.checkout(name, Path(folder))
             except SetupError as error:
                 channel.send(
                     "unavailable" if isinstance(error, Unavailable) else "fault", str(error)
@@ -108,7 +121,7 @@ class SandboxedRun:
             Curve(h.check_id, h.name, h.rank, np.frombuffer(b"".join(channel.chunks(8 * h.length))))
             for h in ending.curves
         ]
-        if (folder := self.artifact_dir) is None:
+        if (folder := self.options.artifact_dir) is None:
             channel.receive("end")
             return RunResult(ending.report, curves)
         folder.mkdir(parents=True, exist_ok=True)
@@ -118,13 +131,15 @@ class SandboxedRun:
 
     def _keep(self, channel: Channel, used: list[str]) -> None:
         # An interface is the last build's, and the only entry that changes under its key.
-        new = [n for n in used if not mark_used(self.cache_dir, n) or n.endswith(".interface")]
+        new = [
+            n for n in used if not mark_used(self.options.cache_dir, n) or n.endswith(".interface")
+        ]
         channel.send("wanted", new)
-        with new_draft(self.cache_dir) as folder:
+        with new_draft(self.options.cache_dir) as folder:
             receive_files(channel, folder, self._most_bytes)
             for name in new:
                 with contextlib.suppress(OSError):  # Another worker was first.
-                    (folder / name).rename(self.cache_dir / name)
+                    (folder / name).rename(self.options.cache_dir / name)
 
 
 def _as_seen_from_outside(outcome: RunResult, seconds: float) -> RunResult:

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from opparity.executor.task_result import parser
+from opparity.options import RunSettings
 from opparity.report.models import Report
-from opparity.system.project_env import ProjectEnvironment
 
 CacheName = Annotated[str, Field(pattern=r"^[0-9a-f]{40}(\.interface)?$")]
 FileName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]*$")]
@@ -16,17 +16,12 @@ FileName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]*$")]
 
 @dataclass(frozen=True)
 class RunRequest:
-    """The tree follows it, and has the manifest in `subfolder`."""
+    """Asks the sandbox for one run. The tree follows it, and has the manifest in `subfolder`."""
 
     kind: Literal["check", "bench"]
     subfolder: Path
-    device: str
-    only: list[str]
-    seed: int
-    runtimes: dict[str, str]
-    project_env: ProjectEnvironment
+    settings: RunSettings
     keeps_files: bool
-    ops_from: str | None = None
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
-from opparity.checks.resources import RunOptions, RunResources
+from opparity.checks.resources import RunResources
 from opparity.devices.lock import holding_device
 from opparity.errors import SetupError
+from opparity.options import RunOptions
 from opparity.protocol.results import Signature
 from opparity.protocol.tasks import TaskContext
 from opparity.scaffold.candidates import BuildCandidates

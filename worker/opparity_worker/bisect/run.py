@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 
 from opparity.errors import SetupError
+from opparity.options import Progress
 from opparity.report.models import Bisection, Check, Report, Verdict, Visit
 from opparity.report.run_result import RunResult
 from opparity.report.speed import Estimate
-from opparity.run import Progress
 from opparity.text import counted
 from opparity_worker.bisect.search import MOST_UNTESTED, Found, Search, State
 from opparity_worker.bisect.trials import FAULTS, BisectContext, CommitResult, CommitResults
@@ -68,7 +68,8 @@ class _Bisection:
             verdict=verdict,
             passed=False,
             summary=summary,
-            environment={"device": engine.device, "seed": engine.seed} | self._trials.environment,
+            environment={"device": engine.options.device, "seed": engine.options.seed}
+            | self._trials.environment,
             checks=list(checks),
             timings=self._trials.timings.rounded() or None,
             bisect=Bisection(

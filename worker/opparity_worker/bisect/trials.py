@@ -12,10 +12,10 @@ from typing import Any, Protocol
 from opparity.errors import SetupError
 from opparity.manifest.loader import MANIFEST_NAME, load_manifest
 from opparity.manifest.plan import plan_checks
+from opparity.options import Progress
 from opparity.report.models import Check, Verdict
 from opparity.report.run_result import Curve, RunResult
 from opparity.report.timings import Timings
-from opparity.run import Progress
 from opparity.spec.sides import BASE_COMMIT
 from opparity.system.cleanup.guard import temporary_folder
 from opparity_worker.commits import Layout, Tree
@@ -124,7 +124,7 @@ class CommitResults:
         engine, only = self._site.engine, self._pattern
         if only.startswith("build/"):
             # A build is never asked for by itself.
-            only = glob.escape(plan_checks(load_manifest(root), engine.device, ())[0].id)
+            only = glob.escape(plan_checks(load_manifest(root), engine.options.device, ())[0].id)
         run = engine.bench if self.is_of_speed else engine.check
         return run(root, self._check_out, progress, only=[only])
 

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from opparity.errors import SetupError
+from opparity.options import RunOptions
 from opparity.system.confinement import NO_ISOLATION
 from opparity.system.home import make_private_folder
 from opparity.system.project_env import ProjectEnvironment
@@ -47,14 +48,14 @@ class ProjectSetup:
         return Git(self._folder / "mirror.git", seconds, self._stop, self._login)
 
     def engine(self, job: Job) -> EngineClient:
-        return EngineClient(
-            self._folder / "cache",
-            job.device,
-            self._stop,
-            self._settings.named_runtimes,
+        options = RunOptions(
+            cache_dir=self._folder / "cache",
+            device=job.device,
+            runtimes=self._settings.named_runtimes,
             project_env=ProjectEnvironment(self._project.python, self._data()),
-            sandboxing=self._sandboxing(job.trusted is True),
+            stop=self._stop,
         )
+        return EngineClient(options, self._sandboxing(job.trusted is True))
 
     def _sandboxing(self, is_trusted: bool) -> Sandboxing | None:
         if is_trusted and isolation(self._settings) == NO_ISOLATION:

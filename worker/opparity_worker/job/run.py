@@ -9,9 +9,9 @@ from pathlib import Path
 
 from opparity.errors import SetupError
 from opparity.manifest.loader import MANIFEST_NAME
+from opparity.options import Progress
 from opparity.report.models import Report, Visit
 from opparity.report.run_result import RunResult
-from opparity.run import Progress
 from opparity.sandbox.pool import SANDBOXES
 from opparity_db import questions
 from opparity_db.history.result_cache import StoredResults

@@ -22,7 +22,8 @@ class FleetRawTrainer(StaticLegacyTrainer):
         if rank_context.ranks > 1 and device.name() == "cpu":
             raise Unavailable(
                 "Fleet's raw program optimizer synchronises ranks through NCCL alone, so "
-                f"{rank_context.ranks} ranks need GPUs. On a CPU, use one rank, or the mode fleet_static."
+                f"{rank_context.ranks} ranks need GPUs. On a CPU, use one rank, or the mode "
+                "fleet_static."
             )
         with process_group(rank_context), super().process(rank_context):
             yield

@@ -188,7 +188,7 @@ def rounds_up(x):
 
 
 def on_a_kink(op):
-    """In step 2, the op's rounding flips a ReLU that a perturbation of one rounding does not reach."""
+    """In step 2, the op's rounding flips a ReLU that the smallest perturbation does not."""
     model = Net(op)
     model.probe = model.create_parameter([1])
     model.probe.set_value(np.float32([1 + 2.0**-10]))
