@@ -13,6 +13,8 @@ _MIB = 1 << 20
 
 @dataclass(frozen=True)
 class SizeLimit:
+    """The largest size of something, and the error for one that is larger."""
+
     name: str
     most: int
     remedy: str

@@ -1,4 +1,7 @@
-"""`opparity.check`, for tests and scripts. The runner imports this too, so Pydantic waits."""
+"""`opparity.check`, for tests and scripts.
+
+The runner imports this module too, so whatever needs Pydantic is imported only on a call.
+"""
 
 import os
 from collections.abc import Sequence

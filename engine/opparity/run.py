@@ -1,4 +1,4 @@
-"""From a folder with a manifest to a report."""
+"""The engine's entry points: from a folder with a manifest to a report."""
 
 import platform
 import time
@@ -103,22 +103,26 @@ def replay_case(root: Path, case: Path, options: RunOptions) -> Report:
 
 
 def _replay(resources: RunResources, planned: PlannedCheck, case: Path) -> Check:
-    session = resources.session(planned, SideSettings(role="candidate", device=planned.device))
-    answer = resources.layers.repeating(
-        lambda: session.replay(planned.subject, case.absolute(), shrink=False)
+    side_runner = resources.side_runner(
+        planned, SideSettings(role="candidate", device=planned.device)
     )
-    if answer.finished:
-        return conclude_op(planned, answer.result(Findings))
-    return failure(planned, answer)
+    task_result = resources.layers.repeating(
+        lambda: side_runner.replay(planned.subject, case.absolute(), shrink=False)
+    )
+    if task_result.finished:
+        return conclude_op(planned, task_result.result(Findings))
+    return failure(planned, task_result)
 
 
 def describe_error(error: SetupError | OSError) -> str:
+    """Gives the report's summary for an error that ended the whole run."""
     if isinstance(error, SetupError):
         return str(error)
     return f"{error}. Check that OPPARITY_HOME and the temporary folder are writable and have room."
 
 
 def base_environment(device: str, seed: int) -> dict[str, Any]:
+    """Gives the part of a report's `environment` that is known before anything runs."""
     return {
         "opparity": __version__,
         "python": platform.python_version(),

@@ -15,6 +15,8 @@ _SECONDS_TO_STOP = 10
 
 
 class CommandReport(Report):
+    """A report that `opparity.check` returns."""
+
     def __bool__(self) -> bool:
         """Otherwise `assert opparity.check(path)` could never fail."""
         return self.passed

@@ -49,9 +49,9 @@ class Parity:
 
     def _on_timed_case(self, planned: PlannedCheck, case: str) -> Check:
         op, side = planned.subject, SideSettings(role="candidate", device=planned.device)
-        session = self._resources.session(planned, side)
-        task = TimedCaseTask(session.context, op, side, planned.dtype or "", case, file=None)
-        answer = session.runner.run(task, timeout=max(session.op_timeout(op), _TIMEOUT))
+        side_runner = self._resources.side_runner(planned, side)
+        task = TimedCaseTask(side_runner.context, op, side, planned.dtype or "", case, file=None)
+        answer = side_runner.runner.run(task, timeout=max(side_runner.op_timeout(op), _TIMEOUT))
         if answer.finished:
             return conclude_op(planned, answer.result(Findings))
         return failure(planned, answer)

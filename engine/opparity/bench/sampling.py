@@ -51,8 +51,8 @@ class Sampler(Pair):
 
     def prepare(self) -> None:
         benchmark, side = self.benchmark, self.reference
-        self.session(self.candidate)
-        context, subject = self.session(side).context, benchmark.subject
+        self.side_runner(self.candidate)
+        context, subject = self.side_runner(side).context, benchmark.subject
         if benchmark.is_of_an_op:
             self._case = self.resources.new_folder() / "case"
             dtype = benchmark.dtype or ""
@@ -109,7 +109,7 @@ class Sampler(Pair):
         self, contender: Contender, side: SideSettings
     ) -> contextlib.AbstractContextManager[TimedProcess]:
         folder, lists_code = self.resources.new_folder(), not self.rounds and side.ops == "custom"
-        context, subject = self.session(side).context, self.benchmark.subject
+        context, subject = self.side_runner(side).context, self.benchmark.subject
         task = TimeTask(context, subject, side, folder, self._case, lists_code)
         run = functools.partial(self.try_run, task)
         return TimedProcess.start(contender, side.ranks, folder, run)

@@ -13,6 +13,8 @@ from opparity.report.models import Check
 
 
 class ArtifactCollector:
+    """Gathers a run's replay files and captures in one folder, each under a name of its own."""
+
     def __init__(self, folder: Path | None) -> None:
         self.files: dict[str, Path] = {}
         self._folder = folder and folder.absolute()

@@ -1,4 +1,4 @@
-"""Turns builds into checks: the manifest's, and those that the user's own `load` orders."""
+"""Turns builds into checks: the manifest's build, and those that the user's `load` asks for."""
 
 import dataclasses
 import re
@@ -14,9 +14,9 @@ from opparity.errors import SetupError, Stopped
 from opparity.executor.task_result import MAX_JSON_BYTES, parser
 from opparity.manifest.plan import PlannedCheck
 from opparity.protocol.build_requests import (
-    DELIVERY,
-    ORDER,
     POLL_SECONDS,
+    REPLY,
+    REQUEST,
     BuildReply,
     BuildRequest,
     post,
@@ -54,7 +54,7 @@ class BuildRecord:
 
 
 class BuildServer:
-    """Answers the orders in `folder` until it is closed.
+    """Answers the build requests in `folder` until it is closed.
 
     A failure also becomes a check of `record`, since the user's code may catch what `load` raises.
     """
@@ -72,18 +72,18 @@ class BuildServer:
 
     def _serve(self) -> None:
         while not self._closed.wait(POLL_SECONDS):
-            for order in sorted(self.folder.glob(f"*{ORDER}")):
+            for request in sorted(self.folder.glob(f"*{REQUEST}")):
                 try:
-                    if not (delivery := order.with_suffix(DELIVERY)).exists():
-                        post(delivery, self._deliver(order))
+                    if not (reply := request.with_suffix(REPLY)).exists():
+                        post(reply, self._build(request))
                 except OSError:
                     # That ends the rank's wait too.
-                    order.unlink(missing_ok=True)
+                    request.unlink(missing_ok=True)
 
-    def _deliver(self, order: Path) -> BuildReply:
+    def _build(self, request: Path) -> BuildReply:
         planned = PlannedCheck("build", "ops", self._device)
         try:
-            with order.open("rb") as file:
+            with request.open("rb") as file:
                 extension = parser(BuildRequest).validate_json(file.read(MAX_JSON_BYTES))
             if not re.fullmatch(r"\w[\w.-]{0,99}", extension.name):
                 raise SetupError(f"load() needs a Python name, and got {extension.name[:100]!r}.")

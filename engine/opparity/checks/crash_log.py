@@ -41,6 +41,7 @@ _HINTS = {
 
 
 def hint(said: str) -> str | None:
+    """Gives the likely cause of a known kind of error message."""
     if symbol := re.search(r"undefined symbol: (\w+)", said):
         function = demangled(symbol[1])
         return f"the library uses {function[:300]}, which nothing defines. {remedy(function)}"
@@ -57,7 +58,8 @@ def lost_message(log: str, said: str) -> tuple[str | None, str] | None:
     return ops[-1] if ops else None, _in_a_line(thrown[-1])
 
 
-def last_words(log: str) -> str | None:
+def last_message(log: str) -> str | None:
+    """Gives the last message in a log that may explain a crash."""
     before_stack = log.rpartition("Fatal Python error:")[0] or log
     for opening in ("Error Message Summary:", "what():"):
         if opening in before_stack:

@@ -20,6 +20,7 @@ from opparity.spec.sides import Sides, SideSettings, compared_sides, training_si
 
 
 def run_check(resources: RunResources, planned: PlannedCheck) -> CheckResult:
+    """Runs one check. Whatever ends it early comes back as its verdict."""
     return resources.layers.repeating(lambda: _run_check(resources, planned))
 
 
@@ -35,7 +36,7 @@ def _run_check(resources: RunResources, planned: PlannedCheck) -> CheckResult:
     if planned.kind == "op":
         side = SideSettings(role="candidate", device=planned.device)
         try:
-            return check_op(resources.session(planned, side), planned)
+            return check_op(resources.side_runner(planned, side), planned)
         except (EarlyVerdict, SetupError) as error:
             return CheckResult(ended_by(error, planned.conclude))
 
@@ -87,6 +88,7 @@ def _settle(pair: Pair, judge: Callable[[], Check]) -> CheckResult:
 
 
 def ended_by(error: EarlyVerdict | SetupError, conclude: Callable[[Verdict, str], Check]) -> Check:
+    """Gives the verdict of a check that this exception ended."""
     if isinstance(error, EarlyVerdict):
         return error.check
     return conclude(

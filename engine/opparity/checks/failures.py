@@ -1,8 +1,8 @@
-"""Words a task that raised, crashed or hung, and decides whose fault that is."""
+"""Describes a task that raised, crashed or hung, and decides whose fault that is."""
 
 import signal
 
-from opparity.checks.crash_log import hint, last_words, lost_message, sanitizer_finding
+from opparity.checks.crash_log import hint, last_message, lost_message, sanitizer_finding
 from opparity.executor.task_result import TaskResult
 from opparity.manifest.plan import PlannedCheck
 from opparity.protocol.results import Position
@@ -41,21 +41,24 @@ _SIGNALS = {
 _REPORT_BYTES = 1 << 20
 
 
-def failure(planned: PlannedCheck, answer: TaskResult) -> Check:
-    """`failed` if the candidate was running. Otherwise the op is not to blame, so `error`."""
-    ending, log = answer.ending, answer.log()
-    where, root = ending.position, answer.request.task.context.root
-    raised = answer.raised()
+def failure(planned: PlannedCheck, task_result: TaskResult) -> Check:
+    """Gives the verdict for a task that did not finish.
+
+    It is `failed` if the candidate was running. Otherwise the op is not to blame, so it is `error`.
+    """
+    ending, log = task_result.ending, task_result.log()
+    where, root = ending.position, task_result.request.task.context.root
+    raised = task_result.raised()
     if raised is not None and raised.kind in _WORDED_ALREADY:
         return planned.conclude(_WORDED_ALREADY[raised.kind], raised.message)
 
     is_candidate = where.side == "candidate" and where.phase != "start"
     who = (where.op or "The candidate") if is_candidate else "The reference's side"
     who = "Paddle" if where.phase == "start" else who
-    place = _place(where, ending.rank if answer.request.ranks > 1 else None)
+    place = _place(where, ending.rank if task_result.request.ranks > 1 else None)
     evidence, cause = [], None
     said = raised.message if raised else log
-    if sanitized := sanitizer_finding(answer.log(_REPORT_BYTES), root):
+    if sanitized := sanitizer_finding(task_result.log(_REPORT_BYTES), root):
         summary, said = f"{who} {sanitized} {place}.", ""
     elif lost := lost_message(log, said):
         who = lost[0] if is_candidate and lost[0] else who
@@ -63,14 +66,14 @@ def failure(planned: PlannedCheck, answer: TaskResult) -> Check:
     elif raised is not None:
         summary = f"{who} raised {place}: {raised.message.rstrip('.')}."
     elif ending.status == "hung":
-        summary = f"{who} hung {place}: no progress for {answer.request.timeout:.0f} s."
+        summary = f"{who} hung {place}: no progress for {task_result.request.timeout:.0f} s."
         cause = "an endless loop or a deadlock. If it is only slow, set `timeout` in the manifest."
     elif ending.status == "exited":
         summary = f"{who} ended the process with exit code {ending.code} {place}."
     else:
         summary = f"{who} crashed with {_signal_name(-ending.code)} {place}."
         cause = _SIGNALS.get(-ending.code)  # type: ignore[call-overload]
-    if raised is None and (words := last_words(said)):
+    if raised is None and (words := last_message(said)):
         evidence.append(f"Its last message: {words}")
     return planned.conclude(
         Verdict.FAILED if is_candidate else Verdict.ERROR,

@@ -19,22 +19,23 @@ _MAX_SKIPS = 6
 _MAX_KNOWN_HANGS = 6
 
 
-def check_op(session: SideRunner, planned: PlannedCheck) -> CheckResult:
-    op, dtype, context = planned.subject, planned.dtype or "", session.context
-    timeout, skip, notes = session.op_timeout(op), frozenset[int](), []
+def check_op(side_runner: SideRunner, planned: PlannedCheck) -> CheckResult:
+    """Runs an op on all its cases, and starts again past any crash that is excused or known."""
+    op, dtype, context = planned.subject, planned.dtype or "", side_runner.context
+    timeout, skip, notes = side_runner.op_timeout(op), frozenset[int](), []
     entries, known_failure, start, hangs = context.manifest.known, None, 0, 0
     known = known_divergences(planned.id, entries)
     while True:
         task = OpTask(context, op, dtype, skip, known=known, start=start)
-        answer = session.runner.run(task, timeout=timeout)
-        if answer.finished:
+        task_result = side_runner.runner.run(task, timeout=timeout)
+        if task_result.finished:
             break
-        where, check = answer.ending.position, failure(planned, answer)
+        where, check = task_result.ending.position, failure(planned, task_result)
         if where.case is None:
             return CheckResult(check)
         export = OpTask(context, op, dtype, export=where.case)
-        alone = session.runner.run(export, timeout=timeout)
-        if where.side == "reference" and answer.ending.status == "crashed" and alone.finished:
+        alone = side_runner.runner.run(export, timeout=timeout)
+        if where.side == "reference" and task_result.ending.status == "crashed" and alone.finished:
             # A corrupt heap kills whoever allocates next, and that may well be the reference.
             summary = f"{op} corrupted memory on or before {where.case_name}."
             return CheckResult(
@@ -48,7 +49,7 @@ def check_op(session: SideRunner, planned: PlannedCheck) -> CheckResult:
             continue
         if not is_known(check, entries):
             return result
-        if (hangs := hangs + (answer.ending.status == "hung")) > _MAX_KNOWN_HANGS:
+        if (hangs := hangs + (task_result.ending.status == "hung")) > _MAX_KNOWN_HANGS:
             summary = (
                 f"{op} has a known hang on {hangs} cases, so those after {where.case_name} were "
                 "not run, and a new fault could hide there. Keep the hanging cases out with "
@@ -57,13 +58,13 @@ def check_op(session: SideRunner, planned: PlannedCheck) -> CheckResult:
             return CheckResult(planned.conclude(Verdict.INCONCLUSIVE, summary))
         known_failure, start = known_failure or result, where.case + 1
 
-    findings = answer.result(Findings)
+    findings = task_result.result(Findings)
     findings.notes += notes
     check = conclude_op(planned, findings)
     if known_failure is not None and (findings.mismatch is None or is_known(check, entries)):
         return known_failure
-    case: Path | None = answer.case()
-    if case is not None and (case := session.smallest_case(op, case)) is None:
+    case: Path | None = task_result.case()
+    if case is not None and (case := side_runner.smallest_case(op, case)) is None:
         check = check.model_copy(update={"likely_cause": KEEPS_STATE})
     return CheckResult(check, case=case)
 
@@ -79,6 +80,7 @@ def diverged_on_a_case(planned: PlannedCheck, mismatch: Mismatch) -> Check:
 
 
 def conclude_op(planned: PlannedCheck, findings: Findings) -> Check:
+    """Turns the findings of an op check into its verdict."""
     op, notes = planned.subject, findings.notes
     if mismatch := findings.mismatch:
         return diverged_on_a_case(planned, mismatch).model_copy(update={"notes": notes})

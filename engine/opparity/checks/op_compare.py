@@ -15,6 +15,7 @@ from opparity.text import counted
 
 
 def judge_op_sides(pair: Pair, exact: bool) -> Check:
+    """Runs an op's cases on both sides, and judges the results whose bits differ."""
     op, folder = pair.planned.subject, pair.resources.new_folder()
     pair.result.folders.append(folder)
     known = known_divergences(pair.planned.id, pair.resources.context.manifest.known)
@@ -24,14 +25,14 @@ def judge_op_sides(pair: Pair, exact: bool) -> Check:
         return pair.measured.added_to(diverged_on_a_case(pair.planned, mismatch))
 
     def run(side: SideSettings, purpose: Literal["record", "judge"]) -> Findings:
-        context = pair.session(side).context
+        context = pair.side_runner(side).context
         task = OpSideTask(context, op, side, pair.other(side), folder, purpose, exact, known)
-        answer = pair.try_run(task)
+        task_result = pair.try_run(task)
         # A kernel that is missing on the candidate's side alone is the commit's doing.
         is_excused = side.role == "reference" or pair.differences & {"dtype", "device", "amp"}
-        if is_excused and (raised := answer.raised()) and raised.kind == "no kernel":
+        if is_excused and (raised := task_result.raised()) and raised.kind == "no kernel":
             raise pair.end(Verdict.SKIPPED, f"{raised.message}.")
-        found = pair.findings(pair.require(answer))[0]
+        found = pair.findings(pair.require(task_result))[0]
         if mismatch := found.mismatch:
             if not mismatch.is_known_on_its_case(op, known):
                 raise EarlyVerdict(diverged(mismatch))

@@ -63,8 +63,8 @@ class Pair:
         if self.differences == {"runtime"} and len(installations) == 1:
             raise SetupError("Both sides' runtimes are the same Paddle. Name another installation.")
 
-    def session(self, side: SideSettings) -> SideRunner:
-        return self.resources.session(self.planned, side)
+    def side_runner(self, side: SideSettings) -> SideRunner:
+        return self.resources.side_runner(self.planned, side)
 
     def run(self, task: SideTask) -> TaskResult:
         """Runs a task on its side, and ends the check if it fails."""
@@ -76,26 +76,26 @@ class Pair:
         is_reference = side.role == "reference"
         timeout = self._timeout or (REFERENCE_TIMEOUT if is_reference else self._candidate_timeout)
         with self.timings.of(f"{side.role} {getattr(task, 'purpose', 'task')}"):
-            answer = self._send(task, timeout)
-        self.result.folders.append(answer.request.folder)
+            task_result = self._send(task, timeout)
+        self.result.folders.append(task_result.request.folder)
         if is_reference:
             self._candidate_timeout = max(
-                self._candidate_timeout, _SLOWDOWN * answer.ending.longest_silence
+                self._candidate_timeout, _SLOWDOWN * task_result.ending.longest_silence
             )
             # Its own custom op is no fault of the candidate's.
-            answer.ending.position.side = "reference"
-        return answer
+            task_result.ending.position.side = "reference"
+        return task_result
 
-    def require(self, answer: TaskResult) -> TaskResult:
+    def require(self, task_result: TaskResult) -> TaskResult:
         """Ends the check unless the task finished."""
-        if answer.finished:
-            return answer
-        self.failed_at = answer.ending.position
-        raise EarlyVerdict(self.measured.added_to(failure(self.planned, answer)))
+        if task_result.finished:
+            return task_result
+        self.failed_at = task_result.ending.position
+        raise EarlyVerdict(self.measured.added_to(failure(self.planned, task_result)))
 
-    def findings(self, answer: TaskResult) -> list[Findings]:
+    def findings(self, task_result: TaskResult) -> list[Findings]:
         """Reads each rank's findings, and keeps their notes."""
-        findings = [answer.result(Findings, rank) for rank in answer.ranks]
+        findings = [task_result.result(Findings, rank) for rank in task_result.ranks]
         self.note(*(note for each in findings for note in each.notes))
         return findings
 
@@ -110,15 +110,15 @@ class Pair:
         return EarlyVerdict(self.conclude(verdict, summary, **fields))
 
     def _send(self, task: SideTask, timeout: float) -> TaskResult:
-        side, early = task.side, self.resources.early_answers.take(task)
-        return early or self.session(side).runner.run(task, timeout=timeout, ranks=side.ranks)
+        side, early = task.side, self.resources.prefetched.take(task)
+        return early or self.side_runner(side).runner.run(task, timeout=timeout, ranks=side.ranks)
 
     def _require_subject(self, side: SideSettings) -> None:
         subject = self.planned.subject
         devices = self.planned.spec(self.resources.context.manifest).devices
         if side.device not in devices:
             raise Unavailable(f"The manifest runs {subject} on {', '.join(devices)} only.")
-        manifest = self.session(side).context.manifest
+        manifest = self.side_runner(side).context.manifest
         if subject not in (manifest.ops if self.planned.is_of_an_op else manifest.workloads):
             kind = Unavailable if side.commit == BASE_COMMIT else SetupError
             raise kind(f'The manifest of the commit "{side.commit}" does not have {subject}.')

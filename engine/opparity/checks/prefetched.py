@@ -1,4 +1,4 @@
-"""Answers to tasks that were begun before any check asked for them."""
+"""The results of tasks that were begun before any check asked for them."""
 
 import dataclasses
 import threading
@@ -12,7 +12,10 @@ from opparity.system.processes import POLL_SECONDS
 
 
 class PrefetchedResults:
-    """An answer goes only to an equal task, so one that was begun on a wrong guess is unused."""
+    """Holds each early result until a check asks for an equal task.
+
+    A task that was begun on a wrong guess equals none, so its result is never used.
+    """
 
     def __init__(self, stop: threading.Event) -> None:
         self._stop = stop
@@ -48,7 +51,7 @@ class PrefetchedResults:
 
 
 def without_binaries(context: TaskContext) -> TaskContext:
-    """All that matters to a side that calls the references, since it loads no library."""
+    """Strips a context to what matters to a side that loads no library."""
     libraries = [
         dataclasses.replace(each, path=each.path and Path(each.path.name), protos=None)
         for each in context.libraries

@@ -42,20 +42,26 @@ T = TypeVar("T")
 
 @dataclass
 class Library(BuildRecord):
-    """`context` is None if it did not build or load, and then the last of `checks` says why."""
+    """One commit's ops, built and loaded.
+
+    `context` is None if they did not build or load, and then the last of `checks` says why.
+    """
 
     context: TaskContext | None = None
     timings: Timings = field(default_factory=Timings)
 
 
 class RunResources:
-    """Makes each thing once, when it is first asked for. Safe to share among threads."""
+    """The trees, libraries and runners of one run.
+
+    Each is made once, when it is first asked for. Safe to share among threads.
+    """
 
     def __init__(
         self, context: TaskContext, options: RunOptions, layers: Layers, is_timed: bool
     ) -> None:
         self.context = context
-        self.early_answers = PrefetchedResults(options.stop)
+        self.prefetched = PrefetchedResults(options.stop)
         self.layers, self._options = layers, options
         self._project_env = options.project_env
         # For a fair time, the base's ops are called as those of `ops_from` are.
@@ -99,7 +105,7 @@ class RunResources:
     def base_library(self) -> tuple[CheckedOut, Library]:
         return self.base_tree(), self._library(None, BASE_COMMIT)
 
-    def session(self, planned: PlannedCheck, side: SideSettings) -> SideRunner:
+    def side_runner(self, planned: PlannedCheck, side: SideSettings) -> SideRunner:
         if side.device == "gpu" and self.context.device != "gpu":
             raise Unavailable(f"Its {side.role} needs a GPU, and this run is for the CPU.")
         installation = self.installation(side.runtime)
@@ -188,7 +194,7 @@ class RunResources:
         return tuple(self._builder(self.context, None).sanitizer_runtimes()) if sanitize else ()
 
     def runner(self, side: SideSettings) -> Runner:
-        launch = RunnerConfig(
+        config = RunnerConfig(
             self.installation(side.runtime),
             side.runtime or (PROJECT_RUNTIME if self._project_env.python else None),
             side.device,
@@ -199,7 +205,7 @@ class RunResources:
             side.timed,
             self._project_env.data,
         )
-        return Runner(RUNNERS.process(launch), self.layers, self._options.stop)
+        return Runner(RUNNERS.process(config), self.layers, self._options.stop)
 
     def _library(
         self,
@@ -233,16 +239,16 @@ class RunResources:
         announce("Loading Paddle")
         task = DescribeTask(dataclasses.replace(context, device="cpu"))
         with library.timings.of("load"):
-            answer = runner.run(task, timeout=OP_TIMEOUT)
-        if answer.finished:
-            found = answer.result(Description)
+            task_result = runner.run(task, timeout=OP_TIMEOUT)
+        if task_result.finished:
+            found = task_result.result(Description)
             library.environment |= {"paddle": found.paddle, "numpy": found.numpy}
             library.environment |= self._project_env.describe(
                 self.installation(runtime), self.layers.method != OFF or bool(private_folder())
             )
             library.context = _described(context, found)
         else:
-            library.add(failure(planned, answer))
+            library.add(failure(planned, task_result))
         if "compiler" in library.environment:
             library.environment["sanitized"] = self._options.sanitize
         elif self._options.sanitize and not library.checks:

@@ -1,4 +1,4 @@
-"""What the checks of one run share, and what each hands back."""
+"""The runner that a check is given for each side, and the result that the check hands back."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,7 +22,10 @@ KEEPS_STATE = (
 
 @dataclass
 class CheckResult:
-    """`captures` are by side and rank. `folders` hold them, and can go once they are moved."""
+    """A finished check, with its curves and files.
+
+    `captures` are by side and rank. `folders` hold them, and can go once they are moved.
+    """
 
     check: Check
     curves: list[Curve] = field(default_factory=list)
@@ -34,6 +37,8 @@ class CheckResult:
 
 @dataclass(frozen=True)
 class SideRunner:
+    """The runner of one side, with the context that its tasks need."""
+
     runner: Runner
     context: TaskContext
 
@@ -44,8 +49,8 @@ class SideRunner:
         return self.runner.run(ReplayTask(self.context, case, shrink), timeout=self.op_timeout(op))
 
     def smallest_case(self, op: str, case: Path) -> Path | None:
-        """None if the case passes when it is run alone, and so is no use to replay."""
-        answer = self.replay(op, case, shrink=True)
-        if answer.finished and answer.result(Findings).mismatch is None:
+        """Shrinks a failing case. None if it passes when run alone, and so is no use to replay."""
+        task_result = self.replay(op, case, shrink=True)
+        if task_result.finished and task_result.result(Findings).mismatch is None:
             return None
-        return answer.case() or case
+        return task_result.case() or case

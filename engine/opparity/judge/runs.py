@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import xxhash
 
 from opparity.arrays import Array
 from opparity.protocol.results import DIGEST_COLUMNS, OpUse, Trace
@@ -151,15 +150,3 @@ def _inconclusive_ranks(run: Run, is_script: bool) -> Iterator[str]:
                 f"Ranks 0 and {number} hold different weights after step {apart[0]}, so they are "
                 f"not synchronised. {to_join}"
             )
-
-
-# Not the ops' own outputs: one more that only serves the backward pass changes no training.
-_COLUMNS = ("loss", "gradients", "parameters", "running state")
-
-
-def run_digest(run: Run) -> str:
-    hasher = xxhash.xxh3_64()
-    for rank in run:
-        for name in _COLUMNS:
-            hasher.update(rank.column(name).tobytes())
-    return hasher.hexdigest()

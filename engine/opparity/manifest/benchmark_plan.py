@@ -17,7 +17,7 @@ _MOST_FAULTS = 10
 
 @dataclass(frozen=True)
 class Benchmark(PlannedCheck):
-    """A workload's `case` is its mode."""
+    """A benchmark that is yet to run. For a workload, `case` is its mode."""
 
     case: str = NO_CASE
 
@@ -56,6 +56,7 @@ class Benchmark(PlannedCheck):
 
 
 def plan_benchmarks(manifest: Manifest, device: str, only: Sequence[str]) -> list[Benchmark]:
+    """Lists the manifest's benchmarks whose ids match `only`."""
     if faults := [f"opparity.toml: {key}: {fault}" for key, fault in entry_faults(manifest)]:
         raise SetupError("\n".join(faults[:_MOST_FAULTS]))
     planned = [

@@ -33,7 +33,7 @@ def is_known(check: Check, entries: Sequence[KnownSpec]) -> bool:
 
 
 def known_divergences(check_id: str, entries: Sequence[KnownSpec]) -> tuple[str, ...]:
-    """A divergence of this check is known if its summary holds one of these texts."""
+    """Gives the texts by which a divergence of this check is recognised as a known one."""
     return tuple(
         _quoted(entry)
         for entry in entries

@@ -1,4 +1,4 @@
-"""Reads opparity.toml, and words what is wrong with one."""
+"""Reads opparity.toml, and says what is wrong with one."""
 
 import codecs
 import dataclasses
@@ -67,7 +67,10 @@ _UNIONS = {
 
 
 def load_manifest(root: Path) -> Manifest:
-    """Raises SetupError with a line for each fault: the file, the key and what was expected."""
+    """Reads and validates the manifest in a folder.
+
+    Raises SetupError with a line for each fault: the file, the key and what was expected.
+    """
     return _validated(_parse(root), broken_rules)
 
 

@@ -76,6 +76,7 @@ class EarlyVerdict(Exception):
 
 
 def plan_checks(manifest: Manifest, device: str, only: Sequence[str]) -> list[PlannedCheck]:
+    """Lists the manifest's checks whose ids match `only`."""
     planned = [
         PlannedCheck("op", name, device, dtype)
         for name, op in sorted(manifest.ops.items())
@@ -101,7 +102,7 @@ def plan_checks(manifest: Manifest, device: str, only: Sequence[str]) -> list[Pl
 
 
 def longest_first(planned: list[PlannedCheck]) -> list[PlannedCheck]:
-    """So that a long one does not run alone at the end."""
+    """Sorts checks by their likely length, so that a long one does not run alone at the end."""
 
     def length(check: PlannedCheck) -> tuple[bool, bool, bool]:
         name = check.mode or "dygraph"
@@ -112,6 +113,7 @@ def longest_first(planned: list[PlannedCheck]) -> list[PlannedCheck]:
 
 
 def selected(planned: list[P], only: Sequence[str]) -> list[P]:
+    """Keeps the checks whose ids match a glob of `only`. A glob that matches none is an error."""
     for pattern in only:
         if not any(fnmatchcase(check.id, pattern) for check in planned):
             ids = ", ".join(check.id for check in planned[:_IDS_SHOWN])

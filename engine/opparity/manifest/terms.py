@@ -1,4 +1,4 @@
-"""The terms that a check was held to: the manifest's settings that bear on it."""
+"""A check's terms: those settings of the manifest that decide how hard it is to pass."""
 
 import dataclasses
 import json
@@ -17,7 +17,10 @@ _IN_TRAINING = {"atol", "compare", "exact", "in_place", "no_grad", "outputs", "r
 
 
 def with_terms(check: Check, manifest: Manifest, ops_called: Collection[str]) -> Check:
-    """Keys are the manifest's own, dotted, and one at its default is left out."""
+    """Adds its terms to a check.
+
+    The keys are the manifest's own, with dots. A key at its default is left out.
+    """
     terms = dict(check.terms or {})
     compare = None
     if check.kind == "compare":

@@ -1,7 +1,7 @@
 """How a rank gets a library from the engine, when the user's code calls `cpp_extension.load`.
 
 The rank writes a BuildRequest into the build server's folder, and waits for the BuildReply beside
-it. That way the compiler and the cache stay in the engine's hands.
+it. The reply stays for the run, so each library is built once however many processes load it.
 """
 
 import dataclasses
@@ -10,7 +10,7 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-ORDER, DELIVERY = ".order", ".delivery"
+REQUEST, REPLY = ".order", ".delivery"
 POLL_SECONDS = 0.02
 
 
@@ -33,7 +33,10 @@ class BuildRequest:
 
 @dataclass(frozen=True)
 class BuildReply:
-    """With neither a `path` nor a `fault`, the library has only CUDA sources."""
+    """The built library, or why there is none.
+
+    With neither a `path` nor a `fault`, the library has only CUDA sources.
+    """
 
     path: str | None = None
     lacks_cuda: bool = False
@@ -42,7 +45,7 @@ class BuildReply:
 
 
 def post(path: Path, message: BuildRequest | BuildReply) -> None:
-    """The file appears whole or not at all."""
+    """Writes a request or a reply, so that the file appears whole or not at all."""
     draft = path.with_name(f"{path.name}.{os.getpid()}")
     # Made anew, since a rank may have left a link by that name.
     draft.unlink(missing_ok=True)

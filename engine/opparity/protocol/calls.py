@@ -40,10 +40,9 @@ class Key(NamedTuple):
 
 @dataclass(frozen=True)
 class Call:
-    """In `args` and `kwargs`, `{"$tensor": name}` stands for `inputs[name]`.
+    """The arguments of one call of an op, and the gradients that flow into its outputs.
 
-    `incoming` holds a gradient for each output, and `second` one for each input's gradient.
-    A `coarse` call probes indexing, not precision, so its gradients may cancel freely.
+    In `args` and `kwargs`, `{"$tensor": name}` stands for `inputs[name]`.
     """
 
     op: str
@@ -110,17 +109,18 @@ _ARRAY_FIELDS = ("inputs", "incoming", "second")
 
 
 def call_parts(call: Call) -> tuple[dict[str, Any], dict[str, dict[str, Array]]]:
-    """Its plain values, and its tables of arrays."""
+    """Splits a call into its plain values and its tables of arrays."""
     plain = {f.name: getattr(call, f.name) for f in fields(call) if f.name not in _ARRAY_FIELDS}
     return plain, {group: getattr(call, group) for group in _ARRAY_FIELDS}
 
 
 def call_from(plain: dict[str, Any], tables: dict[str, Any]) -> Call:
+    """Undoes `call_parts`."""
     return Call(**plain, **tables)
 
 
 def save_call(call: Call, path: Path) -> None:
-    """Saves nothing if an argument is an object that JSON cannot hold."""
+    """Writes a replay file, unless an argument is an object that JSON cannot hold."""
     plain, tables = call_parts(call)
     try:
         header = json.dumps({"format": CASE_FORMAT, "call": plain})
@@ -136,6 +136,7 @@ def save_call(call: Call, path: Path) -> None:
 
 
 def load_call(path: Path) -> Call:
+    """Reads a replay file."""
     try:
         with np.load(path, allow_pickle=False) as saved:
             header = json.loads(str(saved["header"]))

@@ -19,4 +19,5 @@ def rank_folder(folder: Path, rank: int) -> Path:
 
 
 def ended_marker(link_folder: Path, role: Side) -> Path:
+    """The file that tells a linked task that the other side has ended."""
     return link_folder / f"{role}-ended"

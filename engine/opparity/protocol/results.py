@@ -43,7 +43,10 @@ class Position:
 
 @dataclass(frozen=True)
 class Raised:
-    """`paddle_call` is the call into Paddle that raised, with the place that made it."""
+    """An exception that ended a task.
+
+    `paddle_call` is the call into Paddle that raised, with the place that made it.
+    """
 
     message: str
     kind: Literal[
@@ -72,6 +75,8 @@ class TaskExit:
 
 @dataclass(frozen=True)
 class Description:
+    """What the loaded libraries hold, and the versions that loaded them."""
+
     paddle: str
     numpy: str
     signatures: dict[str, Signature]
@@ -142,6 +147,8 @@ class BatchOutput:
 
 @dataclass(frozen=True)
 class MetricValue:
+    """A metric of one saved model. `value` is None if it is not finite."""
+
     value: float | None
     samples: int
     is_constant: bool
@@ -149,6 +156,8 @@ class MetricValue:
 
 @dataclass(frozen=True)
 class Evaluated:
+    """What came of evaluating a saved model, by each route and on each batch size."""
+
     attempts: list[BatchOutput]
     measure: MetricValue | None = None
 
@@ -197,7 +206,11 @@ class ErrorTable:
 
 @dataclass
 class Findings:
-    """What judging came to, up to the first mismatch."""
+    """What a task found when it compared the candidate with the reference.
+
+    It stops at the first mismatch. `power` has, for each tensor, the smallest relative error that
+    would have been caught.
+    """
 
     mismatch: Mismatch | None = None
     compared: int = 0

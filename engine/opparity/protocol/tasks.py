@@ -21,10 +21,10 @@ SkippedRoutes = frozenset[tuple[str, int]]
 
 @dataclass(frozen=True)
 class BuiltLibrary:
-    """`names` are those under which the user's code imports it.
+    """A compiled library of the run. `names` are those under which the user's code imports it.
 
-    It `lacks_cuda` if its CUDA sources were left out, and has no `path` if it has no others.
-    Once it has been described, `protos` has Paddle's definitions of its ops, in hexadecimal.
+    It `lacks_cuda` if its CUDA sources were left out, and has no `path` if it has no others. Once
+    it has been described, `protos` has Paddle's definitions of its ops, in hexadecimal.
     """
 
     path: Path | None
@@ -35,7 +35,7 @@ class BuiltLibrary:
 
 @dataclass(frozen=True)
 class TaskContext:
-    """What the tasks of one session share.
+    """What the tasks of one side share.
 
     Attributes:
         build_server: The folder through which `cpp_extension.load` gets its library.
@@ -59,15 +59,17 @@ class TaskContext:
 
 @dataclass(frozen=True)
 class DescribeTask:
-    """Loads the library. Answered by a Description."""
+    """Loads the library. Its result is a Description."""
 
     context: TaskContext
 
 
 @dataclass(frozen=True)
 class Link:
-    """Ties two tasks that run at once. The candidate's hands its first weights and its batches to
-    the reference's, and with `whole_steps` also what each step came to.
+    """Ties two tasks that run at once, through a shared folder.
+
+    The candidate's task hands its first weights and its batches to the reference's. With
+    `whole_steps`, it also hands over the result of each step.
     """
 
     folder: Path
@@ -213,7 +215,7 @@ class OutputTestTask(WorkloadTask):
 class OpTask:
     """Checks one op on its cases, or only tries the reference on case `export` and saves that.
 
-    Answered by Findings. It goes on past a mismatch whose summary holds a text in `known`. With
+    Its result is Findings. It goes on past a mismatch whose summary holds a text in `known`. With
     `start`, it resumes after a known failure, and only looks for a mismatch from that case on.
     """
 
@@ -228,7 +230,7 @@ class OpTask:
 
 @dataclass(frozen=True)
 class ReplayTask:
-    """Judges a saved case, and saves a smaller one that still fails. Answered by Findings."""
+    """Judges a saved case, and saves a smaller one that still fails. Its result is Findings."""
 
     context: TaskContext
     case: Path
@@ -237,7 +239,7 @@ class ReplayTask:
 
 @dataclass(frozen=True)
 class OpSideTask:
-    """One side of a comparison of an op, through files in `folder`. Answered by Findings.
+    """One side of a comparison of an op, through files in `folder`. Its result is Findings.
 
     The reference's side writes the cases and its results, and the candidate's adds those of its
     own results that differ. The reference's side then judges them. `known` is as in OpTask.
@@ -290,7 +292,10 @@ Task = DescribeTask | OpTask | ReplayTask | SideTask
 
 @dataclass(frozen=True)
 class Request:
-    """`timeout` is how many seconds a task may go without progress. `layer` takes its writes."""
+    """A task as it is sent to the runner, with where and how long it may run.
+
+    `timeout` is how many seconds the task may go without progress. `layer` takes its writes.
+    """
 
     task: Task
     ranks: int

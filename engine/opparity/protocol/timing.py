@@ -15,7 +15,7 @@ ANY_CORE = -1
 
 
 class Work(IntEnum):
-    """`WAIT` only restarts the deadline, and gets no reply."""
+    """What a timed process is asked to do. `WAIT` only restarts the deadline, and gets no reply."""
 
     FORWARD = 0
     BACKWARD = 1
@@ -25,7 +25,7 @@ class Work(IntEnum):
 
 
 class TimingRequest(NamedTuple):
-    """A block: `untimed` calls that warm the caches, and then `calls` timed ones."""
+    """Asks for one block: `untimed` calls that warm the caches, and then `calls` timed ones."""
 
     work: Work
     untimed: int = 0
@@ -34,7 +34,11 @@ class TimingRequest(NamedTuple):
 
 
 class TimingReply(NamedTuple):
-    """`seconds` are for one call, and 0 if there is no such work. `core` is where it ended."""
+    """The time of one block.
+
+    `seconds` are for one call, and 0 if there is no such work. `core` is the core on which it
+    ended.
+    """
 
     seconds: float
     core: int
@@ -42,12 +46,7 @@ class TimingReply(NamedTuple):
 
 @dataclass(frozen=True)
 class Timed:
-    """What a timed process answers in the end.
-
-    Attributes:
-        bytes_moved: By pass, the size of the tensors that one call takes and returns.
-        code: A digest of each module and library that the process loaded, by its path.
-    """
+    """The final result of a timed process."""
 
     peak_memory: int
     bytes_moved: dict[str, int]

@@ -11,7 +11,7 @@ from opparity.report.speed import Estimate, Speed
 
 
 class Verdict(str, Enum):
-    """Listed from the worst down."""
+    """What a check or a report found. The members are listed from the worst to the best."""
 
     FAILED = "failed"
     DIVERGED = "diverged"
@@ -60,7 +60,7 @@ class _Record(BaseModel):
 
 
 class Divergence(_Record):
-    """The first mismatch of the tolerance, which may come later than the first differing bit."""
+    """Where a tensor was first outside the tolerance. The bits may have differed before that."""
 
     step: int
     rank: int
@@ -117,7 +117,7 @@ class Check(_Record):
 
     @property
     def standing(self) -> Verdict:
-        """What it counts as in its report."""
+        """The verdict that the check counts as in its report: `known` for a known fault."""
         return self.verdict if self.known is None else Verdict.KNOWN
 
 
@@ -134,7 +134,7 @@ class Visit(_Record):
 
 
 class Bisection(_Record):
-    """docs/history.md describes each field."""
+    """The result of a search for the first bad commit."""
 
     check: str
     good: str

@@ -62,7 +62,10 @@ class ErrorMap:
 
 @dataclass(frozen=True)
 class RunResult:
-    """`artifacts` maps each name in a check's `replay` and `captures` to its file."""
+    """What a run returns: its report, its curves and its files.
+
+    `artifacts` maps each name in a check's `replay` and `captures` to its file.
+    """
 
     report: Report
     curves: list[Curve] = field(default_factory=list)

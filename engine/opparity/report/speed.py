@@ -44,7 +44,8 @@ class Timing(_Record):
 
 
 class Speed(_Record):
-    """
+    """The timings of one benchmark, and how far they can be trusted.
+
     Attributes:
         confidence: Of each `to_base`, which rises with their number. Other intervals have 95%.
         least_effect: The smallest change that counts, as a fraction of the time.

@@ -1,4 +1,4 @@
-"""How the terminal and the dashboard both arrange and word a report."""
+"""Arranges a report's checks in tables, for both the terminal and the dashboard."""
 
 import json
 from collections.abc import Iterable
@@ -23,12 +23,15 @@ class WorkloadChecks:
 
 @dataclass(frozen=True)
 class Difference:
+    """One setting in which the sides of a comparison differ."""
+
     setting: str
     reference: str
     candidate: str
 
 
 def training_matrix(checks: Iterable[Check]) -> list[WorkloadChecks]:
+    """Groups training checks into rows, with one check for each mode."""
     cells: dict[str, dict[str | None, dict[str, Check]]] = {}
     for check in checks:
         if check.kind == "training" and check.mode is not None:

@@ -33,7 +33,7 @@ class Timings:
 
 
 def describe_timings(timings: Mapping[str, float]) -> str:
-    """For a report's, which follow each other and so add up."""
+    """Puts a report's timings into words. They follow each other, and so add up."""
     parts = [
         f"{name} {seconds:.1f}" for name, seconds in timings.items() if seconds >= _WORTH_SHOWING
     ]

@@ -1,6 +1,6 @@
-"""The manifest's content. Plain dataclasses, because the runner reads them too.
+"""The tables of opparity.toml. They are plain dataclasses, because the runner reads them too.
 
-docs/manifest.md describes each key, and `opparity.manifest.loader` validates them.
+`manifest/schema/descriptions.py` says what each key means.
 """
 
 from dataclasses import dataclass, field, replace
@@ -30,6 +30,8 @@ def _any_device() -> list[Device]:
 
 @dataclass(frozen=True)
 class LibrarySpec(_Table):
+    """One compiled library: its sources or setup script, and its flags."""
+
     sources: list[str] = field(default_factory=list)
     setup: str | None = None
     include_dirs: list[str] = field(default_factory=list)
@@ -47,6 +49,8 @@ class LibrarySpec(_Table):
 
 @dataclass(frozen=True)
 class BuildSpec(LibrarySpec):
+    """The table [build]: one library, or several in `libraries`."""
+
     libraries: dict[str, LibrarySpec] = field(default_factory=dict)
     pythonpath: list[str] = field(default_factory=list)
 
@@ -68,6 +72,8 @@ class BuildSpec(LibrarySpec):
 
 @dataclass(frozen=True)
 class InputSpec(_Table):
+    """The shape, type and range of one generated input of an op."""
+
     shape: list[int | str]
     dtype: InputType | None = None
     min: float | None = None
@@ -81,6 +87,8 @@ class InputSpec(_Table):
 
 @dataclass(frozen=True)
 class SizeSpec(_Table):
+    """The values that a named axis of the inputs may take."""
+
     min: int = 0
     max: int | None = None
     multiple_of: int = 1
@@ -101,12 +109,16 @@ class Limit(_Table):
 
 @dataclass(frozen=True, kw_only=True)
 class OutputSpec(Limit):
+    """How one output of an op is judged."""
+
     ignore: bool = False
     no_grad: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
 class OpSpec(Limit):
+    """The table [ops.NAME]: an op, its reference and its inputs."""
+
     reference: str
     call: str | None = None
     inputs: dict[str, InputSpec] | None = None
@@ -136,6 +148,8 @@ class OpSpec(Limit):
 
 @dataclass(frozen=True)
 class WorkloadSpec(_Table):
+    """The table [workloads.NAME]: a model to train, from a factory or a script."""
+
     factory: str | None = None
     script: list[str] | None = None
     modes: list[Mode] = field(default_factory=lambda: ["dygraph"])
@@ -156,6 +170,8 @@ class WorkloadSpec(_Table):
 
 @dataclass(frozen=True, kw_only=True)
 class SideSpec(_Table):
+    """The settings that one side of a comparison names."""
+
     ops: Literal["custom", "reference"] | None = None
     mode: Mode | None = None
     device: Device | None = None
@@ -175,7 +191,7 @@ class SideSpec(_Table):
 
 @dataclass(frozen=True, kw_only=True)
 class CompareSpec(SideSpec):
-    """The keys of a side that stand here apply to both."""
+    """The table [compare.NAME]. A side's keys in the table itself apply to both sides."""
 
     workload: str | None = None
     op: str | None = None
@@ -191,6 +207,8 @@ class CompareSpec(SideSpec):
 
 @dataclass(frozen=True)
 class KnownSpec(_Table):
+    """An entry of [[known]]: a fault that does not fail the run."""
+
     check: str
     reason: str
     verdict: Literal["diverged", "failed", "slower"] | None = None
@@ -199,6 +217,8 @@ class KnownSpec(_Table):
 
 @dataclass(frozen=True)
 class Manifest(_Table):
+    """The whole of opparity.toml."""
+
     build: BuildSpec | None = None
     pythonpath: list[str] = field(default_factory=list)
     ops: dict[str, OpSpec] = field(default_factory=dict)

@@ -24,7 +24,8 @@ _EAGER = frozenset(OPTIONS)
 
 @dataclass(frozen=True)
 class ModeTraits:
-    """
+    """What a mode needs and what it can do.
+
     Attributes:
         ranks: The default number on a CPU and on GPUs, for a mode that can have several.
         old_ir: It needs a Paddle that was imported with the old IR on.

@@ -17,7 +17,10 @@ _SETTINGS = [each.name for each in dataclasses.fields(SideSpec)]
 
 @dataclass(frozen=True, kw_only=True)
 class SideSettings:
-    """A SideSpec with its defaults filled in. Without `factory`, the workload's own is used."""
+    """How one side runs: a SideSpec with its defaults filled in.
+
+    Without `factory`, the workload's own is used.
+    """
 
     role: Side
     ops: Literal["custom", "reference"] = "custom"
@@ -66,7 +69,7 @@ def tests_the_ops(reference: SideSettings, candidate: SideSettings) -> bool:
 
 
 def training_sides(workload: WorkloadSpec, mode: str, device: str, dtype: str) -> Sides:
-    """They differ in the op alone."""
+    """Gives the two sides of a training check, which differ in the op alone."""
     shared = {"mode": mode, "device": device, "dtype": dtype}
     return {
         "reference": _settle("reference", workload, shared | {"ops": "reference"}),
@@ -75,7 +78,10 @@ def training_sides(workload: WorkloadSpec, mode: str, device: str, dtype: str) -
 
 
 def compared_sides(manifest: Manifest, compare: CompareSpec, device: str) -> Sides:
-    """They differ in what the comparison names, and in the batch that evens out their ranks."""
+    """Gives the two sides of a comparison.
+
+    They differ in what the comparison names, and in the batch size that evens out their ranks.
+    """
     workload = manifest.workloads.get(compare.workload or "")
     subject = workload or manifest.ops[compare.op or ""]
     sides, sized = {}, set()

@@ -29,6 +29,7 @@ _PHASE_OF_COLUMN: dict[str, Phase] = {
 
 
 def judge_tensors(pair: WorkloadPair, exact: bool = False) -> Check:
+    """Trains both sides and gives the verdict. Rounding is judged only if the bits differ."""
     both = train_both(pair)
     if pair.steps and both.reference.run[0].trace.shapes != both.candidate.run[0].trace.shapes:
         return _unlike_models(pair)
@@ -37,29 +38,29 @@ def judge_tensors(pair: WorkloadPair, exact: bool = False) -> Check:
     if exact and differing:
         phase = _PHASE_OF_COLUMN.get(differing.column, "forward")
         _not_exact(pair, f"at {differing}", differing.step, differing.rank, differing.column, phase)
-    evaluation = SavedModelCheck.begin(pair, both)
+    saved_models = SavedModelCheck.begin(pair, both)
     if differing is None:
-        evaluation.evaluate_candidate()
-        if evaluation.has_same_bits():
-            evaluation.skip_if_missed()
+        saved_models.evaluate_candidate()
+        if saved_models.has_same_bits():
+            saved_models.skip_if_missed()
             require_proof(pair, both)
             return _identical(pair, columns == DIGEST_COLUMNS)
     if exact:
         _not_exact(
             pair, "in the saved model's outputs", max(pair.steps - 1, 0), 0, "out", "evaluate"
         )
-    return _judge_rounding(pair, both, evaluation, differing)
+    return _judge_rounding(pair, both, saved_models, differing)
 
 
 def _judge_rounding(
     pair: WorkloadPair,
     both: Runs,
-    evaluation: SavedModelCheck,
+    saved_models: SavedModelCheck,
     differing: runs.DifferingBits | None,
 ) -> Check:
     if differing:
         draw_band(pair, both)
-    shadow, op_errors = judge_calls(pair, evaluation.sizes)
+    shadow, op_errors = judge_calls(pair, saved_models.sizes)
     require_sound_reference(pair, both)
     steps, inconclusive_reasons = list[Findings](), list[str]()
     if differing:
@@ -69,9 +70,9 @@ def _judge_rounding(
         # Only where the optimizers may differ does a pass depend on how well updates were seen.
         for each in steps if "factory" not in pair.differences else ():
             each.power.pop(UPDATES, None)
-        evaluation.evaluate_candidate()
-    outputs = judge_outputs(pair, evaluation, op_errors, steps_were_judged=bool(steps))
-    evaluation.skip_if_missed()
+        saved_models.evaluate_candidate()
+    outputs = judge_outputs(pair, saved_models, op_errors, steps_were_judged=bool(steps))
+    saved_models.skip_if_missed()
     require_proof(pair, both, *inconclusive_reasons)
 
     unseen = sorted({op for each in shadow for op in each.unseen_ops})
@@ -108,13 +109,13 @@ def judge_calls(pair: WorkloadPair, sizes: frozenset[int]) -> tuple[list[Finding
     """Runs the shadow. Also returns the error it accepted up to each step, then in evaluation."""
     if not pair.tests_the_ops:
         return [], [0.0] * (pair.steps + 1)
-    answer = pair.run(
+    task_result = pair.run(
         ShadowTask(**pair.fields(pair.watched_candidate), sizes=sizes, known=pair.known)
     )
     pair.was_shadowed = True
-    findings = judged(pair, answer)
+    findings = judged(pair, task_result)
     pair.measured.error_ratio = max(each.error_ratio for each in findings)
-    errors = [answer.array(rank, "op_errors", (pair.steps + 1,)) for rank in answer.ranks]
+    errors = [task_result.array(rank, "op_errors", (pair.steps + 1,)) for rank in task_result.ranks]
     return findings, np.max(errors, axis=0).tolist()
 
 
@@ -125,9 +126,13 @@ def judge_steps(pair: WorkloadPair, op_errors: list[float]) -> tuple[list[Findin
 
 
 def judge_outputs(
-    pair: WorkloadPair, evaluation: SavedModelCheck, op_errors: list[float], steps_were_judged: bool
+    pair: WorkloadPair,
+    saved_models: SavedModelCheck,
+    op_errors: list[float],
+    steps_were_judged: bool,
 ) -> list[Findings]:
-    reviewed = evaluation.test_outputs(max(op_errors), steps_were_judged)
+    """Runs the output test, if the candidate's saved model was evaluated."""
+    reviewed = saved_models.test_outputs(max(op_errors), steps_were_judged)
     return judged(pair, reviewed) if reviewed else []
 
 

@@ -1,4 +1,4 @@
-"""Words the first mismatch that a workload's judging found."""
+"""Turns the first mismatch in training into the verdict `diverged`."""
 
 import numpy as np
 
@@ -27,10 +27,10 @@ _CALLS_AGREE = (
 )
 
 
-def judged(pair: WorkloadPair, answer: TaskResult) -> list[Findings]:
+def judged(pair: WorkloadPair, task_result: TaskResult) -> list[Findings]:
     """Concludes the check with the earliest mismatch on any rank, if there is one."""
-    findings = pair.findings(answer)
-    _keep_errors(pair, getattr(answer.request.task, "purpose", ""), findings)
+    findings = pair.findings(task_result)
+    _keep_errors(pair, getattr(task_result.request.task, "purpose", ""), findings)
     mismatches = [(rank, each.mismatch) for rank, each in enumerate(findings) if each.mismatch]
     if not mismatches:
         return findings
@@ -45,7 +45,7 @@ def judged(pair: WorkloadPair, answer: TaskResult) -> list[Findings]:
     op, evidence = mismatch.op, mismatch.evidence
     if op is None and pair.differ_in_ops_alone:
         op, evidence = blamed_op(pair), [*evidence, _CALLS_AGREE]
-    cause = _cause(pair, mismatch, op, answer, rank)
+    cause = _cause(pair, mismatch, op, task_result, rank)
     rank = rank if mismatch.rank is None else mismatch.rank
     step = max(pair.steps - 1, 0) if mismatch.step is None else mismatch.step
     raise pair.end(
@@ -66,7 +66,7 @@ def judged(pair: WorkloadPair, answer: TaskResult) -> list[Findings]:
 
 
 def blamed_op(pair: WorkloadPair) -> str | None:
-    """Where the sides differ in their ops alone, a workload's only op is the one to blame."""
+    """Gives a workload's only op, if the sides differ in their ops alone."""
     called = pair.result.ops_called - pair.replaced_ops
     return min(called) if len(called) == 1 and pair.differ_in_ops_alone else None
 
@@ -83,17 +83,17 @@ def _keep_errors(pair: WorkloadPair, test: str, ranks: list[Findings]) -> None:
 
 
 def _cause(
-    pair: WorkloadPair, mismatch: Mismatch, op: str | None, answer: TaskResult, rank: int
+    pair: WorkloadPair, mismatch: Mismatch, op: str | None, task_result: TaskResult, rank: int
 ) -> str | None:
     """Also keeps the smallest case that shows the fault."""
     if op is None:
         return mismatch.cause
-    session, cause = pair.session(pair.candidate), mismatch.cause
-    signature = session.context.signatures.get(op)
+    side_runner, cause = pair.side_runner(pair.candidate), mismatch.cause
+    signature = side_runner.context.signatures.get(op)
     if mismatch.phase == "backward" and signature is not None and not signature.has_grad:
         cause = f"{op} has no grad op, so no gradient reaches the layers before it."
-    if (case := answer.case(rank)) is not None:
-        pair.result.case = session.smallest_case(op, case)
+    if (case := task_result.case(rank)) is not None:
+        pair.result.case = side_runner.smallest_case(op, case)
         if pair.result.case is None:
             cause = f"{cause} Also, {KEEPS_STATE}" if cause else KEEPS_STATE
     return cause

@@ -19,6 +19,7 @@ _SLACK = 1 + 1e-9
 
 
 def judge_metric(pair: WorkloadPair, compare: CompareSpec) -> Check:
+    """Trains both sides, measures each saved model, and holds the gap to the manifest's limit."""
     name, limit = compare.metric or "", compare.limit or 0.0
     better = compare.better or METRICS.get(name)
     both = train_both(pair)
@@ -77,8 +78,8 @@ def judge_metric(pair: WorkloadPair, compare: CompareSpec) -> Check:
     return pair.conclude(Verdict.WITHIN_LIMIT, f"{measured}, {outcome}.")
 
 
-def _measures(answer: TaskResult) -> list[MetricValue]:
-    measures = [answer.result(Evaluated, rank).measure for rank in answer.ranks]
+def _measures(task_result: TaskResult) -> list[MetricValue]:
+    measures = [task_result.result(Evaluated, rank).measure for rank in task_result.ranks]
     if None in measures:
         raise SetupError("The run's results hold no metric. Run the check again.")
     return [measure for measure in measures if measure]

@@ -49,12 +49,12 @@ class TaskFields(TypedDict):
 class Trained:
     """A finished TrainTask, with each rank's losses and digests."""
 
-    answer: TaskResult
+    task_result: TaskResult
     run: Run
 
     @property
     def folder(self) -> Path:
-        return self.answer.request.folder
+        return self.task_result.request.folder
 
     @property
     def unsaved(self) -> dict[str, str]:
@@ -99,7 +99,7 @@ class WorkloadPair(Pair):
 
     def fields(self, side: SideSettings, steps: int | None = None) -> TaskFields:
         """Gives what every task on this side begins with."""
-        context, subject = self.session(side).context, self.planned.subject
+        context, subject = self.side_runner(side).context, self.planned.subject
         if side.role == "candidate":
             context = dataclasses.replace(context, replaced_ops=self.replaced_ops)
         return TaskFields(
@@ -113,24 +113,24 @@ class WorkloadPair(Pair):
         )
 
     def try_run(self, task: SideTask) -> TaskResult:
-        answer = super().try_run(task)
-        return super().try_run(task) if lost_its_port(answer) else answer
+        task_result = super().try_run(task)
+        return super().try_run(task) if lost_its_port(task_result) else task_result
 
     def train(self, side: SideSettings, skip: SkippedRoutes = frozenset()) -> Trained:
         """Trains one side by itself."""
         keep = self.spec.capture == "full"
-        answer = self.try_run(TrainTask(**self.fields(side), keep_activations=keep, skip=skip))
-        if not answer.finished:
-            self._skip_if_the_reference_cannot(side, answer)
-        return self.trained(self.require(answer))
+        task_result = self.try_run(TrainTask(**self.fields(side), keep_activations=keep, skip=skip))
+        if not task_result.finished:
+            self._skip_if_the_reference_cannot(side, task_result)
+        return self.trained(self.require(task_result))
 
     def train_reference_on_candidates_data(self) -> Trained:
         """Trains the reference from the candidate's first weights, on the candidate's batches."""
         fields, keep = self.fields(self.reference), self.spec.capture == "full"
-        answer, _ = self._run_linked(
+        task_result, _ = self._run_linked(
             lambda link: TrainTask(**fields, keep_activations=keep, link=link), whole_steps=False
         )
-        return self.trained(answer)
+        return self.trained(task_result)
 
     def test_steps(self, op_errors: list[float]) -> tuple[TaskResult, Trained]:
         """Runs the step test. Returns its result, and the candidate's run that it judged."""
@@ -140,17 +140,17 @@ class WorkloadPair(Pair):
             whole_steps=True,
         )
 
-    def trained(self, answer: TaskResult) -> Trained:
+    def trained(self, task_result: TaskResult) -> Trained:
         run = [
             RankRun(
-                answer.result(Trace, rank),
-                answer.array(rank, "losses", (self.steps,)),
-                answer.array(rank, "digests", (self.steps, len(DIGEST_COLUMNS))),
+                task_result.result(Trace, rank),
+                task_result.array(rank, "losses", (self.steps,)),
+                task_result.array(rank, "digests", (self.steps, len(DIGEST_COLUMNS))),
             )
-            for rank in answer.ranks
+            for rank in task_result.ranks
         ]
         self._ignored_amp.update(*(rank.trace.ignored_amp for rank in run))
-        return Trained(answer, run)
+        return Trained(task_result, run)
 
     def conclude(self, verdict: Verdict, summary: str, **fields: Unpack[VerdictFields]) -> Check:
         if verdict.passed and self._ignored_amp:
@@ -166,12 +166,12 @@ class WorkloadPair(Pair):
         self, reference_task: Callable[[Link], SideTask], whole_steps: bool
     ) -> tuple[TaskResult, Trained]:
         """Runs a task of the reference beside a training of the candidate, which feeds it."""
-        answers = self._try_linked(reference_task, whole_steps)
-        if any(map(lost_its_port, answers)):
-            answers = self._try_linked(reference_task, whole_steps)
+        task_results = self._try_linked(reference_task, whole_steps)
+        if any(map(lost_its_port, task_results)):
+            task_results = self._try_linked(reference_task, whole_steps)
         # A candidate that fails takes the reference with it, but not the other way round.
-        sent = self.trained(self.require(answers[1]))
-        return self.require(answers[0]), sent
+        sent = self.trained(self.require(task_results[1]))
+        return self.require(task_results[0]), sent
 
     def _try_linked(
         self, reference_task: Callable[[Link], SideTask], whole_steps: bool
@@ -191,25 +191,25 @@ class WorkloadPair(Pair):
         with ThreadPoolExecutor(len(tasks)) as pool:
             return list(pool.map(run, tasks))
 
-    def _skip_if_the_reference_cannot(self, side: SideSettings, answer: TaskResult) -> None:
+    def _skip_if_the_reference_cannot(self, side: SideSettings, task_result: TaskResult) -> None:
         """Nobody is at fault if Paddle cannot run the references on this side either."""
         if side.role == "candidate" and not self.differences & {"mode", "dtype", "device", "amp"}:
             return
         # A crash or a hang is no refusal of Paddle's, whatever the references would do.
-        if (own := answer.raised()) is None:
+        if (own := task_result.raised()) is None:
             return
-        where = answer.ending.position
+        where = task_result.ending.position
         steps = min(self.steps, (where.step or 0) + 1)
         control = dataclasses.replace(side, role="reference", ops="reference")
         if side.ops == "custom":
-            answer = self.try_run(ControlTask(**self.fields(control, steps)))
-        if answer.finished or (raised := answer.raised()) is None:
+            task_result = self.try_run(ControlTask(**self.fields(control, steps)))
+        if task_result.finished or (raised := task_result.raised()) is None:
             return
         in_call = f", in {raised.paddle_call}" if raised.paddle_call else ""
         if raised.kind == "no kernel":
             raise self.end(Verdict.SKIPPED, f"{raised.message}{in_call}.")
         is_the_modes = side.mode != "dygraph" and raised.kind == "other"
-        phase = answer.ending.position.phase
+        phase = task_result.ending.position.phase
         # What the references meet does not excuse another error in an op, or in another phase.
         is_alike = where.phase == phase and (where.op is None or own.message == raised.message)
         if is_the_modes and is_alike and phase not in _OUTSIDE_THE_MODE:
@@ -220,10 +220,10 @@ class WorkloadPair(Pair):
                     Verdict.SKIPPED,
                     f"The reference runs in dygraph but not in {side.mode}, where "
                     f"{raised.paddle_call or 'it'} raises {raised.message.rstrip('.')}.",
-                    log=answer.log() or None,
+                    log=task_result.log() or None,
                 )
 
 
-def lost_its_port(answer: TaskResult) -> bool:
-    """Another process can take a rank's port between its choice and its use."""
-    return answer.ending.status != "finished" and answer.ending.position.phase == "start"
+def lost_its_port(task_result: TaskResult) -> bool:
+    """Whether a task failed as it started, as it does if another process took a rank's port."""
+    return task_result.ending.status != "finished" and task_result.ending.position.phase == "start"

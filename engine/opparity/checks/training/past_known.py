@@ -23,7 +23,7 @@ _AFTER_TRAINING = ("save", "restore", "finish")
 
 
 def past_known_faults(first: WorkloadPair, rerun: Rerun) -> CheckResult:
-    """The result of the first new fault, or else that of `first`, which has been judged."""
+    """Gives the result of the first new fault, or else that of `first`, which has been judged."""
     entries = first.resources.context.manifest.known
     result = copy.copy(first.result)
     result.curves = list(result.curves)
@@ -75,12 +75,12 @@ def _judge_the_rest(pair: WorkloadPair, notes: list[str]) -> Check | None:
 
 
 def _judge_again(pair: WorkloadPair, notes: list[str]) -> None:
-    evaluation = None
+    saved_models = None
     if (where := pair.failed_at) is None and not pair.runs:
         # The library cannot be used, so nothing ran.
         return
     if where is None:
-        evaluation = SavedModelCheck.begin(
+        saved_models = SavedModelCheck.begin(
             pair, Runs(pair.runs["reference"], pair.runs["candidate"], False)
         )
     else:
@@ -89,7 +89,7 @@ def _judge_again(pair: WorkloadPair, notes: list[str]) -> None:
         notes.append("Not checked: what the failing code would have done after it failed.")
         if not pair.steps:
             return
-    _, op_errors = judge_calls(pair, evaluation.sizes if evaluation else frozenset())
+    _, op_errors = judge_calls(pair, saved_models.sizes if saved_models else frozenset())
     if not max(op_errors) < GROSS_ERROR:
         notes.append(
             "The known fault is too large to judge whole steps beside it. Each call of an op was "
@@ -98,9 +98,9 @@ def _judge_again(pair: WorkloadPair, notes: list[str]) -> None:
         return
     if pair.steps:
         judge_steps(pair, op_errors)
-    if evaluation is not None:
-        evaluation.evaluate_candidate()
-        judge_outputs(pair, evaluation, op_errors, steps_were_judged=bool(pair.steps))
+    if saved_models is not None:
+        saved_models.evaluate_candidate()
+        judge_outputs(pair, saved_models, op_errors, steps_were_judged=bool(pair.steps))
 
 
 def _with_notes(result: CheckResult, notes: list[str]) -> CheckResult:

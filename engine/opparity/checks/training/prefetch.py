@@ -42,6 +42,8 @@ class _Interface:
 
 
 class ReferencePrefetcher:
+    """Runs the references' tasks in background threads, until the library is built."""
+
     def __init__(
         self, resources: RunResources, planned: list[PlannedCheck], cache_dir: Path
     ) -> None:
@@ -80,7 +82,7 @@ class ReferencePrefetcher:
         evaluate_reference(pair, pair.train(pair.reference))
 
     def _hand_over(self, library: Library) -> None:
-        self._resources.early_answers.close()
+        self._resources.prefetched.close()
         self._pool.shutdown(wait=False, cancel_futures=True)
         found = library.context and _Interface.of(library.context)
         if found != self._guess:
@@ -106,14 +108,14 @@ class _EarlyPair(WorkloadPair):
         super().__init__(resources, planned, sides, workload.steps)
         self._guessed, self._stop = guessed, stop
 
-    def session(self, side: SideSettings) -> SideRunner:
+    def side_runner(self, side: SideSettings) -> SideRunner:
         runner = dataclasses.replace(self.resources.runner(side), stop=self._stop)
         return SideRunner(runner, dataclasses.replace(self._guessed, flags=side.flags))
 
     def _send(self, task: SideTask, timeout: float) -> TaskResult:
-        side, future = task.side, self.resources.early_answers.promise(task)
+        side, future = task.side, self.resources.prefetched.promise(task)
         try:
-            runner = self.session(side).runner
+            runner = self.side_runner(side).runner
             future.set_result(runner.run(task, timeout=timeout, ranks=side.ranks))
         except BaseException as error:
             future.set_exception(error)

@@ -3,10 +3,11 @@
 import dataclasses
 
 import numpy as np
+import xxhash
 
 from opparity.checks.training.pair import Trained, WorkloadPair
 from opparity.judge import runs
-from opparity.judge.runs import run_digest
+from opparity.judge.runs import Run
 from opparity.protocol.tasks import PERTURBED_RUNS, BandTask, SkippedRoutes
 from opparity.report.models import Verdict
 from opparity.report.run_result import Curve
@@ -20,7 +21,7 @@ _SEEDING = (
 
 @dataclasses.dataclass(frozen=True)
 class Runs:
-    """`was_fed` if the reference was handed the candidate's first weights and batches."""
+    """Both sides' runs. `was_fed` if the reference got the candidate's weights and batches."""
 
     reference: Trained
     candidate: Trained
@@ -28,6 +29,7 @@ class Runs:
 
 
 def train_both(pair: WorkloadPair) -> Runs:
+    """Trains each side, and the reference again if it began from other weights or data."""
     reference = _train(pair, pair.reference, frozenset())
     candidate = _train(pair, pair.candidate, reference.unsaved_routes)
     if was_fed := _needs_feeding(pair, reference, candidate):
@@ -46,13 +48,13 @@ def train_both(pair: WorkloadPair) -> Runs:
 
 
 def draw_band(pair: WorkloadPair, both: Runs) -> None:
-    """For people to look at. It decides nothing, so neither does its failure."""
+    """Adds the band to the curves. It is for people to look at, so its failure decides nothing."""
     if both.was_fed:
         return
-    if not (answer := pair.try_run(BandTask(**pair.fields(pair.reference)))).finished:
+    if not (task_result := pair.try_run(BandTask(**pair.fields(pair.reference)))).finished:
         return
     losses = np.array(
-        [answer.array(r, "losses", (PERTURBED_RUNS, pair.steps)) for r in answer.ranks]
+        [task_result.array(r, "losses", (PERTURBED_RUNS, pair.steps)) for r in task_result.ranks]
     )
     with np.errstate(invalid="ignore"):
         gaps = losses - np.array([rank.losses for rank in both.reference.run])[:, np.newaxis]
@@ -65,7 +67,7 @@ def _train(pair: WorkloadPair, side: SideSettings, skip: SkippedRoutes) -> Train
     _keep(pair, side, trained)
     pair.result.ops_called.update(op for rank in trained.run for op in rank.trace.ops)
     pair.note(*trained.run[0].trace.notes)
-    library_ops = set(pair.session(side).context.signatures)
+    library_ops = set(pair.side_runner(side).context.signatures)
     loaded = library_ops.intersection(trained.run[0].trace.custom_ops_loaded)
     if side.ops == "reference" and loaded:
         raise pair.end(
@@ -83,8 +85,8 @@ def _keep(pair: WorkloadPair, side: SideSettings, trained: Trained) -> None:
     curves = runs.loss_curves(trained.run, side.splits_like(pair.other(side)))
     for rank, losses in enumerate(curves if pair.steps else []):
         result.curves.append(Curve(pair.planned.id, side.role, rank, losses))
-    for rank in trained.answer.ranks:
-        if (path := trained.answer.capture(rank)) is not None:
+    for rank in trained.task_result.ranks:
+        if (path := trained.task_result.capture(rank)) is not None:
             result.captures[f"{side.role}-rank{rank}"] = path
 
 
@@ -110,3 +112,16 @@ def _needs_feeding(pair: WorkloadPair, reference: Trained, candidate: Trained) -
             "first weights and batches."
         )
     return True
+
+
+# Not the ops' own outputs: one more that only serves the backward pass changes no training.
+_COLUMNS = ("loss", "gradients", "parameters", "running state")
+
+
+def run_digest(run: Run) -> str:
+    """Hashes a whole run, so that two commits' runs can be told apart without keeping them."""
+    hasher = xxhash.xxh3_64()
+    for rank in run:
+        for name in _COLUMNS:
+            hasher.update(rank.column(name).tobytes())
+    return hasher.hexdigest()

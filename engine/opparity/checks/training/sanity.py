@@ -14,6 +14,7 @@ _PROBE_STEPS = 100
 
 
 def require_proof(pair: WorkloadPair, both: Runs, *more_reasons: str) -> None:
+    """Ends the check as `inconclusive` if there is any reason why it could not have failed."""
     reference, candidate = both.reference.run, both.candidate.run
     is_script = pair.spec.script is not None
     inconclusive_reasons = [
@@ -32,6 +33,7 @@ def require_proof(pair: WorkloadPair, both: Runs, *more_reasons: str) -> None:
 
 
 def require_sound_reference(pair: WorkloadPair, both: Runs) -> None:
+    """Ends the check as `error` if only the reference's loss is not finite."""
     step = runs.first_nonfinite_step(both.reference.run)
     if step is not None and runs.first_nonfinite_step(both.candidate.run) is None:
         raise pair.end(
@@ -42,7 +44,7 @@ def require_sound_reference(pair: WorkloadPair, both: Runs) -> None:
 
 
 def inconclusive_repeating(pair: WorkloadPair, first: Trained, again: Trained) -> Iterator[str]:
-    """The run that was judged must be the run that was recorded."""
+    """Yields a reason if the run that was judged is not the run that was recorded."""
     ops = pair.resources.context.manifest.ops
     if not all(ops[op].repeatable for op in pair.result.ops_called if op in ops):
         return
@@ -62,16 +64,16 @@ def inconclusive_repeating(pair: WorkloadPair, first: Trained, again: Trained) -
 
 def _require_independent_references(pair: WorkloadPair, ranks: list[dict[str, OpUse]]) -> None:
     """A reference that calls a Python op gives the same bits. Only the shadow sees that call."""
-    ops = pair.session(pair.candidate).context.manifest.ops
+    ops = pair.side_runner(pair.candidate).context.manifest.ops
     firsts = [use.first_step for uses in ranks for op, use in uses.items() if ops[op].call]
     if pair.was_shadowed or not firsts:
         return
     steps = min(max(firsts) + 1, pair.steps)
     sizes = frozenset(() if steps else [1, pair.candidate.batch_size])
     fields = pair.fields(pair.watched_candidate, steps)
-    answer = pair.try_run(ShadowTask(**fields, sizes=sizes, known=pair.known))
-    if (raised := answer.raised()) and raised.kind == "self-comparison":
-        pair.require(answer)
+    task_result = pair.try_run(ShadowTask(**fields, sizes=sizes, known=pair.known))
+    if (raised := task_result.raised()) and raised.kind == "self-comparison":
+        pair.require(task_result)
 
 
 def _inconclusive_ops(pair: WorkloadPair, candidate: Trained) -> Iterator[str]:
@@ -84,7 +86,7 @@ def _inconclusive_ops(pair: WorkloadPair, candidate: Trained) -> Iterator[str]:
         pair.result.ops_called.update(*uses)
     _require_independent_references(pair, uses)
     yield from runs.inconclusive_ops(uses, pair.spec.script is not None)
-    context = pair.session(pair.candidate).context
+    context = pair.side_runner(pair.candidate).context
     library_ops = {*context.signatures, *context.functions}
     ran = {op for trace in traces for op in trace.compiled_ops_run}
     for wraps in sorted({tuple(use.wraps) for each in uses for use in each.values()}):

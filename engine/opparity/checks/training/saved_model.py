@@ -9,6 +9,7 @@ from opparity.report.models import Verdict
 
 
 def evaluate_reference(pair: WorkloadPair, trained: Trained) -> TaskResult:
+    """Loads the reference's saved model by each route, and evaluates it."""
     fields = pair.fields(pair.reference)
     return pair.run(EvaluateTask(**fields, trained=trained.folder, skip=trained.unsaved_routes))
 
@@ -100,8 +101,10 @@ class SavedModelCheck:
             raise pair.end(Verdict.SKIPPED, why, notes=self._excuses[1:])
 
 
-def _outputs(answer: TaskResult) -> list[BatchOutput]:
-    return [each for rank in answer.ranks for each in answer.result(Evaluated, rank).attempts]
+def _outputs(task_result: TaskResult) -> list[BatchOutput]:
+    return [
+        each for rank in task_result.ranks for each in task_result.result(Evaluated, rank).attempts
+    ]
 
 
 def _excuse(output: BatchOutput) -> str:

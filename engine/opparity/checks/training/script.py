@@ -23,6 +23,7 @@ class _EndedEarly(Exception):
 
 
 def judge_script(pair: "ScriptPair", exact: bool = False) -> Check:
+    """Judges a script as any workload, on fewer steps if it ends before those asked for."""
     asked, ended = pair.steps, None
     while True:
         try:
@@ -46,7 +47,7 @@ def judge_script(pair: "ScriptPair", exact: bool = False) -> Check:
 
 
 class ScriptPair(WorkloadPair):
-    """A script reads its own data and makes its own weights, so it must repeat itself."""
+    """The two sides of a script. It makes its own data and weights, so it must repeat itself."""
 
     _first_reference: Trained
 
@@ -94,7 +95,7 @@ class ScriptPair(WorkloadPair):
                 f"{differing}. {_REPEATING}"
             )
 
-    def _skip_if_the_reference_cannot(self, side: SideSettings, answer: TaskResult) -> None:
+    def _skip_if_the_reference_cannot(self, side: SideSettings, task_result: TaskResult) -> None:
         """Only for want of a kernel. The script's own code, not a mode's, joins its ranks."""
-        if (raised := answer.raised()) is not None and raised.kind == "no kernel":
-            super()._skip_if_the_reference_cannot(side, answer)
+        if (raised := task_result.raised()) is not None and raised.kind == "no kernel":
+            super()._skip_if_the_reference_cannot(side, task_result)

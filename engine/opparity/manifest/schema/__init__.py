@@ -12,7 +12,7 @@ SCHEMA_NAME = "opparity.schema.json"
 
 
 def manifest_schema() -> dict[str, Any]:
-    """In draft 7, which editors support more widely than the later ones."""
+    """Gives the schema in draft 7, which more editors support than the later drafts."""
     schema = TypeAdapter(manifest.Manifest).json_schema(ref_template="#/definitions/{model}")
     tables = schema.pop("$defs")
     for name, table in [("Manifest", schema), *tables.items()]:

@@ -13,7 +13,7 @@ from opparity.manifest.validation.build import build_faults
 from opparity.manifest.validation.comparisons import compare_faults
 from opparity.manifest.validation.known import known_faults
 from opparity.manifest.validation.ops import op_faults
-from opparity.manifest.validation.sizes import ceiling_faults
+from opparity.manifest.validation.sizes import size_faults
 from opparity.manifest.validation.values import Faults, id_part, within
 from opparity.manifest.validation.workloads import workload_faults
 from opparity.spec.manifest import Device, Manifest
@@ -22,7 +22,7 @@ from opparity.spec.manifest import Device, Manifest
 def broken_rules(manifest: Manifest) -> Faults:
     """Yields the key and the fault for each rule that is broken."""
     # Checks can be planned only from sound tables.
-    if faults := [*_table_faults(manifest), *ceiling_faults(manifest), *benchmark_faults(manifest)]:
+    if faults := [*_table_faults(manifest), *size_faults(manifest), *benchmark_faults(manifest)]:
         yield from faults
         return
     by_device = [_check_ids(manifest, device) for device in get_args(Device)]

@@ -9,7 +9,7 @@ from opparity.text import nearest
 
 
 def known_faults(key: str, entry: KnownSpec, ids: Sequence[str]) -> Faults:
-    """`ids` are those of the manifest's checks, on every device."""
+    """Yields what is wrong with one entry. `ids` are the manifest's checks, on every device."""
     if not entry.reason.strip():
         yield f"{key}.reason", "say why the fault is tolerated, or where it is tracked."
     if entry.match is not None and not entry.match.strip():

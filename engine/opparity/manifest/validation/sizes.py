@@ -10,7 +10,7 @@ from opparity.spec.sides import SIDES
 _SIDE_KEYS = {"threads": limits.THREADS, "batch_size": limits.BATCH_SIZE}
 
 
-def ceiling_faults(manifest: Manifest) -> Faults:
+def size_faults(manifest: Manifest) -> Faults:
     yield from within("known", len(manifest.known), limits.KNOWN_FAULTS)
     for name, op in manifest.ops.items():
         yield from _input_faults(f"ops.{name}", op)

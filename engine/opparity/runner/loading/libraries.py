@@ -15,9 +15,9 @@ from typing import Any
 from opparity.errors import BrokenLibrary, SetupError
 from opparity.protection.entry import current_layer
 from opparity.protocol.build_requests import (
-    DELIVERY,
-    ORDER,
     POLL_SECONDS,
+    REPLY,
+    REQUEST,
     BuildReply,
     BuildRequest,
     post,
@@ -119,19 +119,19 @@ class Libraries:
         if (build_server := self._context.build_server) is None:
             raise SetupError(f'Name the sources of "{extension.name}" in [build], as its `module`.')
         order = build_server / (
-            hashlib.sha256(json.dumps(asdict(extension)).encode()).hexdigest() + ORDER
+            hashlib.sha256(json.dumps(asdict(extension)).encode()).hexdigest() + REQUEST
         )
         if not order.exists():
             if layer := current_layer():
                 (self._folder / KEEP_LAYER_FILE).touch()
                 extension = replace(extension, layer=layer.folder)
             post(order, extension)
-        while not order.with_suffix(DELIVERY).exists():
+        while not order.with_suffix(REPLY).exists():
             if not order.exists():
                 raise SetupError(f"{extension.name} was not built. Check that the disk has room.")
             heartbeat.wait()
             time.sleep(POLL_SECONDS)
-        delivery = BuildReply(**json.loads(order.with_suffix(DELIVERY).read_text()))
+        delivery = BuildReply(**json.loads(order.with_suffix(REPLY).read_text()))
         if delivery.fault is not None:
             raise (BrokenLibrary if delivery.is_the_sources_fault else SetupError)(delivery.fault)
         path = Path(delivery.path) if delivery.path else None
