@@ -1,5 +1,6 @@
 """One rank dies or hangs, at each point of its life, and the supervisor must name it."""
 
+import glob
 import os
 import shutil
 import threading
@@ -65,6 +66,11 @@ def runner(folder):
     process.rest()
 
 
+def has_struck(runner, fault):
+    # Unlike Path.glob, it passes over a folder that goes away meanwhile.
+    return bool(glob.glob(f"{runner.layers.shared}/*/{fault}"))
+
+
 @pytest.fixture(scope="module")
 def endings(folder, runner):
     def run(fault, trained=None):
@@ -83,7 +89,7 @@ def endings(folder, runner):
         futures = {}
 
         def busy():
-            unstruck = (f for f in futures if not (folder / str(f) / "struck").exists())
+            unstruck = (f for f in futures if not has_struck(runner, f))
             return [futures[fault] for fault in unstruck if not futures[fault].done()]
 
         for fault in FAULTS:
@@ -95,9 +101,9 @@ def endings(folder, runner):
 
 
 @pytest.mark.parametrize("fault", FAULTS, ids=str)
-def test_the_rank_at_fault_is_blamed(endings, folder, fault):
+def test_the_rank_at_fault_is_blamed(endings, runner, fault):
     ending = endings[fault]
-    assert (folder / str(fault) / "struck").exists()
+    assert has_struck(runner, fault)
     assert (ending.status, ending.rank) == (fault.way, fault.rank)
     assert ending.position.phase == fault.phase
     assert ending.position.step == (1 if fault.phase in IN_A_STEP else None)

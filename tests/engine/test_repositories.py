@@ -343,7 +343,7 @@ def test_nor_is_one_of_a_project_inside_the_tree_or_one_imported_late(tmp_path, 
         "models.py": "import refs\ndef net(ops): return refs.around(ops.late)",
     }
     root = write(tmp_path / "tree", manifest, files)
-    checks = {c.subject: c for c in run_checks(root, cache_dir=cache_dir).report.checks}
+    checks = {c.subject: c for c in run_checks(root, RunOptions(cache_dir=cache_dir)).report.checks}
     assert checks["vendored"].verdict == checks["namesake"].verdict == Verdict.IDENTICAL
     folders = {"late": "src", "net": "src", "nested": "ops/fused/src", "single": "ops/fused"}
     for name, folder in folders.items():

@@ -2,8 +2,10 @@
 
 import json
 import os
+import select
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -22,11 +24,10 @@ from tests.service.servers import wait_for
 pytestmark = pytest.mark.slow
 
 COUNTED = """
-import os, models
+import os, socket, models
 
 def tiny_mlp(ops):
-    with open("calls.txt", "a") as file:
-        print(os.getpid(), file=file)
+    socket.socket(type=socket.SOCK_DGRAM).sendto(b"called", ("127.0.0.1", PORT))
     with open("settings.yaml", "w") as file:
         print("process:", os.getpid(), file=file)
     return models.tiny_mlp(ops)
@@ -44,28 +45,49 @@ def edit(path, old, new):
     path.write_text(text.replace(old, new))
 
 
-def runners():
-    children = psutil.Process().children()
+def runners(parent=None):
+    children = psutil.Process(parent).children()
     return {each.pid: each for each in children if "opparity.runner" in each.cmdline()}
 
 
+class Calls:
+    """Counts the calls of the factory, which can leave no file behind."""
+
+    def __init__(self, server):
+        self.server, self.count = server, 0
+
+    def __len__(self):
+        while select.select([self.server], [], [], 0)[0]:
+            self.count += bool(self.server.recv(16))
+        return self.count
+
+    def reset(self):
+        len(self)
+        self.count = 0
+
+
 @pytest.fixture
-def root(tmp_path):
+def calls():
+    with socket.socket(type=socket.SOCK_DGRAM) as server:
+        server.bind(("127.0.0.1", 0))
+        yield Calls(server)
+
+
+@pytest.fixture
+def root(tmp_path, calls):
     lay_out(tmp_path / "tree", bundled=False)
-    (tmp_path / "tree/counted.py").write_text(COUNTED)
+    (tmp_path / "tree/counted.py").write_text(f"PORT = {calls.server.getsockname()[1]}{COUNTED}")
     (tmp_path / "tree/opparity.toml").write_text(MANIFEST)
     return tmp_path / "tree"
 
 
-def test_a_warm_runner_and_a_head_start_see_each_edit(root, cache_dir):
-    calls = root / "calls.txt"
-
+def test_a_warm_runner_and_a_head_start_see_each_edit(root, cache_dir, calls):
     def check(after_the_reference=False):
         def wait(progress):
             if after_the_reference and progress.message == "Loading Paddle":
-                wait_for(lambda: len(calls.read_text().split()) == 2)
+                wait_for(lambda: len(calls) == 2)
 
-        calls.write_text("")
+        calls.reset()
         return run_checks(root, RunOptions(cache_dir=cache_dir, progress=wait)).report
 
     first, warm = check(), runners().keys()
@@ -76,12 +98,12 @@ def test_a_warm_runner_and_a_head_start_see_each_edit(root, cache_dir):
     # The reference is trained and evaluated before the library is loaded, and not again.
     early = len(os.sched_getaffinity(0)) > 1
     assert check(after_the_reference=early).verdict == "identical"
-    assert len(calls.read_text().split()) == 4
+    assert len(calls) == 4
 
     # It was begun with the old signature, so its answer is of no use.
     edit(root / "ops/relu.cc", '"X"', '"Input"')
     assert check(after_the_reference=early).verdict == "identical"
-    assert len(calls.read_text().split()) == (6 if early else 4)
+    assert len(calls) == (6 if early else 4)
 
     edit(root / "refs.py", "functional.relu(x)", "functional.leaky_relu(x)")
     assert check(after_the_reference=early).verdict == "diverged"
@@ -145,14 +167,14 @@ def test_a_watch_runs_again_for_each_edit_and_ends_with_the_last_verdict(root, c
 
         try:
             assert verdict() == "identical"
-            (runner,) = psutil.Process(watch.pid).children()
+            (runner,) = runners(watch.pid).values()
             (root / "opparity.toml").write_text("[oops")
             assert verdict() == "error"
             edit(root / "ops/relu.cc", "? incoming[i] : 0", "? 2 * incoming[i] : 0")
             assert verdict() == "error"
             shutil.copy(saved, root / "opparity.toml")
             assert verdict() == "diverged"
-            assert psutil.Process(watch.pid).children() == [runner]
+            assert list(runners(watch.pid).values()) == [runner]
             assert "relu.cc changed.\n" in said
         finally:
             watch.send_signal(signal.SIGINT)

@@ -18,7 +18,8 @@ def strike():
     where = heartbeat.position()
     if (where.phase, os.environ["PADDLE_TRAINER_ID"]) != (phase, rank) or where.step == 0:
         return
-    Path("struck").touch()
+    # Only the task's own folder is really written.
+    Path(os.environ["_OPPARITY_TASK_FOLDER"], Path.cwd().name).touch()
     if way == "crashed":
         os.kill(os.getpid(), signal.SIGKILL)
     # Asleep, like the peer that waits for it.

@@ -16,7 +16,7 @@ LIST_FILE = "files-opened"
 # Each entry of that list begins with one of these, and ends with a zero byte.
 READ, WRITTEN = b"r", b"w"
 
-_VARIABLE = "OPPARITY_TASK_FOLDER"
+_VARIABLE = "_OPPARITY_TASK_FOLDER"
 _HERE = os.path.dirname(__file__)
 _PACKAGES = re.compile("/(site|dist)-packages/")
 _READING = ("os.listdir", "os.scandir", "ctypes.dlopen", "sqlite3.connect")
