@@ -5,9 +5,10 @@ from typing import Annotated, Any
 from fastapi import Depends, HTTPException, Query
 from pydantic import BeforeValidator, Field
 
+from opparity.devices.registry import DeviceName
 from opparity_api.lookups import NamedProject, Reader
 from opparity_db.history.filters import EVERY_COMMIT, Scope, Selection, find_branch
-from opparity_db.models import LARGEST_INTEGER, Device
+from opparity_db.models import LARGEST_INTEGER
 
 
 def _none_if_blank(value: Any) -> Any:
@@ -18,7 +19,7 @@ def _none_if_blank(value: Any) -> Any:
 _Number = Annotated[int, Field(ge=0, le=LARGEST_INTEGER)]
 Text = Annotated[str | None, BeforeValidator(_none_if_blank), Query()]
 PullNumber = Annotated[_Number | None, BeforeValidator(_none_if_blank), Query()]
-OnDevice = Annotated[Device | None, BeforeValidator(_none_if_blank), Query()]
+OnDevice = Annotated[DeviceName | None, BeforeValidator(_none_if_blank), Query()]
 
 
 def _scope(

@@ -9,8 +9,9 @@ from typing import Any, Literal
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from opparity.devices.registry import DEFAULT_DEVICE, DEVICE_NAMES, DEVICES, device_option
 from opparity_api.forges.events import PullEvent, Push
-from opparity_db.models import BENCHMARK, DEVICES, EQUIVALENCE, Job, Project, PullRequest
+from opparity_db.models import BENCHMARK, EQUIVALENCE, Job, Project, PullRequest
 from opparity_db.queue import approvals
 from opparity_db.queue.intake import require_room
 from opparity_db.service import Service
@@ -45,7 +46,7 @@ def _effect(
 ) -> TriggerResult:
     # A pull request's event with no id is known again by changing nothing.
     delivery = f"{forge}:{event.delivery_id or secrets.token_hex(16)}"
-    keys = [_key(delivery, kind, on) for kind in (EQUIVALENCE, BENCHMARK) for on in DEVICES]
+    keys = [_key(delivery, kind, on) for kind in (EQUIVALENCE, BENCHMARK) for on in DEVICE_NAMES]
     earlier = select(Job).filter_by(project_id=project.id).where(Job.delivery.in_(keys))
     if found := session.scalars(earlier.order_by(Job.id)).all():
         return TriggerResult("duplicate", found)
@@ -119,7 +120,8 @@ def _start(
     jobs = [
         Job(kind=kind, device=device, delivery=_key(delivery, kind, device), **shared)
         for kind in project.kinds or [EQUIVALENCE]
-        for device in project.devices or ["cpu"]
+        for device in project.devices or [DEFAULT_DEVICE]
+        if kind != BENCHMARK or DEVICES[device].why_no_benchmarks is None
     ]
     session.add_all(jobs)
     session.flush()
@@ -128,4 +130,5 @@ def _start(
 
 def _key(delivery: str, kind: str, device: str) -> str:
     """The default job has the bare id, as in rows from before there were others."""
-    return delivery if (kind, device) == (EQUIVALENCE, "cpu") else f"{delivery}:{kind}:{device}"
+    is_default = kind == EQUIVALENCE and not device_option(device)
+    return delivery if is_default else f"{delivery}:{kind}:{device}"

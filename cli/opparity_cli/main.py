@@ -1,16 +1,17 @@
 """The `opparity` command. Each library loads only in the commands that use it."""
 
-from enum import Enum
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
 from opparity import __version__
+from opparity.devices.registry import DEFAULT_DEVICE, find_device
 from opparity.errors import SetupError
 from opparity.report.models import Verdict
 from opparity.system.prerequisites import require_prerequisites
 from opparity_cli.lazy import LazyCommands
+from opparity_cli.options import DEVICE_CHOICES
 from opparity_cli.output.text import plain
 
 _ON_A_WORKING_TREE = {
@@ -58,11 +59,6 @@ app = typer.Typer(
 Port = Annotated[int, typer.Option(min=0, max=65535, help="The port; 0 picks a free one.")]
 
 
-class Device(str, Enum):
-    CPU = "cpu"
-    GPU = "gpu"
-
-
 def _print_version(asked: bool) -> None:
     if asked:
         typer.echo(f"opparity {__version__}")
@@ -101,12 +97,14 @@ def serve(
 
 @app.command()
 def worker(
-    device: Annotated[Device, typer.Option(help="Whose queue to take jobs from.")] = Device.CPU,
+    device: Annotated[
+        str, typer.Option(help=f"Whose queue to take jobs from: {DEVICE_CHOICES}.")
+    ] = DEFAULT_DEVICE,
 ) -> None:
     """Run jobs from the broker, one at a time."""
     from opparity_cli.server.worker import run_worker
 
-    raise typer.Exit(run_worker(device.value))
+    raise typer.Exit(run_worker(find_device(device).name))
 
 
 @app.command()

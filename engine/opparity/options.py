@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from opparity.devices.registry import DEFAULT_DEVICE
 from opparity.report.models import Check
 from opparity.system.project_env import ProjectEnvironment
 
@@ -42,7 +43,7 @@ class RunSettings:
         ops_from: A commit whose ops are judged, by the references and workloads of the run's tree.
     """
 
-    device: str = "cpu"
+    device: str = DEFAULT_DEVICE
     only: Sequence[str] = ()
     seed: int = 0
     sanitize: bool = False

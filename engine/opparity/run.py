@@ -16,7 +16,7 @@ from opparity.checks.resources import RunResources
 from opparity.checks.side_runner import CheckResult
 from opparity.checks.training.prefetch import ReferencePrefetcher
 from opparity.devices.lock import holding_device
-from opparity.devices.nvidia import require_gpus
+from opparity.devices.registry import DEVICES, find_device
 from opparity.errors import SetupError
 from opparity.manifest.known import mark_known
 from opparity.manifest.loader import load_manifest
@@ -136,10 +136,7 @@ def base_environment(device: str, seed: int) -> dict[str, Any]:
 
 def require_device(device: str) -> dict[str, Any]:
     """Returns what the report's environment says of it."""
-    if device not in ("cpu", "gpu"):
-        raise SetupError(f'There is no device "{device}". {nearest(device, ["cpu", "gpu"])}')
-    installation = own_installation()
-    return {"gpus": [gpu.name for gpu in require_gpus(installation)]} if device == "gpu" else {}
+    return find_device(device).require(own_installation())
 
 
 def _run_all(
@@ -161,8 +158,7 @@ def _run_all(
         tell(Progress(check.id, len(finished), len(planned), result.check))
         return result
 
-    # Checks would compete for a GPU's memory.
-    at_once = 1 if resources.context.device == "gpu" else min(usable_cores(), 8)
+    at_once = min(usable_cores(), 8) if DEVICES[resources.context.device].can_share else 1
     with ThreadPoolExecutor(at_once) as pool:
         by_length = longest_first(planned)
         results = dict(zip(by_length, pool.map(run, by_length), strict=True))

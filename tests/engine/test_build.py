@@ -38,7 +38,7 @@ def objects(tmp_path, root):
         spec = BuildSpec(sources=["a.cc"], include_dirs=["include"], **keys)
         paddle, cache, stop = own_installation(), tmp_path / "cache", threading.Event()
         Builder(
-            tree, spec, paddle, cache, stop, layers_for(tree), cuda=False, sanitize=False
+            tree, spec, paddle, cache, stop, layers_for(tree), toolchain=None, sanitize=False
         ).build(tmp_path)
         return set(tmp_path.glob("cache/*/object.o")) - before
 

@@ -105,7 +105,16 @@ def build(scratch, root, tmp_path):
         (folder := tmp_path / str(next(numbers))).mkdir()
         spec = BuildSpec(sources=["a.c*"], **keys)
         cache, stop, layers = scratch / "cache", threading.Event(), layers_for(tree)
-        builder = Builder(tree, spec, paddle, cache, stop, layers, cuda=cuda, sanitize=False)
+        builder = Builder(
+            tree,
+            spec,
+            paddle,
+            cache,
+            stop,
+            layers,
+            toolchain=Nvcc if cuda else None,
+            sanitize=False,
+        )
         return builder.build(folder), len(list(scratch.glob("cache/*/object.o"))) - before
 
     return run

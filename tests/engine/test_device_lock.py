@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from opparity.bench import run_benchmarks
-from opparity.devices import lock
 from opparity.devices.lock import FOLDER_VARIABLE, holding_device
 from opparity.devices.nvidia import Gpu
 from opparity.errors import SetupError, Stopped
@@ -61,7 +60,9 @@ def test_new_checks_queue_behind_a_waiting_benchmark():
 
 def test_each_gpu_has_its_own_lock(monkeypatch):
     def see(*uuids):
-        monkeypatch.setattr(lock, "find_gpus", lambda: [Gpu("", (9, 0), u) for u in uuids])
+        monkeypatch.setattr(
+            "opparity.devices.cuda.find_gpus", lambda: [Gpu("", (9, 0), u) for u in uuids]
+        )
 
     see("GPU-a")
     with holding(BENCHMARK, "gpu"):

@@ -6,6 +6,7 @@ import pytest
 
 from opparity.build.architectures import architecture_flags, planned_architectures
 from opparity.build.library import Builder
+from opparity.build.nvcc import Nvcc
 from opparity.devices.nvidia import Gpu, find_gpus, require_gpus
 from opparity.errors import SetupError
 from opparity.spec.manifest import BuildSpec
@@ -90,4 +91,4 @@ def test_an_older_nvccs_plan_is_read_too():
 def test_the_sanitizer_is_refused_for_a_gpu(tmp_path):
     paddle, stop = paddle_in(tmp_path, "12.6"), threading.Event()
     with pytest.raises(SetupError, match="compute-sanitizer"):
-        Builder(tmp_path, BuildSpec(), paddle, tmp_path, stop, None, cuda=True, sanitize=True)
+        Builder(tmp_path, BuildSpec(), paddle, tmp_path, stop, None, toolchain=Nvcc, sanitize=True)

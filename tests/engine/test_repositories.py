@@ -292,7 +292,7 @@ def test_an_installed_build_is_never_checked_in_place_of_the_tree(
         cache_dir,
         threading.Event(),
         layers_for(root),
-        cuda=False,
+        toolchain=None,
         sanitize=False,
     )
     shutil.copy(builder.build(tmp_path).library, tmp_path / "site/old_ops_pd_.so")
@@ -421,7 +421,7 @@ def test_a_pybind11_function_is_checked_like_an_op(tmp_path, cache_dir):
         cache_dir,
         threading.Event(),
         layers_for(root),
-        cuda=False,
+        toolchain=None,
         sanitize=False,
     )
     shutil.copy(builder.build(tmp_path).library, root / "own_name.so")

@@ -9,6 +9,7 @@ import pytest
 
 from opparity.build.extension import as_build
 from opparity.build.library import Builder
+from opparity.build.nvcc import Nvcc
 from opparity.build.tools import CompileError
 from opparity.errors import SetupError
 from opparity.options import RunOptions
@@ -49,7 +50,14 @@ def build(root, sanitize=False, cache=None, cuda=False, **keys):
     spec, stop = BuildSpec(**{"setup": "python/setup.py"} | keys), threading.Event()
     cache = cache or root.parent / "cache"
     builder = Builder(
-        root, spec, own_installation(), cache, stop, layers_for(root), cuda=cuda, sanitize=sanitize
+        root,
+        spec,
+        own_installation(),
+        cache,
+        stop,
+        layers_for(root),
+        toolchain=Nvcc if cuda else None,
+        sanitize=sanitize,
     )
     return builder.build(root.parent)
 

@@ -9,6 +9,7 @@ import threading
 import pytest
 
 from opparity.build.library import Builder
+from opparity.build.nvcc import Nvcc
 from opparity.build.tools import CompileError
 from opparity.spec.manifest import BuildSpec
 from opparity.system.installation import find_installation, isolated_environment
@@ -46,7 +47,14 @@ def build(tmp_path_factory):
 
     def run(root, spec, cuda):
         builder = Builder(
-            root, spec, old, cache, threading.Event(), layers_for(root), cuda=cuda, sanitize=False
+            root,
+            spec,
+            old,
+            cache,
+            threading.Event(),
+            layers_for(root),
+            toolchain=Nvcc if cuda else None,
+            sanitize=False,
         )
         return builder.build(tmp_path_factory.mktemp("library"))
 

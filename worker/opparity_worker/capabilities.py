@@ -4,20 +4,19 @@ import contextlib
 import threading
 from collections.abc import Iterator, Mapping
 
-from opparity.devices.nvidia import require_gpus
+from opparity.devices.registry import DEFAULT_DEVICE, DEVICES
 from opparity.errors import SetupError
 from opparity.executor.pool import warm_runners
 from opparity.sandbox.pool import SANDBOXES
 from opparity.system.confinement import ISOLATION, NO_ISOLATION
-from opparity.system.installation import find_installation, own_installation
+from opparity.system.installation import find_installation
 from opparity_db.settings import Settings
 from opparity_worker.sandboxing import Sandboxing, sandbox_fault
 
 
 def require_device(device: str) -> None:
     """A worker that lacks its device would take jobs from those that have it, and fail them."""
-    if device == "gpu":
-        require_gpus(own_installation())
+    DEVICES[device].require()
 
 
 def require_runtimes(runtimes: Mapping[str, str]) -> None:
@@ -40,7 +39,7 @@ def require_isolation(settings: Settings) -> None:
 
 
 @contextlib.contextmanager
-def warmed_up(settings: Settings, device: str = "cpu") -> Iterator[None]:
+def warmed_up(settings: Settings, device: str = DEFAULT_DEVICE) -> Iterator[None]:
     """For a worker's whole life. It imports Paddle now, ahead of the first job."""
     is_sandboxed = isolation(settings) == ISOLATION
     with SANDBOXES.warm(Sandboxing(settings).policy(device)) if is_sandboxed else warm_runners():

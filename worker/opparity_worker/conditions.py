@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import opparity
-from opparity.devices.nvidia import find_gpus
+from opparity.devices.registry import find_device
 from opparity.errors import SetupError
 from opparity.system.installation import find_installation, own_installation
-from opparity.system.prerequisites import find_compiler, find_nvcc
+from opparity.system.prerequisites import find_compiler
 from opparity.system.project_env import PROJECT_RUNTIME
 from opparity_worker.commits import Layout
 from opparity_worker.engine_calls import EngineClient
@@ -38,7 +38,7 @@ def conditions_of(engine: EngineClient, layout: Layout) -> str | None:
             [python, found.paddle_build, files],
             _compilers(engine.options.device),
             engine.options.device,
-            [gpu.name for gpu in find_gpus()] if engine.options.device == "gpu" else None,
+            list(find_device(engine.options.device).hardware().values()),
             engine.options.seed,
             [os.environ.get(name) for name in ("PYTHONPATH", "LD_LIBRARY_PATH")],
             layout.subfolder,
@@ -63,8 +63,7 @@ def _fixed_facts() -> list[Any]:
 
 
 def _compilers(device: str) -> list[Any]:
-    found = []
-    for find in (find_compiler, find_nvcc) if device == "gpu" else (find_compiler,):
-        with suppress(SetupError):
-            found.append(stamp(find()))
-    return found
+    programs = find_device(device).compilers()
+    with suppress(SetupError):
+        programs.append(find_compiler())
+    return [stamp(program) for program in programs]

@@ -11,8 +11,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from opparity.devices.registry import DEVICE_NAMES, device_label
 from opparity.errors import SetupError
-from opparity_db.models import DEVICES
 from opparity_db.service import open_service
 from opparity_db.settings import Settings
 from opparity_worker.capabilities import require_device, require_isolation, warmed_up
@@ -76,12 +76,12 @@ def _stop(child: "subprocess.Popen[bytes]") -> None:
 def _lacking_devices() -> dict[str, str]:
     """What a job for each of them is told while it waits."""
     lacking = {}
-    for device in DEVICES:
+    for device in DEVICE_NAMES:
         try:
             require_device(device)
         except SetupError as error:
             lacking[device] = (
-                f"Waiting for a worker with a {device.upper()}, which this server cannot "
+                f"Waiting for a worker with a {device_label(device)}, which this server cannot "
                 f"use. {error}"
             )
     return lacking
@@ -106,7 +106,7 @@ def _work() -> None:
         if must_isolate:
             require_isolation(settings)
         lacking = _lacking_devices()
-        shift = WorkerLoop(service, [device for device in DEVICES if device not in lacking])
+        shift = WorkerLoop(service, [device for device in DEVICE_NAMES if device not in lacking])
 
         def watch_parent() -> None:
             os.read(sys.stdin.fileno(), 1)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from sqlalchemy import make_url
 
+from opparity.devices.registry import DEFAULT_DEVICE
 from opparity.errors import SetupError
 from opparity.sandbox.mounts import make_policy
 from opparity.sandbox.policy import Limits, Policy, default_memory_mb
@@ -51,7 +52,7 @@ class Sandboxing:
 def find_sandbox_fault(settings: Settings) -> str | None:
     """Why no sandbox can start here. It starts one to find out."""
     try:
-        if (policy := Sandboxing(settings).policy("cpu")) not in _started:
+        if (policy := Sandboxing(settings).policy(DEFAULT_DEVICE)) not in _started:
             Sandbox(policy).end()
             _started.append(policy)
     except SetupError as error:

@@ -8,6 +8,7 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from sqlalchemy import exists, select
 from sqlalchemy.orm import Session
 
+from opparity.devices.registry import DEFAULT_DEVICE, DeviceName
 from opparity.text import counted
 from opparity_api.access import needs
 from opparity_api.comparison import TwoCommits, two_commits
@@ -15,7 +16,7 @@ from opparity_api.dashboard.headline import listed, needs_attention
 from opparity_api.dashboard.losses import of_commits
 from opparity_api.dashboard.render import render
 from opparity_api.lookups import NamedProject, Reader
-from opparity_db.models import EQUIVALENCE, Commit, Device, Job, Project
+from opparity_db.models import EQUIVALENCE, Commit, Job, Project
 
 router = APIRouter(dependencies=[needs("read")])
 _MOST_OFFERED = 100
@@ -28,7 +29,7 @@ def compare_page(
     session: Reader,
     base: str = "",
     head: str = "",
-    device: Device = "cpu",
+    device: DeviceName = DEFAULT_DEVICE,
 ) -> Response:
     """A commit that is left out is the latest, or for the base the one before the head."""
     offered = _checked_commits(session, project, device)

@@ -9,6 +9,7 @@ from typing import Any
 from fastapi import APIRouter, BackgroundTasks, HTTPException, Request, Response
 from fastapi.responses import RedirectResponse
 
+from opparity.devices.registry import DEFAULT_DEVICE
 from opparity_api.access import needs, needs_form
 from opparity_api.dashboard.forms import Form, SentForm
 from opparity_api.dashboard.render import render
@@ -27,7 +28,7 @@ _FIELDS = ("kind", "ref", "base", "device", "check", "fresh")
 @router.get("/projects/{name}/submit", dependencies=[needs("submit")])
 def submit_form(request: Request, project: NamedProject, session: Reader) -> Response:
     """The query fills it in."""
-    branch, devices = find_branch(session, project, None), project.devices or ["cpu"]
+    branch, devices = find_branch(session, project, None), project.devices or [DEFAULT_DEVICE]
     start = {"kind": EQUIVALENCE, "ref": branch.name if branch else "HEAD", "device": devices[0]}
     return _submit_page(request, project, Form.of(start | dict(request.query_params)))
 

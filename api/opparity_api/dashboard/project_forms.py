@@ -6,6 +6,7 @@ from typing import Any
 from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import RedirectResponse
 
+from opparity.devices.registry import DEFAULT_DEVICE
 from opparity_api.access import TheCaller, needs, needs_form
 from opparity_api.dashboard.forms import WHOLE_FORM, Form, SentForm
 from opparity_api.dashboard.render import render, site_url
@@ -108,7 +109,7 @@ _SECTIONS: dict[str, Callable[[Form], dict[str, Any]]] = {
 
 def _settings_page(request: Request, service: Service, project: Project, sent: Form) -> Response:
     view = view_project(project)
-    defaults = {"kinds": view.kinds or [EQUIVALENCE], "devices": view.devices or ["cpu"]}
+    defaults = {"kinds": view.kinds or [EQUIVALENCE], "devices": view.devices or [DEFAULT_DEVICE]}
     stored = Form.of(dict(view) | defaults)
     return render(
         request,

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Request, Response
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from opparity.devices.registry import DEVICE_NAMES
 from opparity.report.models import Check, Verdict
 from opparity_api.access import TheCaller, needs
 from opparity_api.dashboard import badge
@@ -21,7 +22,7 @@ from opparity_db.history import branches, queries
 from opparity_db.history.branch_status import branch_status
 from opparity_db.history.check_summaries import check_summaries
 from opparity_db.history.filters import EVERY_COMMIT, Scope, Selection
-from opparity_db.models import DEVICES, Job, StoredCheck
+from opparity_db.models import Job, StoredCheck
 from opparity_db.pagination import Window
 
 router = APIRouter(dependencies=[needs("read")])
@@ -64,7 +65,7 @@ def project_page(
         404 if is_missing else 200,
         project=view_project_for(caller, project),
         branches=known,
-        devices=DEVICES,
+        devices=DEVICE_NAMES,
         scope=scope,
         asked_branch=branch,
         selection=selection,

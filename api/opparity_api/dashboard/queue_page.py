@@ -7,12 +7,13 @@ from fastapi import APIRouter, Request, Response
 from sqlalchemy import ColumnElement, func, select
 from sqlalchemy.orm import Session, contains_eager, joinedload
 
+from opparity.devices.registry import DEVICE_NAMES
 from opparity_api.access import Caller, TheCaller, needs_something_to_see
 from opparity_api.dashboard.render import render
 from opparity_api.lookups import Reader
 from opparity_api.outsiders import shown
 from opparity_api.rest.workers import list_workers
-from opparity_db.models import DEVICES, Job, Project
+from opparity_db.models import Job, Project
 from opparity_db.pagination import Window
 from opparity_db.queue import workers
 
@@ -45,7 +46,9 @@ def queue_page(request: Request, session: Reader, caller: TheCaller) -> Response
         "queue.html",
         lines={state: _line(session, caller, which) for state, which in _STATES.items()},
         ended=_ended(session, caller),
-        waits={device: shown(session, workers.why_waiting(alive, device)) for device in DEVICES},
+        waits={
+            device: shown(session, workers.why_waiting(alive, device)) for device in DEVICE_NAMES
+        },
         workers=listed if caller.is_signed_in else None,
     )
 

@@ -9,6 +9,7 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from sqlalchemy.orm import object_session
 
+from opparity.devices.registry import DEVICE_NAMES, device_label, device_option
 from opparity.report.models import Verdict
 from opparity.report.speed_text import duration, size
 from opparity.report.tables import describe_known, describe_metric, differences
@@ -94,10 +95,16 @@ _templates.filters.update(
     size=size,
     counted=counted,
     ago=ago,
+    device_label=device_label,
     ratio_scale=ratio_scale,
     with_query=with_query,
 )
-_templates.globals.update(MARKS=MARKS)
+_templates.globals.update(
+    MARKS=MARKS,
+    DEVICE_NAMES=DEVICE_NAMES,
+    DEVICE_CHOICES=[(name, device_label(name), "") for name in DEVICE_NAMES],
+    device_option=device_option,
+)
 
 
 def render(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:

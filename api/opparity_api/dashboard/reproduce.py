@@ -5,6 +5,7 @@ import re
 import shlex
 from urllib.parse import quote
 
+from opparity.devices.registry import device_option
 from opparity.report.models import Check
 from opparity_db.models import Job
 
@@ -19,7 +20,7 @@ def command(job: Job, check: Check, sha: str, site: str, has_case: bool) -> str:
     # By default, git replaces an ignored file, such as a checkpoint, if the commit has that name.
     lines.append(f"git checkout --no-overwrite-ignore --recurse-submodules {shlex.quote(sha)}")
     where = [f"./{job.project.subfolder}"] if job.project.subfolder else []
-    where += ["--device", job.device] if job.device != "cpu" else []
+    where += device_option(job.device)
     if has_case and check.replay:
         file = f"job-{job.id}-{re.sub(r'[^A-Za-z0-9_.]+', '-', check.replay)[-120:]}"
         url = f"{site}/api/v1/jobs/{job.id}/artifacts/{quote(check.replay, safe='')}"

@@ -18,9 +18,10 @@ from sqlalchemy import extract, func, select
 from sqlalchemy.orm import Session
 
 from opparity import __version__
+from opparity.devices.registry import DEVICE_NAMES
 from opparity.report.models import Verdict
 from opparity_db.database import Database, database_time
-from opparity_db.models import BENCHMARK, BISECT, DEVICES, EQUIVALENCE, Artifact, Job
+from opparity_db.models import BENCHMARK, BISECT, EQUIVALENCE, Artifact, Job
 from opparity_db.queue import workers
 
 _KINDS = (EQUIVALENCE, BENCHMARK, BISECT)
@@ -55,7 +56,7 @@ def _open_jobs(session: Session) -> Metric:
     family = GaugeMetricFamily(
         "opparity_jobs", "Jobs that have not ended.", labels=["state", "device"]
     )
-    for labels in itertools.product(("queued", "held", "running"), DEVICES):
+    for labels in itertools.product(("queued", "held", "running"), DEVICE_NAMES):
         family.add_metric(labels, counts[labels])
     return family
 
@@ -67,7 +68,7 @@ def _longest_wait(session: Session) -> Metric:
         labels=["device"],
     )
     now = database_time(session)
-    for device in DEVICES:
+    for device in DEVICE_NAMES:
         query = select(func.min(Job.created_at)).filter_by(
             state="queued", held=False, device=device
         )
@@ -83,7 +84,7 @@ def _ended(session: Session) -> Metric:
     family = CounterMetricFamily(
         "opparity_jobs_ended", "Jobs that have ended.", labels=["kind", "device", "result"]
     )
-    for labels in itertools.product(_KINDS, DEVICES, _RESULTS):
+    for labels in itertools.product(_KINDS, DEVICE_NAMES, _RESULTS):
         family.add_metric(labels, counts.get(labels, 0))
     return family
 
@@ -98,7 +99,7 @@ def _durations(session: Session) -> Metric:
         "opparity_job_seconds", "How long a job's last attempt ran.", labels=["kind", "device"]
     )
     bounds = [*(str(float(bound)) for bound in _SECONDS), "+Inf"]
-    for labels in itertools.product(_KINDS, DEVICES):
+    for labels in itertools.product(_KINDS, DEVICE_NAMES):
         total, *within = found.get(labels, [0] * (1 + len(bounds)))
         family.add_metric(labels, list(zip(bounds, within, strict=True)), float(total or 0))
     return family
@@ -109,7 +110,7 @@ def _workers(session: Session) -> Metric:
     family = GaugeMetricFamily(
         "opparity_workers", "Live workers that take this device's jobs.", labels=["device"]
     )
-    for device in DEVICES:
+    for device in DEVICE_NAMES:
         family.add_metric([device], sum(device in worker.devices for worker in taking))
     return family
 

@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session
 
 from opparity.changes.bits import Bits
 from opparity.changes.compare import Change, PrecisionChange, Tally
+from opparity.devices.registry import DEFAULT_DEVICE, DeviceName
 from opparity.report.models import Check, Verdict
 from opparity_api.access import needs
 from opparity_api.comparison import TwoCommits, two_commits
@@ -18,7 +19,7 @@ from opparity_api.outsiders import shown
 from opparity_api.rest import history_export
 from opparity_api.rest.shapes import Page, page_of
 from opparity_db.history import queries
-from opparity_db.models import Commit, Device, Job, Project, StoredCheck
+from opparity_db.models import Commit, Job, Project, StoredCheck
 from opparity_db.queue import approvals
 
 router = APIRouter(prefix="/projects/{name}", tags=["commits"], dependencies=[needs("read")])
@@ -99,7 +100,11 @@ def check_history(
 
 @router.get("/compare")
 def compare(
-    project: NamedProject, base: str, head: str, session: Reader, device: Device = "cpu"
+    project: NamedProject,
+    base: str,
+    head: str,
+    session: Reader,
+    device: DeviceName = DEFAULT_DEVICE,
 ) -> Comparison:
     two = two_commits(session, project, base, head, device)
     pairs = [

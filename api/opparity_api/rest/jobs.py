@@ -9,6 +9,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import AfterValidator, BaseModel, Field, ValidationInfo, field_validator
 from sqlalchemy import select
 
+from opparity.devices.registry import DEFAULT_DEVICE, DEVICES, DeviceName
 from opparity.report.models import Verdict
 from opparity.report.run_result import LOSS_CURVES
 from opparity_api.access import needs
@@ -18,7 +19,7 @@ from opparity_api.rest.shapes import Page, RequestBody, page_of
 from opparity_db.columns import SHORT_TEXT, storable_json
 from opparity_db.git_names import checked_ref
 from opparity_db.history import queries
-from opparity_db.models import BISECT, Artifact, Device, Job, Project, State, StoredCurve
+from opparity_db.models import BENCHMARK, BISECT, Artifact, Job, Project, State, StoredCurve
 from opparity_db.pagination import newest_first
 from opparity_db.queue import approvals, intake, jobs
 from opparity_db.service import Service
@@ -31,12 +32,19 @@ class JobRequest(RequestBody):
     kind: Literal["equivalence", "benchmark", "bisect"]
     ref: Ref
     base: Ref | None = None
-    device: Device = "cpu"
+    device: DeviceName = DEFAULT_DEVICE
     target: Ref | None = Field(default=None, validate_default=True)
     check: Annotated[str, Field(min_length=1, max_length=SHORT_TEXT)] | None = Field(
         default=None, validate_default=True
     )
     fresh: bool = False
+
+    @field_validator("device")
+    @classmethod
+    def _suits_the_kind(cls, device: str, info: ValidationInfo) -> str:
+        if info.data.get("kind") == BENCHMARK and (why_not := DEVICES[device].why_no_benchmarks):
+            raise ValueError(why_not.rstrip("."))
+        return device
 
     @field_validator("target")
     @classmethod

@@ -5,11 +5,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
 
+from opparity.devices.registry import DeviceName
 from opparity_api.rest.credentials import CloneCredentials
 from opparity_api.rest.shapes import RequestBody
 from opparity_db.columns import SHORT_TEXT
 from opparity_db.git_names import checked_inner_path, checked_repo_url, checked_source
-from opparity_db.models import Device
 
 # They name the workers' files, or say where the service connects to and whom it writes to there.
 SERVICE_SETTINGS = {"python", "data", "submodule_sources", "forge", "forge_url", "forge_repository"}
@@ -81,7 +81,7 @@ class ProjectSettings(RequestBody):
     public: Annotated[bool | None, Field(strict=True)] = None
     branches: Annotated[list[Branches], _Choice, _Once] | None = None
     kinds: Annotated[list[Literal["equivalence", "benchmark"]], _Choice, _Once] | None = None
-    devices: Annotated[list[Device], _Choice, _Once] | None = None
+    devices: Annotated[list[DeviceName], _Choice, _Once] | None = None
     forge: Forge | None = None
     forge_url: Annotated[str, AfterValidator(_checked_forge_url)] | None = None
     forge_repository: Annotated[str, AfterValidator(_checked_forge_repository)] | None = None

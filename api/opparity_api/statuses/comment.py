@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from sqlalchemy.orm import Session
 
+from opparity.devices.registry import device_label
 from opparity.report.models import Check, Verdict
 from opparity_api.redaction import redactor_for
 from opparity_api.statuses.wording import describe, link_to, one_line, state_of
@@ -55,7 +56,7 @@ def _job_line(session: Session, job: Job, public_url: str | None) -> str:
 
 
 def _title(job: Job) -> str:
-    return f"{job.kind} on the {job.device.upper()}"
+    return f"{job.kind} on the {device_label(job.device)}"
 
 
 def _faults(job: Job) -> Iterator[str]:

@@ -7,10 +7,12 @@ from typing import Annotated, Any
 
 import typer
 
+from opparity.devices.registry import DEFAULT_DEVICE
 from opparity.errors import SetupError
 from opparity_cli.client.display import tell
 from opparity_cli.client.server import Server, connected, segment
 from opparity_cli.client.waiting import RETRY_SECONDS, RetryFor, Timeout, gate
+from opparity_cli.options import DeviceOption
 from opparity_cli.output.report_files import JsonOption, JunitOption, MarkdownOption, Outputs
 
 
@@ -21,7 +23,7 @@ def submit(
         typer.Argument(help="A pushed commit, branch or tag. HEAD is what is checked out here."),
     ] = "HEAD",
     kind: Annotated[str, typer.Option(help="equivalence, benchmark or bisect.")] = "equivalence",
-    device: Annotated[str, typer.Option(help="Where to run the ops: cpu or gpu.")] = "cpu",
+    device: DeviceOption = DEFAULT_DEVICE,
     base: Annotated[
         str | None,
         typer.Option(metavar="REF", help="The commit to compare with, or a bisection's good one."),

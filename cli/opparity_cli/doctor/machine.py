@@ -8,6 +8,7 @@ import threading
 from collections.abc import Iterator
 
 from opparity.devices.nvidia import find_gpus
+from opparity.devices.registry import DEFAULT_DEVICE
 from opparity.errors import SetupError
 from opparity.options import RunOptions
 from opparity.protection.layer import OFF, OVERLAY
@@ -114,7 +115,7 @@ def build(stop: threading.Event) -> Finding:
     with temporary_folder() as folder:
         (folder / "doctor.cc").write_text(_OP)
         builds = Builds(
-            folder, "cpu", RunOptions(cache_dir=local_cache(), stop=stop), lambda _: None
+            folder, DEFAULT_DEVICE, RunOptions(cache_dir=local_cache(), stop=stop), lambda _: None
         )
         trial = builds.attempt(BuildSpec(sources=["doctor.cc"]))
     if "doctor" not in trial.signatures:

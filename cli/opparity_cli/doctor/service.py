@@ -14,6 +14,7 @@ from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import func, select
 
+from opparity.devices.registry import device_label
 from opparity.errors import SetupError
 from opparity.text import counted
 from opparity_cli.doctor.findings import Finding, look
@@ -136,10 +137,12 @@ class _Service:
         same = "with the same OPPARITY_BROKER_URL and OPPARITY_DATABASE_URL."
         for device in sorted(self._waiting.keys() - present.keys()):
             jobs = counted(self._waiting[device], "job")
-            text = f"None for the {device.upper()}, which has {jobs} waiting."
+            text = f"None for the {device_label(device)}, which has {jobs} waiting."
             return Finding("problem", text, f"Start `opparity worker --device {device}` {same}")
         if not present:
             text = "None is listening, so jobs would wait."
             return Finding("problem", text, f"Start `opparity worker` {same}")
-        listening = ", ".join(f"{n} for the {device.upper()}" for device, n in present.items())
+        listening = ", ".join(
+            f"{n} for the {device_label(device)}" for device, n in present.items()
+        )
         return Finding("ok", f"{listening}.")

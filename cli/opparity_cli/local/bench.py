@@ -5,16 +5,17 @@ from typing import Annotated
 
 import typer
 
+from opparity.devices.registry import DEFAULT_DEVICE
 from opparity.errors import SetupError, Unavailable
 from opparity.options import CheckedOut, RunOptions
 from opparity_cli.local.check import (
-    DeviceOption,
     local_cache,
     manifest_folder,
     showing_progress,
     stopping_on_signals,
 )
 from opparity_cli.local.repository import Repository
+from opparity_cli.options import DeviceOption
 from opparity_cli.output.report_files import JsonOption, JunitOption, MarkdownOption, Outputs
 
 
@@ -28,7 +29,7 @@ def bench(
             "else its parent.",
         ),
     ] = None,
-    device: DeviceOption = "cpu",
+    device: DeviceOption = DEFAULT_DEVICE,
     only: Annotated[
         list[str] | None,
         typer.Option(metavar="GLOB", help="Time only what has a matching id. May be repeated."),

@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
+from opparity.devices.registry import DEFAULT_DEVICE
 from opparity.errors import SetupError
 from opparity.executor.pool import RUNNERS
 from opparity.options import RunOptions
 from opparity.report.models import Report
 from opparity.system.home import private_home
 from opparity_cli.local.check import (
-    DeviceOption,
     local_cache,
     manifest_folder,
     named_runtimes,
@@ -21,6 +21,7 @@ from opparity_cli.local.check import (
 from opparity_cli.local.repository import Repository
 from opparity_cli.local.result_cache import LocalResults
 from opparity_cli.local.stored_files import read_stored_files
+from opparity_cli.options import DeviceOption
 from opparity_cli.output.bisect_table import print_trail
 from opparity_cli.output.report_files import JsonOption, JunitOption, MarkdownOption, Outputs
 
@@ -37,7 +38,7 @@ def bisect(
     ],
     path: Annotated[Path, typer.Argument(help="The folder that holds opparity.toml.")] = Path("."),
     bad: Annotated[str, typer.Option(metavar="REF", help="A commit at which it fails.")] = "HEAD",
-    device: DeviceOption = "cpu",
+    device: DeviceOption = DEFAULT_DEVICE,
     seed: Annotated[
         int, typer.Option(min=0, max=2**31 - 1, help="Seeds the cases and the workloads.")
     ] = 0,

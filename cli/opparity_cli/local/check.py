@@ -12,6 +12,7 @@ import typer
 from rich import progress as bars
 from rich.console import Console
 
+from opparity.devices.registry import DEFAULT_DEVICE
 from opparity.errors import SetupError, Stopped
 from opparity.manifest.loader import MANIFEST_NAME
 from opparity.options import Progress, RunOptions
@@ -22,9 +23,9 @@ from opparity.system.runtimes import parse_runtime_list, parse_runtimes
 from opparity_cli.local.artifacts import artifact_folder, with_paths
 from opparity_cli.local.repository import Repository
 from opparity_cli.local.watch.command import watch
+from opparity_cli.options import DeviceOption
 from opparity_cli.output.report_files import JsonOption, JunitOption, MarkdownOption, Outputs
 
-DeviceOption = Annotated[str, typer.Option(help="Where to run the ops: cpu or gpu.")]
 SanitizeOption = Annotated[
     bool, typer.Option("--sanitize", help="Build with AddressSanitizer and UBSan.")
 ]
@@ -32,7 +33,7 @@ SanitizeOption = Annotated[
 
 def check(
     path: Annotated[Path, typer.Argument(help="The folder that holds opparity.toml.")] = Path("."),
-    device: DeviceOption = "cpu",
+    device: DeviceOption = DEFAULT_DEVICE,
     only: Annotated[
         list[str] | None,
         typer.Option(metavar="GLOB", help="Run only checks whose id matches. May be repeated."),

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from opparity.devices.registry import DEFAULT_DEVICE
 from opparity.errors import SetupError
 from opparity.executor.pool import RUNNERS
 from opparity.manifest.loader import MANIFEST_NAME, UNFILLED
@@ -17,13 +18,14 @@ from opparity.run import describe_error, require_device
 from opparity.scaffold.draft import Draft, draft_manifest, draft_missing_ops
 from opparity.scaffold.trial_builds import Builds
 from opparity.text import counted
-from opparity_cli.local.check import DeviceOption, local_cache, manifest_folder, stopping_on_signals
+from opparity_cli.local.check import local_cache, manifest_folder, stopping_on_signals
+from opparity_cli.options import DeviceOption
 from opparity_cli.output.text import plain
 
 
 def init(
     path: Annotated[Path, typer.Argument(help="The folder to hold opparity.toml.")] = Path("."),
-    device: DeviceOption = "cpu",
+    device: DeviceOption = DEFAULT_DEVICE,
     print_only: Annotated[
         bool,
         typer.Option(

@@ -5,6 +5,7 @@ import shlex
 from rich.console import Console
 from rich.text import Text
 
+from opparity.devices.registry import device_option
 from opparity.report.models import Check, Report, Verdict
 from opparity.report.tables import describe_known, describe_metric, differences
 from opparity.report.timings import describe_timings
@@ -66,8 +67,8 @@ def explanation(check: Check) -> list[str]:
     lines += [f"Note: {note}" for note in check.notes]
     lines += [f"Capture: {capture}" for capture in check.captures or []]
     if check.replay:
-        device = " --device gpu" if check.device == "gpu" else ""
-        lines.append(f"Replay: opparity replay {shlex.quote(check.replay)}{device}")
+        command = ["opparity", "replay", check.replay, *device_option(check.device)]
+        lines.append(f"Replay: {shlex.join(command)}")
     return lines
 
 

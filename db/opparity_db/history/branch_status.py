@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from sqlalchemy import exists, or_, select
 from sqlalchemy.orm import Session
 
+from opparity.devices.registry import DEFAULT_DEVICE
 from opparity.report.models import Verdict
 from opparity_db import questions
 from opparity_db.history import queries
@@ -89,7 +90,7 @@ def _cancelled(
     """Only of the kinds and devices that the project asks of every commit."""
     query = select(Job).filter_by(project_id=project.id, sha=commit.sha, state="cancelled")
     query = query.where(Job.kind.in_(project.kinds or [EQUIVALENCE]), on_device(device))
-    return session.scalars(query.where(Job.device.in_(project.devices or ["cpu"]))).all()
+    return session.scalars(query.where(Job.device.in_(project.devices or [DEFAULT_DEVICE]))).all()
 
 
 def _newer(session: Session, scope: Scope, placed: queries.Placed) -> int:

@@ -4,11 +4,9 @@ from opparity_db.models.access import SignIn, Token
 from opparity_db.models.base import (
     BENCHMARK,
     BISECT,
-    DEVICES,
     EQUIVALENCE,
     LARGEST_INTEGER,
     Base,
-    Device,
     Role,
     State,
     utc_now,
@@ -22,7 +20,6 @@ from opparity_db.models.workers import Worker
 __all__ = [
     "BENCHMARK",
     "BISECT",
-    "DEVICES",
     "EQUIVALENCE",
     "LARGEST_INTEGER",
     "Approval",
@@ -31,7 +28,6 @@ __all__ = [
     "Branch",
     "BranchCommit",
     "Commit",
-    "Device",
     "Job",
     "Outbox",
     "Post",

@@ -1,7 +1,7 @@
 """What all the tables share."""
 
 from datetime import datetime, timezone
-from typing import Any, ClassVar, Literal, get_args
+from typing import Any, ClassVar, Literal
 
 from sqlalchemy import (
     BigInteger,
@@ -15,8 +15,6 @@ from opparity_db.columns import AnyJson, AnyText, UtcTime
 
 State = Literal["queued", "running", "done", "cancelled"]
 Role = Literal["read", "submit", "admin"]
-Device = Literal["cpu", "gpu"]
-DEVICES: tuple[str, ...] = get_args(Device)
 EQUIVALENCE, BENCHMARK, BISECT = "equivalence", "benchmark", "bisect"
 LARGEST_INTEGER = 2**63 - 1
 

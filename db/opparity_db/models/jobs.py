@@ -14,6 +14,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
+from opparity.devices.registry import DEFAULT_DEVICE
 from opparity.report.models import Check, Report, Verdict
 from opparity_db.columns import AnyJson, AnyText, PackedFloats
 from opparity_db.models.base import EQUIVALENCE, Base, State, utc_now
@@ -71,7 +72,7 @@ class Job(Base):
 
     project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"))
     kind: Mapped[str] = mapped_column(default=EQUIVALENCE)
-    device: Mapped[str] = mapped_column(default="cpu")
+    device: Mapped[str] = mapped_column(default=DEFAULT_DEVICE)
     ref: Mapped[str]
     base: Mapped[str | None]
     target: Mapped[str | None]

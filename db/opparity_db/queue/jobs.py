@@ -13,11 +13,12 @@ from sqlalchemy import ColumnElement, func, select, update
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
+from opparity.devices.registry import DEVICE_NAMES
 from opparity.report.models import Report
 from opparity.report.run_result import Curve
 from opparity_db.columns import storable_json
 from opparity_db.database import Database, database_time
-from opparity_db.models import DEVICES, Artifact, Commit, Job, Project, StoredCheck, StoredCurve
+from opparity_db.models import Artifact, Commit, Job, Project, StoredCheck, StoredCurve
 
 MAX_ATTEMPTS = 3
 _UNLEASED = {"lease_key": None, "lease_expires_at": None, "progress": None}
@@ -51,7 +52,7 @@ def submit(database: Database, project: Project, **fields: Any) -> tuple[Job, bo
         return session.scalars(earlier).one(), False
 
 
-def queued_ids(database: Database, devices: Sequence[str] = DEVICES) -> Sequence[int]:
+def queued_ids(database: Database, devices: Sequence[str] = DEVICE_NAMES) -> Sequence[int]:
     query = select(Job.id).where(_waiting_for(devices)).order_by(Job.id)
     with database.read() as session:
         return session.scalars(query).all()
@@ -74,7 +75,7 @@ def explain_wait(database: Database, job_ids: Sequence[int], message: str | None
     progress = message and {"message": message, "done": 0, "total": 0}
     with database.write() as session:
         # Every worker does this, so none waits for a row that another has, or that is claimed.
-        free = select(Job.id).where(Job.id.in_(job_ids), _waiting_for(DEVICES))
+        free = select(Job.id).where(Job.id.in_(job_ids), _waiting_for(DEVICE_NAMES))
         _move(session, Job.id.in_(free.with_for_update(skip_locked=True)), progress=progress)
 
 
@@ -82,7 +83,7 @@ def claim(
     database: Database,
     job_id: int,
     seconds: float,
-    devices: Sequence[str] = DEVICES,
+    devices: Sequence[str] = DEVICE_NAMES,
     worker: str | None = None,
     key: str | None = None,
 ) -> Lease | None:

@@ -11,8 +11,9 @@ from typing import Any
 from sqlalchemy import Select, delete, select
 from sqlalchemy.orm import Session
 
+from opparity.devices.registry import DEVICE_NAMES, device_label
 from opparity_db.database import Database, database_time
-from opparity_db.models import DEVICES, Worker
+from opparity_db.models import Worker
 from opparity_db.queue import jobs
 
 
@@ -56,8 +57,8 @@ def why_waiting(present: Sequence[Worker], device: str) -> str | None:
     fitting = [worker for worker in present if device in worker.devices and not worker.draining]
     if not fitting:
         return (
-            f"Waiting for a worker: none is taking {device.upper()} jobs. An operator can start "
-            f"one with `opparity worker --device {device}`."
+            f"Waiting for a worker: none is taking {device_label(device)} jobs. An operator can "
+            f"start one with `opparity worker --device {device}`."
         )
     if all(worker.problem for worker in fitting):
         return f"Waiting for the worker {fitting[0].name}. {fitting[0].problem}"
@@ -68,7 +69,7 @@ def explain_waits(database: Database, lacking: Mapping[str, str] | None = None) 
     """Tells each queued job why it waits, if not just for its turn. `lacking` is by device."""
     with database.read() as session:
         present = live(session)
-    for device in DEVICES:
+    for device in DEVICE_NAMES:
         reason = why_waiting(present, device)
         reason = reason and (lacking or {}).get(device, reason)
         if untold := jobs.told_otherwise(database, device, reason):

@@ -13,10 +13,10 @@ from pathlib import Path
 from opparity.build.compiler import Compiler
 from opparity.build.extension import as_build
 from opparity.build.flags import WITH_CUDA, may_write_files, run_paths
-from opparity.build.nvcc import Nvcc
 from opparity.build.setup_script import SetupScript, Target
 from opparity.build.sources import Sources, find_sources
 from opparity.build.submodules import missing_submodules, require_submodules
+from opparity.build.toolchain import Toolchain, ToolchainFactory
 from opparity.build.tools import CompileError
 from opparity.errors import SetupError
 from opparity.protection.layer import Layer
@@ -72,17 +72,17 @@ class Builder:
         stop: threading.Event,
         layers: Layers,
         *,
-        cuda: bool,
+        toolchain: ToolchainFactory | None,
         sanitize: bool,
     ) -> None:
-        if cuda and sanitize:
+        if toolchain and sanitize:
             raise SetupError(
                 "--sanitize cannot see into GPU kernels. Use it on the CPU, and NVIDIA's "
                 "compute-sanitizer for the CUDA code."
             )
         self._root, self._build, self._installation = root, build, installation
-        self._cache_dir, self._stop, self._cuda, self._sanitize = cache_dir, stop, cuda, sanitize
-        self._layers = layers
+        self._cache_dir, self._stop, self._layers = cache_dir, stop, layers
+        self._make_toolchain, self._sanitize = toolchain, sanitize
 
     def sanitizer_runtimes(self) -> list[str]:
         return self._compiler(BuildSpec()).sanitizer_runtimes()
@@ -120,7 +120,7 @@ class Builder:
     def _build_by_script(self, key: str, build: BuildSpec, folder: Path) -> Built:
         build = replace(build, pythonpath=self._build.pythonpath)
         compiler = self._compiler(build)
-        nvcc = self._nvcc(build, compiler) if self._cuda else None
+        toolchain = self._toolchain(build, compiler)
         script = SetupScript(
             self._root,
             key,
@@ -128,7 +128,7 @@ class Builder:
             self._installation,
             self._stop,
             compiler,
-            nvcc,
+            toolchain,
             self._sanitize,
             self._layers,
         )
@@ -141,7 +141,8 @@ class Builder:
                 built = self._compile(own, Sources.among(own.sources), folder, layer)
             else:
                 tools = {"compiler": compiler.version}
-                tools |= nvcc.describe(target.nvcc_flags) if nvcc and target.nvcc_flags else {}
+                if toolchain and target.nvcc_flags:
+                    tools |= toolchain.describe(target.nvcc_flags)
                 built = _as_built(target, self._root.resolve(), tools)
             # A script may give the library the name of the package that wraps it.
             is_taken = (self._root / target.name.replace(".", "/") / "__init__.py").exists()
@@ -152,7 +153,8 @@ class Builder:
         self, build: BuildSpec, sources: Sources, folder: Path, layer: Layer | None = None
     ) -> Built:
         """`layer` has the files that the user's Python wrote for this build."""
-        folder, with_cuda = Path(tempfile.mkdtemp(dir=folder)), self._cuda and bool(sources.cuda)
+        folder = Path(tempfile.mkdtemp(dir=folder))
+        with_cuda = bool(self._make_toolchain and sources.cuda)
         guards = [f"-D{name}" for name in build.cuda_macros if with_cuda]
         paths = run_paths(build.link_flags, self._root.absolute(), layer)
         if layer or may_write_files(build):
@@ -167,10 +169,9 @@ class Builder:
         compiler = self._compiler(build, layer)
         tools = {"compiler": compiler.version}
         with self._explaining(build, layer):
-            if with_cuda:
-                nvcc = self._nvcc(build, compiler)
-                tools |= nvcc.describe([*nvcc.architecture_flags, *build.nvcc_flags])
-                return Built.of(_with_cuda(compiler, nvcc, sources, folder), [], tools)
+            if with_cuda and (toolchain := self._toolchain(build, compiler)):
+                tools |= toolchain.describe([*toolchain.architecture_flags, *build.nvcc_flags])
+                return Built.of(_with_cuda(compiler, toolchain, sources, folder), [], tools)
             library = compiler.build_library(sources.cxx, folder) if sources.cxx else None
         return Built.of(library, sources.cuda, tools)
 
@@ -182,7 +183,7 @@ class Builder:
         except (CompileError, SetupError) as error:
             if layer is not None and isinstance(error, CompileError):
                 self._layers.review(layer, error.log)
-            if not self._cuda and _CUDA_HEADER.search(text := str(error)):
+            if not self._make_toolchain and _CUDA_HEADER.search(text := str(error)):
                 error.args = (
                     f"{text}. This build is for the CPU: include it only under "
                     "`#ifdef PADDLE_WITH_CUDA`, or under a macro that you list in `cuda_macros`.",
@@ -205,7 +206,7 @@ class Builder:
             self._installation,
             root=root,
             top=repository_top(root),
-            cuda=self._cuda,
+            cuda=self._make_toolchain is not None,
             exists=layer.has if layer else os.path.exists,
         )
 
@@ -213,20 +214,22 @@ class Builder:
         cache, installation = self._cache_dir, self._installation
         return Compiler(self._root, build, cache, self._stop, self._sanitize, installation, layer)
 
-    def _nvcc(self, build: BuildSpec, host: Compiler) -> Nvcc:
-        return Nvcc(self._root, build, self._installation, self._cache_dir, self._stop, host)
+    def _toolchain(self, build: BuildSpec, host: Compiler) -> Toolchain | None:
+        if (make := self._make_toolchain) is None:
+            return None
+        return make(self._root, build, self._installation, self._cache_dir, self._stop, host)
 
 
-def _with_cuda(compiler: Compiler, nvcc: Nvcc, sources: Sources, folder: Path) -> Path:
-    probe, flags = nvcc.error_probe(), [WITH_CUDA, *nvcc.include_flags]
+def _with_cuda(compiler: Compiler, toolchain: Toolchain, sources: Sources, folder: Path) -> Path:
+    probe, flags = toolchain.error_probe(), [WITH_CUDA, *toolchain.include_flags]
     with ThreadPoolExecutor(usable_cores()) as pool:
         jobs = [pool.submit(compiler.compile, source, flags) for source in sources.cxx]
-        jobs += [pool.submit(nvcc.compile, source) for source in sources.cuda]
+        jobs += [pool.submit(toolchain.compile, source) for source in sources.cuda]
         try:
             objects = [job.result() for job in jobs]
         finally:
             pool.shutdown(cancel_futures=True)
-    return compiler.link([*objects, probe], folder, nvcc.link_flags)
+    return compiler.link([*objects, probe], folder, toolchain.link_flags)
 
 
 def _as_built(target: Target, root: Path, tools: dict[str, str]) -> Built:

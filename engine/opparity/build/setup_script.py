@@ -15,8 +15,8 @@ from opparity.build import flags as paddle_flags
 from opparity.build.architectures import ARCHITECTURE_FLAG
 from opparity.build.compiler import Compiler
 from opparity.build.extension import needing_cuda
-from opparity.build.nvcc import Nvcc
 from opparity.build.sources import CXX_SUFFIXES
+from opparity.build.toolchain import Toolchain
 from opparity.build.tools import CompileError, run_tool
 from opparity.errors import SetupError
 from opparity.executor.task_result import parser
@@ -85,7 +85,7 @@ class SetupScript:
     installation: Installation
     stop: threading.Event
     compiler: Compiler
-    nvcc: Nvcc | None
+    toolchain: Toolchain | None
     sanitize: bool
     layers: Layers
 
@@ -95,7 +95,7 @@ class SetupScript:
         if not script.is_file():
             raise self._fault("does not exist. Paths start at the manifest's folder.")
         layer, targets, ending = self._drive(folder, root, script, {})
-        if self.nvcc is None and "Not found CUDA runtime" in ending.log:
+        if self.toolchain is None and "Not found CUDA runtime" in ending.log:
             # CUDAExtension insists on a toolkit, which a build for the CPU never uses.
             nowhere = {"CUDA_HOME": str(folder / "no-cuda")}
             layer, targets, ending = self._drive(folder, root, script, nowhere)
@@ -170,17 +170,17 @@ class SetupScript:
         # The same sources then give the same code, wherever their commit is checked out.
         cxx.append(f"-ffile-prefix-map={root}/=")
         link = [*paddle_flags.SANITIZE] if self.sanitize else []
-        guards = [f"-D{name}" for name in self.build.cuda_macros if self.nvcc]
-        if self.nvcc:
-            cxx += self.nvcc.include_flags
-            link += [str(self.nvcc.error_probe()), *self.nvcc.link_flags]
+        guards = [f"-D{name}" for name in self.build.cuda_macros if self.toolchain]
+        if self.toolchain:
+            cxx += self.toolchain.include_flags
+            link += [str(self.toolchain.error_probe()), *self.toolchain.link_flags]
         own_link = self.build.link_flags
         return {
             "script": str(script),
             "layer": layer.upper,
             "pythonpath": [str(root / folder) for folder in (".", *self.build.pythonpath)],
             "suffixes": [*CXX_SUFFIXES, ".cu"],
-            "cuda": self.nvcc is not None,
+            "cuda": self.toolchain is not None,
             "needing_cuda": needing_cuda(self.build).pattern,
             "include_dirs": [str(root / folder) for folder in self.build.include_dirs],
             "cxx": [*cxx, *guards, *self.build.cxx_flags],
@@ -192,7 +192,7 @@ class SetupScript:
                 *paddle_flags.run_paths(own_link, root, layer),
                 *own_link,
             ],
-            "architectures": self.nvcc.architecture_flags if self.nvcc else [],
+            "architectures": self.toolchain.architecture_flags if self.toolchain else [],
             "architecture_flag": ARCHITECTURE_FLAG.pattern,
         }
 
@@ -204,8 +204,8 @@ class SetupScript:
             "CXX": self.compiler.program,
             "MAX_JOBS": str(usable_cores()),
         }
-        if self.nvcc:
-            environment["CUDA_HOME"] = str(self.nvcc.home)
+        if self.toolchain:
+            environment["CUDA_HOME"] = str(self.toolchain.home)
         for name in ("CUDA_HOME", "CUDA_VISIBLE_DEVICES"):
             if name in os.environ:
                 environment.setdefault(name, os.environ[name])

@@ -3,15 +3,15 @@
 import dataclasses
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import get_args
 
 from opparity.changes.loosening import TermChanges, term_changes
+from opparity.devices.registry import DEVICES, device_label
 from opparity.errors import SetupError
 from opparity.manifest.benchmark_plan import plan_benchmarks
 from opparity.manifest.plan import PlannedCheck, plan_checks
 from opparity.manifest.terms import with_terms
 from opparity.report.models import Check, Verdict
-from opparity.spec.manifest import CompareSpec, Device, KnownSpec, Manifest
+from opparity.spec.manifest import CompareSpec, KnownSpec, Manifest
 from opparity.spec.sides import training_sides
 
 
@@ -41,23 +41,23 @@ def manifest_changes(base: Manifest, head: Manifest, of_speed: bool) -> TermChan
 def asked_for(manifest: Manifest, of_speed: bool) -> dict[tuple[str, str], PlannedCheck]:
     """The checks that the manifest itself does not skip, by id and device."""
     found: list[PlannedCheck] = []
-    for device in get_args(Device):
+    for name, device in DEVICES.items():
         with suppress(SetupError):  # It asks for none.
             if of_speed:
-                timed = plan_benchmarks(manifest, device, ())
+                timed = plan_benchmarks(manifest, name, ())
                 found += [each for each in timed if each.why_not(manifest) is None]
             else:
                 found += [
                     each
-                    for each in plan_checks(manifest, device, ())
-                    if device in each.spec(manifest).devices
-                    and (each.name is None or device in manifest.compare[each.name].devices)
+                    for each in plan_checks(manifest, name, ())
+                    if device.is_among(each.spec(manifest).devices)
+                    and (each.name is None or device.is_among(manifest.compare[each.name].devices))
                 ]
     return {(each.id, each.device): each for each in found}
 
 
 def dropped(check_id: str, device: str | None) -> str:
-    where = f" on the {device.upper()}" if device and check_id.startswith("compare/") else ""
+    where = f" on the {device_label(device)}" if device and check_id.startswith("compare/") else ""
     return f"{check_id} is no longer checked{where}."
 
 

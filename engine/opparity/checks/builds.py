@@ -10,6 +10,7 @@ from typing import Any
 
 from opparity.build.library import Builder, Built
 from opparity.build.tools import CompileError
+from opparity.devices.cuda import Cuda
 from opparity.errors import SetupError, Stopped
 from opparity.executor.task_result import MAX_JSON_BYTES, parser
 from opparity.manifest.plan import PlannedCheck
@@ -48,7 +49,7 @@ class BuildRecord:
         if built.left_out:
             files = counted(len(built.left_out), "CUDA file")
             summary = f"Not built or checked, because this run is for the CPU: {files}."
-            for_gpu = dataclasses.replace(planned, device="gpu")
+            for_gpu = dataclasses.replace(planned, device=Cuda.name)
             self.add(for_gpu.conclude(Verdict.SKIPPED, summary))
         return built
 

@@ -13,6 +13,7 @@ from opparity.checks.training.metric import judge_metric
 from opparity.checks.training.pair import WorkloadPair
 from opparity.checks.training.past_known import past_known_faults
 from opparity.checks.training.script import ScriptPair, judge_script
+from opparity.devices.registry import DEVICES
 from opparity.errors import SetupError, Unavailable
 from opparity.manifest.plan import EarlyVerdict, PlannedCheck
 from opparity.report.models import Check, Verdict
@@ -28,7 +29,8 @@ def _run_check(resources: RunResources, planned: PlannedCheck) -> CheckResult:
     manifest = resources.context.manifest
     compare = manifest.compare[planned.name] if planned.name else None
     devices = (compare or planned.spec(manifest)).devices
-    if planned.device not in devices:
+    device = DEVICES[planned.device]
+    if not device.is_among(devices):
         summary = (
             f"The manifest runs {planned.name or planned.subject} on {', '.join(devices)} only."
         )
@@ -46,7 +48,7 @@ def _run_check(resources: RunResources, planned: PlannedCheck) -> CheckResult:
         return _train(resources, planned, sides, workload.steps)
     sides = compared_sides(manifest, compare, planned.device)
     if not sides["reference"].differences(sides["candidate"]):
-        summary = f"On the {planned.device.upper()}, its two sides are the same."
+        summary = f"On the {device.label}, its two sides are the same."
         return CheckResult(planned.conclude(Verdict.SKIPPED, summary))
     if planned.is_of_an_op:
         pair = Pair(resources, planned, sides)

@@ -6,6 +6,7 @@ from opparity.checks.failures import failure
 from opparity.checks.measurements import Measurements
 from opparity.checks.resources import RunResources
 from opparity.checks.side_runner import REFERENCE_TIMEOUT, CheckResult, SideRunner
+from opparity.devices.registry import DEVICES
 from opparity.errors import SetupError, Unavailable
 from opparity.executor.task_result import TaskResult
 from opparity.manifest.plan import EarlyVerdict, PlannedCheck, VerdictFields
@@ -116,7 +117,7 @@ class Pair:
     def _require_subject(self, side: SideSettings) -> None:
         subject = self.planned.subject
         devices = self.planned.spec(self.resources.context.manifest).devices
-        if side.device not in devices:
+        if not DEVICES[side.device].is_among(devices):
             raise Unavailable(f"The manifest runs {subject} on {', '.join(devices)} only.")
         manifest = self.side_runner(side).context.manifest
         if subject not in (manifest.ops if self.planned.is_of_an_op else manifest.workloads):

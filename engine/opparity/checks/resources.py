@@ -12,11 +12,14 @@ from typing import Any, TypeVar
 
 from opparity.build.cache import using_cache
 from opparity.build.library import Builder
+from opparity.build.toolchain import find_toolchain
 from opparity.checks.builds import BuildRecord, BuildServer
 from opparity.checks.failures import failure
 from opparity.checks.prefetched import PrefetchedResults
 from opparity.checks.side_runner import OP_TIMEOUT, SideRunner
-from opparity.devices.nvidia import require_gpus
+from opparity.devices.cpu import Cpu
+from opparity.devices.cuda import Cuda
+from opparity.devices.registry import DEVICES
 from opparity.errors import SetupError, Unavailable
 from opparity.executor.client import Runner
 from opparity.executor.config import RunnerConfig
@@ -106,11 +109,13 @@ class RunResources:
         return self.base_tree(), self._library(None, BASE_COMMIT)
 
     def side_runner(self, planned: PlannedCheck, side: SideSettings) -> SideRunner:
-        if side.device == "gpu" and self.context.device != "gpu":
-            raise Unavailable(f"Its {side.role} needs a GPU, and this run is for the CPU.")
+        device, of_run = DEVICES[side.device], DEVICES[self.context.device]
+        if not of_run.can_host(device):
+            raise Unavailable(
+                f"Its {side.role} needs a {device.label}, and this run is for the {of_run.label}."
+            )
         installation = self.installation(side.runtime)
-        if side.device == "gpu":
-            self._once(("gpus", side.runtime), lambda: require_gpus(installation))
+        self._once(("device", side.device, side.runtime), lambda: device.require(installation))
         # A side that calls the references needs only the ops' signatures.
         library = self._library(side.runtime if side.ops == "custom" else None, side.commit)
         if library.context is None:
@@ -175,7 +180,7 @@ class RunResources:
 
     def _builder(self, context: TaskContext, runtime: str | None) -> Builder:
         options, installation = self._options, self.installation(runtime)
-        wants_cuda = self.context.device == "gpu" or options.cuda_build
+        device = DEVICES[Cuda.name if options.cuda_build else self.context.device]
         context = context.ops or context
         build = context.manifest.build or BuildSpec()
         return Builder(
@@ -185,7 +190,7 @@ class RunResources:
             options.cache_dir,
             options.stop,
             self.layers,
-            cuda=wants_cuda and installation.cuda_version is not None,
+            toolchain=find_toolchain(device, installation),
             sanitize=options.sanitize,
         )
 
@@ -237,7 +242,7 @@ class RunResources:
         self._build_servers.callback(build_server.close)
         context = dataclasses.replace(context, build_server=build_server.folder)
         announce("Loading Paddle")
-        task = DescribeTask(dataclasses.replace(context, device="cpu"))
+        task = DescribeTask(dataclasses.replace(context, device=Cpu.name))
         with library.timings.of("load"):
             task_result = runner.run(task, timeout=OP_TIMEOUT)
         if task_result.finished:

@@ -10,7 +10,8 @@ import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from opparity.devices.nvidia import find_gpus
+from opparity.devices.cpu import Cpu
+from opparity.devices.registry import device_label, find_device
 from opparity.errors import SetupError, Stopped
 from opparity.system.processes import POLL_SECONDS
 
@@ -24,11 +25,11 @@ def holding_device(
     device: str, stop: threading.Event, announce: Callable[[str], None], *, alone: bool
 ) -> Iterator[None]:
     """Waits for its turn, and says so once. Raises Stopped if `stop` is set meanwhile."""
-    gpus = sorted(gpu.uuid for gpu in find_gpus()) if device == "gpu" else []
+    gpus = sorted(find_device(device).hardware())
     # A run for a GPU compiles and judges on the CPU.
-    wanted = {"cpu": alone and not gpus} | dict.fromkeys(gpus, alone)
+    wanted = {Cpu.name: alone and not gpus} | dict.fromkeys(gpus, alone)
     news = [
-        f"Waiting for other runs to leave the {device.upper()}"
+        f"Waiting for other runs to leave the {device_label(device)}"
         if alone
         else "Waiting for a benchmark to end"
     ]

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import opparity
 from opparity.arrays import POISON_BYTE
+from opparity.devices.registry import DEFAULT_DEVICE, DEVICES
 from opparity.system.installation import Installation, isolated_environment
 from opparity.system.processes import clean_environment
 
@@ -15,24 +16,12 @@ _ALWAYS = {
     "PYTHONHASHSEED": "0",
     "PYTHONUNBUFFERED": "1",
 }
-# These and the next cost time, so a timed process goes without them.
+# These cost time, so a timed process goes without them.
 _CHECKED = {
     # Blocks from the thread cache would escape the memory poison.
     "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0",
 }
 _THREAD_COUNTS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
-_CHECKED_ON_A_GPU = {
-    "FLAGS_cudnn_deterministic": "1",
-    "FLAGS_embedding_deterministic": "1",
-    "CUBLAS_WORKSPACE_CONFIG": ":4096:8",
-    # TF32 keeps 10 bits of a float32 matmul's inputs, which is far more than rounding.
-    "NVIDIA_TF32_OVERRIDE": "0",
-    "FLAGS_alloc_fill_value": str(POISON_BYTE),
-}
-_ON_A_GPU = {
-    # The order in which nvidia-smi lists them.
-    "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
-}
 _SANITIZED = {
     # Paddle itself leaks, and frees with the wrong operator.
     "ASAN_OPTIONS": "detect_leaks=0:alloc_dealloc_mismatch=0:malloc_fill_byte=90"
@@ -46,7 +35,7 @@ class RunnerConfig:
 
     installation: Installation
     runtime: str | None = None
-    device: str = "cpu"
+    device: str = DEFAULT_DEVICE
     threads: int = 1
     old_ir: bool = False
     flags: tuple[tuple[str, bool | int | float | str], ...] = ()
@@ -76,13 +65,12 @@ class RunnerConfig:
         variables = inherited | _ALWAYS | _passed_on("OPPARITY_DATA")
         # The thread count changes a matmul's bits.
         variables |= dict.fromkeys(_THREAD_COUNTS, str(self.threads))
+        device = DEVICES[self.device]
+        variables |= device.runner_environment(self.timed)
         if not self.timed:
-            variables |= _CHECKED | (_CHECKED_ON_A_GPU if self.device == "gpu" else {})
-        if self.device == "gpu":
-            variables |= _ON_A_GPU | _passed_on("CUDA_VISIBLE_DEVICES")
-        else:
-            # A GPU build would start the CUDA driver, which does not survive a fork.
-            variables["CUDA_VISIBLE_DEVICES"] = ""
+            variables |= _CHECKED
+            if device.poison_flag:
+                variables[device.poison_flag] = str(POISON_BYTE)
         if data := self.data or variables.get("OPPARITY_DATA"):
             variables["OPPARITY_DATA"] = os.path.abspath(os.path.expanduser(data))
         if self.old_ir:

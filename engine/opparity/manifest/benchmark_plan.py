@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from opparity.cases.timed import entry_faults, timed_cases
+from opparity.devices.registry import DEVICES
 from opparity.errors import SetupError
 from opparity.manifest.plan import PlannedCheck, selected
 from opparity.report.speed import Pass
@@ -46,7 +47,7 @@ class Benchmark(PlannedCheck):
     def why_not(self, manifest: Manifest) -> str | None:
         """Why it is skipped, if it is."""
         spec = self.spec(manifest)
-        if self.device not in spec.devices:
+        if not DEVICES[self.device].is_among(spec.devices):
             return f"The manifest runs {self.subject} on {', '.join(spec.devices)} only."
         if isinstance(spec, OpSpec) and not spec.bench:
             return f"Nothing to time. Add `bench = [{_example(spec)}]` to [ops.{self.subject}]."
@@ -56,6 +57,7 @@ class Benchmark(PlannedCheck):
 
 
 def plan_benchmarks(manifest: Manifest, device: str, only: Sequence[str]) -> list[Benchmark]:
+    DEVICES[device].require_benchmarks()
     """Lists the manifest's benchmarks whose ids match `only`."""
     if faults := [f"opparity.toml: {key}: {fault}" for key, fault in entry_faults(manifest)]:
         raise SetupError("\n".join(faults[:_MOST_FAULTS]))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
+from opparity.devices.registry import DEFAULT_DEVICE
 from opparity.protection.layer import Layer
 from opparity.protocol.results import (
     Signature,
@@ -47,7 +48,7 @@ class TaskContext:
     root: Path
     manifest: Manifest
     seed: int
-    device: str = "cpu"
+    device: str = DEFAULT_DEVICE
     flags: Flags = field(default_factory=dict)
     libraries: list[BuiltLibrary] = field(default_factory=list)
     build_server: Path | None = None

@@ -16,6 +16,7 @@ import sys
 import traceback
 from pathlib import Path
 
+from opparity.devices.registry import DEVICES
 from opparity.errors import SetupError
 from opparity.runner.supervisor import set_traceable, supervise
 from opparity.spec.modes import MODES
@@ -56,7 +57,7 @@ def import_ahead() -> None:
 
 
 if __name__ == "__main__":
-    if sys.argv[2] == "cpu":
+    if DEVICES[sys.argv[2]].can_fork:
         import_ahead()
     # An engine that ends resets the connection, since it never reads that the runner is ready.
     with contextlib.suppress(ConnectionError):

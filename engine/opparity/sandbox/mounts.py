@@ -12,17 +12,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import opparity
+from opparity.devices.registry import DEVICES, find_device
 from opparity.errors import SetupError
 from opparity.sandbox.policy import Limits, Mount, Policy
 from opparity.system.installation import ANSWER_SECONDS, isolated_environment, locate_python
-from opparity.system.prerequisites import find_compiler, find_nvcc
+from opparity.system.prerequisites import find_compiler
 from opparity.system.processes import clean_environment, run_program
 from opparity.system.project_env import ProjectEnvironment
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
 _IN_ETC = ("alternatives", "group", "hosts", "ld.so.*", "localtime", "os-release", "passwd")
 _PROCESSORS = ("/sys/devices/system/cpu", "/sys/devices/system/node")
-_GPU_DEVICES = ("/dev/nvidia*", "/dev/dxg")
 _PASSED_ON = ("CUDA_HOME", "CUDA_VISIBLE_DEVICES")
 # What tools leave at the top of a clone or an environment, with passwords or history in it.
 _PRIVATE_NAMES = (
@@ -58,7 +58,8 @@ def make_policy(
     needed = [
         *_SYSTEM,
         *(path for name in _IN_ETC for path in glob.glob(f"/etc/{name}")),
-        *(["/sys"] if device == "gpu" else _PROCESSORS),
+        *_PROCESSORS,
+        *find_device(device).sandbox_paths(),
         os.path.dirname(opparity.__file__),
         *_interpreter(sys.executable, clean_environment()),
         *environment.get("LD_LIBRARY_PATH", "").split(":"),
@@ -74,11 +75,11 @@ def make_policy(
             "system's own files. Name a folder inside it."
         )
     paths = [part for path in needed if os.path.isabs(path) for part in _narrowed(path, too_wide)]
-    devices = [path for name in _GPU_DEVICES for path in glob.glob(name) if device == "gpu"]
+    device_files = tuple(DEVICES[device].sandbox_device_files())
     # Not in the data, where git-annex keeps the files themselves below .git.
     private = _private_entries(paths) - {Path(os.path.realpath(each)) for each in [*paths, *named]}
     mounts = _mounts([*paths, *named], hidden, private)
-    return Policy(limits, mounts, environment, tuple(sorted(devices)), project_env)
+    return Policy(limits, mounts, environment, device_files, project_env)
 
 
 def _environment() -> dict[str, str]:
@@ -119,12 +120,15 @@ def _changed_at(path: str) -> int | None:
 
 
 def _toolchain() -> Iterator[str]:
-    for find in (find_compiler, find_nvcc):
-        with contextlib.suppress(SetupError):
-            yield (program := find())
-            if (folder := Path(program).resolve().parent).name == "bin":
-                yield str(folder.parent)
-    yield from filter(None, [shutil.which("nvidia-smi"), shutil.which("bwrap")])
+    # Every device's, since a setup script may look for nvcc in a build for the CPU too.
+    programs = [program for device in DEVICES.values() for program in device.compilers()]
+    with contextlib.suppress(SetupError):
+        programs.append(find_compiler())
+    for program in programs:
+        yield program
+        if (folder := Path(program).resolve().parent).name == "bin":
+            yield str(folder.parent)
+    yield from filter(None, [shutil.which("bwrap")])
 
 
 def _data(folder: Path) -> list[str]:

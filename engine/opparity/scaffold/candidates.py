@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
@@ -13,6 +14,8 @@ from opparity.spec.manifest import LibrarySpec
 
 # Paddle defines it as the library's name.
 _ANY_NAME = "PADDLE_EXTENSION_NAME"
+# Among files that serve the same ops, one with this in its name is preferred.
+_FOR_CPU = re.compile("cpu")
 
 
 @dataclass
@@ -47,9 +50,7 @@ def survey(root: Path) -> BuildCandidates:
 
     kept = []
     # Of a .cc and a .cu file that register the same op, the first serves both devices.
-    for path in sorted(
-        registering, key=lambda path: (path.suffix == ".cu", "cpu" not in str(path))
-    ):
+    for path in sorted(registering, key=lambda p: (p.suffix == ".cu", not _FOR_CPU.search(str(p)))):
         ops = sources.declared_ops(path)
         if repeated := sorted(ops.keys() & found.declared.keys()):
             found.left_out[path] = f"{found.declared[repeated[0]][0]} registers {repeated[0]} too"
@@ -60,9 +61,7 @@ def survey(root: Path) -> BuildCandidates:
     scripts = {call.file: call for call in calls if call.is_setup}
     found.by_script = [
         LibrarySpec(setup=str(file), module=_import_name(scripts[file].name))
-        for file in sorted(
-            scripts, key=lambda file: (len(file.parts), "cpu" not in file.name, file)
-        )
+        for file in sorted(scripts, key=lambda f: (len(f.parts), not _FOR_CPU.search(f.name), f))
     ]
     found.by_sources = _libraries(tree, sources, kept, calls) if kept else []
     return found

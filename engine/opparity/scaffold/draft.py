@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
+from opparity.devices.registry import DEVICES
 from opparity.errors import SetupError
 from opparity.manifest.loader import MANIFEST_NAME, load_build
 from opparity.scaffold import text
@@ -79,7 +80,7 @@ def _op_tables(trial: TrialBuild, found: BuildCandidates, device: str) -> dict[s
         if name in tables and op.has_grad:
             # Even if only a build for another device registers it, it must not go unchecked.
             tables[name] = text.op_table(name, replace(trial.signatures[name], has_grad=True))
-        elif name not in tables and path.suffix == ".cu" and device == "cpu":
+        elif name not in tables and path.suffix == ".cu" and not DEVICES[device].runs_cuda:
             tables[name] = text.op_table(name, op, gpu_only=True)
     return dict(sorted(tables.items()))
 

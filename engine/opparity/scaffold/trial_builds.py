@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from opparity.checks.resources import RunResources
 from opparity.devices.lock import holding_device
+from opparity.devices.registry import DEVICES
 from opparity.errors import SetupError
 from opparity.options import RunOptions
 from opparity.protocol.results import Signature
@@ -63,7 +64,7 @@ class Builds:
         expected = {
             name
             for name, (path, _) in survey.declared.items()
-            if path.suffix != ".cu" or self.device == "gpu"
+            if path.suffix != ".cu" or DEVICES[self.device].runs_cuda
         }
         is_whole = by_script and not by_script.fault and expected <= by_script.signatures.keys()
         if by_script and (is_whole or not survey.by_sources):

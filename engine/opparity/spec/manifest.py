@@ -6,9 +6,9 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal
 
+from opparity.devices.registry import DEVICE_NAMES, DeviceName
 from opparity.spec.modes import Mode
 
-Device = Literal["cpu", "gpu"]
 FloatType = Literal["float32", "float64", "float16", "bfloat16"]
 InputType = Literal[FloatType, "int8", "uint8", "int16", "int32", "int64", "bool"]
 HalfType = Literal["float16", "bfloat16"]
@@ -24,8 +24,8 @@ class _Table:
     __pydantic_config__: ClassVar[dict[str, Any]] = {"extra": "forbid"}
 
 
-def _any_device() -> list[Device]:
-    return ["cpu", "gpu"]
+def _any_device() -> list[DeviceName]:
+    return list(DEVICE_NAMES)
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ class OpSpec(Limit):
     attrs: dict[str, Any] = field(default_factory=dict)
     sweep: dict[str, list[Any]] = field(default_factory=dict)
     dtypes: list[FloatType] = field(default_factory=lambda: ["float32"])
-    devices: list[Device] = field(default_factory=_any_device)
+    devices: list[DeviceName] = field(default_factory=_any_device)
     bench: list[dict[str, Any]] = field(default_factory=list)
     no_grad: list[str] = field(default_factory=list)
     in_place: list[str] = field(default_factory=list)
@@ -156,7 +156,7 @@ class WorkloadSpec(_Table):
     steps: int = 100
     batch_size: int = 32
     dtypes: list[FloatType] = field(default_factory=lambda: ["float32"])
-    devices: list[Device] = field(default_factory=_any_device)
+    devices: list[DeviceName] = field(default_factory=_any_device)
     timeout: float | None = None
     ranks: int | None = None
     flags: Flags = field(default_factory=dict)
@@ -174,7 +174,7 @@ class SideSpec(_Table):
 
     ops: Literal["custom", "reference"] | None = None
     mode: Mode | None = None
-    device: Device | None = None
+    device: DeviceName | None = None
     dtype: FloatType | None = None
     ranks: int | None = None
     threads: int | None = None
@@ -198,7 +198,7 @@ class CompareSpec(SideSpec):
     reference: SideSpec = field(default_factory=SideSpec)
     candidate: SideSpec = field(default_factory=SideSpec)
     steps: int | None = None
-    devices: list[Device] = field(default_factory=_any_device)
+    devices: list[DeviceName] = field(default_factory=_any_device)
     exact: bool = False
     metric: str | None = None
     limit: float | None = None

@@ -27,7 +27,7 @@ class ModeTraits:
     """What a mode needs and what it can do.
 
     Attributes:
-        ranks: The default number on a CPU and on GPUs, for a mode that can have several.
+        ranks: The default number with Gloo and with NCCL, for a mode that can have several.
         old_ir: It needs a Paddle that was imported with the old IR on.
         options: Those of OPTIONS that it has.
         watched_in: It cannot show one call's gradients, so this mode shows them in its place.

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from opparity.arrays import PRECISIONS
+from opparity.devices.registry import DEFAULT_DEVICE, DEVICES
 from opparity.spec.manifest import CompareSpec, Flags, Manifest, SideSpec, WorkloadSpec
 from opparity.spec.modes import MODES
 
@@ -25,7 +26,7 @@ class SideSettings:
     role: Side
     ops: Literal["custom", "reference"] = "custom"
     mode: str = "dygraph"
-    device: str = "cpu"
+    device: str = DEFAULT_DEVICE
     dtype: str = "float32"
     ranks: int = 1
     threads: int = 1
@@ -89,6 +90,8 @@ def compared_sides(manifest: Manifest, compare: CompareSpec, device: str) -> Sid
         own: SideSpec = getattr(compare, role)
         written = _written(compare) | _written(own)
         written["flags"] = (compare.flags or {}) | (own.flags or {})
+        if DEVICES[device].is_among([written.get("device", device)]):
+            written["device"] = device
         sides[role] = _settle(
             role, workload, {"device": device, "dtype": subject.dtypes[0]} | written
         )
@@ -109,9 +112,8 @@ def _settle(role: Side, workload: WorkloadSpec | None, given: dict[str, Any]) ->
         return SideSettings(role=role, **given)
     inherited = {name: getattr(workload, name, None) for name in _SETTINGS if name != "factory"}
     default_ranks = MODES[given.get("mode", "dygraph")].ranks
-    inherited["ranks"] = default_ranks and (
-        workload.ranks or default_ranks[given["device"] == "gpu"]
-    )
+    has_nccl = DEVICES[given["device"]].collective_backend == "nccl"
+    inherited["ranks"] = default_ranks and (workload.ranks or default_ranks[has_nccl])
     settings = {name: value for name, value in inherited.items() if value is not None} | given
     settings["flags"] = workload.flags | given.get("flags", {})
     return SideSettings(role=role, **settings)

@@ -2,8 +2,7 @@
 
 import os
 import sys
-
-import opparity
+from pathlib import Path
 
 _START = (
     "import runpy, sys; sys.path.append(sys.argv.pop(1)); "
@@ -13,5 +12,5 @@ _START = (
 
 def module_command(module: str) -> list[str]:
     """Like `python -m`, for a module that needs only the standard library."""
-    packages = os.path.dirname(os.path.dirname(os.path.abspath(opparity.__file__)))
+    packages = str(Path(os.path.abspath(__file__)).parents[2])
     return [sys.executable, "-I", "-S", "-c", _START, packages, module]

@@ -3,8 +3,8 @@
 from contextlib import AbstractContextManager
 from datetime import datetime
 
+from opparity.devices.registry import DEVICE_NAMES
 from opparity_db.database import database_time
-from opparity_db.models import DEVICES
 from opparity_db.queue import jobs, workers
 from opparity_db.service import Service
 from opparity_worker.periodic import repeating
@@ -31,7 +31,7 @@ class Sweep:
             now = database_time(session)
         if broker is not None:
             workers.explain_waits(database)
-            for device in DEVICES:
+            for device in DEVICE_NAMES:
                 if waiting := jobs.queued_ids(database, [device]):
                     broker.announce(device, waiting, if_missing=True)
         self._last_ran = now

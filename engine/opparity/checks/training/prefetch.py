@@ -19,6 +19,7 @@ from opparity.checks.resources import Library, RunResources
 from opparity.checks.side_runner import SideRunner
 from opparity.checks.training.pair import WorkloadPair
 from opparity.checks.training.saved_model import evaluate_reference
+from opparity.devices.registry import DEVICES
 from opparity.executor.task_result import TaskResult, parser
 from opparity.manifest.plan import PlannedCheck, longest_first
 from opparity.protocol.results import Signature
@@ -62,11 +63,14 @@ class ReferencePrefetcher:
         with contextlib.suppress(OSError, ValueError):
             restore(self._file)
             self._guess = parser(_Interface).validate_json(self._file.read_bytes())
+        device = DEVICES[context.device]
         # On a GPU, an early task would compete with a check for memory.
-        if self._guess is not None and context.device == "cpu" and usable_cores() > 1:
+        if self._guess is not None and device.can_share and usable_cores() > 1:
             guessed = dataclasses.replace(context, **vars(self._guess))
             for check in longest_first(self._planned):
-                if check.kind == "training" and "cpu" in check.spec(context.manifest).devices:
+                if check.kind == "training" and device.is_among(
+                    check.spec(context.manifest).devices
+                ):
                     # Whatever goes wrong here, the check itself meets again and reports.
                     self._pool.submit(self._run_reference, check, guessed)
         return self._hand_over

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from opparity.checks.pass_verdict import never_ran
 from opparity.checks.training.pair import Trained, WorkloadPair
 from opparity.checks.training.runs import Runs
+from opparity.devices.registry import DEVICES
 from opparity.judge import runs
 from opparity.protocol.results import OpUse, Trace
 from opparity.protocol.tasks import ProbeTask, ShadowTask
@@ -51,8 +52,7 @@ def inconclusive_repeating(pair: WorkloadPair, first: Trained, again: Trained) -
     differing = runs.first_differing_bits(first.run, again.run)
     if differing is None:
         return
-    if pair.candidate.device == "gpu" and differing.column != "batch":
-        # Some of Paddle's own GPU kernels add atomically, whatever its flags say.
+    if not DEVICES[pair.candidate.device].is_deterministic and differing.column != "batch":
         pair.note(f"Two runs of the candidate differ at {differing}, and the second was judged.")
         return
     yield (

@@ -2,6 +2,7 @@
 
 from opparity.checks.training.check import judge_tensors
 from opparity.checks.training.pair import Trained, WorkloadPair
+from opparity.devices.registry import DEVICES
 from opparity.errors import SetupError
 from opparity.executor.task_result import TaskResult
 from opparity.judge import runs
@@ -89,7 +90,8 @@ class ScriptPair(WorkloadPair):
         differing = runs.first_differing_bits(self._first_reference.run, second.run)
         # Some of Paddle's own GPU kernels add atomically, but the first loss does not feel that.
         is_forward = differing and differing.column in ("batch", "activations", "loss")
-        if differing and (self.reference.device != "gpu" or (is_forward and not differing.step)):
+        is_deterministic = DEVICES[self.reference.device].is_deterministic
+        if differing and (is_deterministic or (is_forward and not differing.step)):
             raise SetupError(
                 f"The script does not repeat itself: two runs with the references differ at "
                 f"{differing}. {_REPEATING}"

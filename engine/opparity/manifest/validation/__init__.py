@@ -1,10 +1,10 @@
 """What a manifest must satisfy beyond its types."""
 
 import contextlib
-from typing import get_args
 
 from opparity import limits
 from opparity.cases.timed import entry_faults
+from opparity.devices.registry import DEVICES
 from opparity.errors import SetupError
 from opparity.manifest.benchmark_plan import plan_benchmarks
 from opparity.manifest.plan import plan_checks
@@ -16,7 +16,7 @@ from opparity.manifest.validation.ops import op_faults
 from opparity.manifest.validation.sizes import size_faults
 from opparity.manifest.validation.values import Faults, id_part, within
 from opparity.manifest.validation.workloads import workload_faults
-from opparity.spec.manifest import Device, Manifest
+from opparity.spec.manifest import Manifest
 
 
 def broken_rules(manifest: Manifest) -> Faults:
@@ -25,7 +25,7 @@ def broken_rules(manifest: Manifest) -> Faults:
     if faults := [*_table_faults(manifest), *size_faults(manifest), *benchmark_faults(manifest)]:
         yield from faults
         return
-    by_device = [_check_ids(manifest, device) for device in get_args(Device)]
+    by_device = [_check_ids(manifest, device) for device in DEVICES]
     if faults := [*within("its checks", len(by_device[0]), limits.CHECKS)]:
         yield from faults
         return

@@ -4,6 +4,7 @@ import math
 import re
 
 from opparity import limits
+from opparity.devices.registry import DEFAULT_DEVICE, DEVICES
 from opparity.manifest.validation.scripts import compared_script_faults
 from opparity.manifest.validation.values import Faults, filled, import_path, positive, within
 from opparity.manifest.validation.workloads import side_faults
@@ -32,14 +33,14 @@ def compare_faults(key: str, compare: CompareSpec, manifest: Manifest) -> Faults
     yield from faults
     if faults:
         return
-    sides = compared_sides(manifest, compare, "cpu")
+    sides = compared_sides(manifest, compare, DEFAULT_DEVICE)
     reference, candidate = sides.values()
     for role, side in sides.items():
         yield from side_faults(f"{key}.{role}", side)
         if compare.op and side.mode not in ("dygraph", "static"):
             yield f"{key}.{role}.mode", 'an op alone runs in "dygraph" or "static".'
-    on_gpu = compared_sides(manifest, compare, "gpu")
-    if not any(s["reference"].differences(s["candidate"]) for s in (sides, on_gpu)):
+    everywhere = (compared_sides(manifest, compare, device) for device in DEVICES)
+    if not any(s["reference"].differences(s["candidate"]) for s in everywhere):
         yield key, "its sides are the same. Say how they differ in `reference` or `candidate`."
     elif not any(_can_run(manifest, compare, device) for device in compare.devices):
         yield (
@@ -62,7 +63,7 @@ def compare_faults(key: str, compare: CompareSpec, manifest: Manifest) -> Faults
 
 def _can_run(manifest: Manifest, compare: CompareSpec, device: str) -> bool:
     reference, candidate = compared_sides(manifest, compare, device).values()
-    has_devices = device == "gpu" or "gpu" not in (reference.device, candidate.device)
+    has_devices = all(DEVICES[device].can_host(DEVICES[s.device]) for s in (reference, candidate))
     return has_devices and bool(reference.differences(candidate))
 
 

@@ -2,6 +2,7 @@
 
 import re
 
+from opparity.devices.registry import DEVICES
 from opparity.manifest.validation.values import Faults
 from opparity.spec.manifest import CompareSpec, Manifest, WorkloadSpec
 from opparity.spec.sides import SIDES, compared_sides
@@ -48,7 +49,7 @@ def compared_script_faults(key: str, compare: CompareSpec, manifest: Manifest) -
     if compare.metric is not None or compare.steps == 0:
         name = "steps" if compare.metric is None else "metric"
         yield f"{key}.{name}", "a script's trained model is not evaluated. Write a `factory`."
-    for device in ("cpu", "gpu"):
+    for device in DEVICES:
         reference, candidate = compared_sides(manifest, compare, device).values()
         if unlike := sorted(reference.differences(candidate).keys() & _SHARED_BY_SIDES):
             yield key, f"the sides of a script cannot differ in `{unlike[0]}`. Write a `factory`."

@@ -3,6 +3,7 @@
 import re
 
 from opparity import limits
+from opparity.devices.registry import DEFAULT_DEVICE
 from opparity.manifest.validation.scripts import script_faults
 from opparity.manifest.validation.values import Faults, filled, import_path, positive, within
 from opparity.spec.manifest import WorkloadSpec
@@ -24,7 +25,8 @@ def workload_faults(key: str, workload: WorkloadSpec) -> Faults:
     if workload.ranks and workload.modes and not any(MODES[m].ranks for m in workload.modes):
         yield f"{key}.ranks", f"none of its modes has several. {_modes_with('ranks')}"
     for mode in workload.modes:
-        yield from side_faults(key, training_sides(workload, mode, "cpu", "float32")["candidate"])
+        sides = training_sides(workload, mode, DEFAULT_DEVICE, "float32")
+        yield from side_faults(key, sides["candidate"])
 
 
 def side_faults(key: str, side: SideSettings) -> Faults:

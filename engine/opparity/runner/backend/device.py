@@ -1,4 +1,4 @@
-"""The device that this process computes on. No other module tells a CPU from a GPU."""
+"""Applies this process's `Device` to Paddle: its place, its streams and its memory."""
 
 import contextlib
 import ctypes
@@ -11,6 +11,8 @@ from typing import Any
 
 import paddle
 
+from opparity.devices.base import Device
+from opparity.devices.registry import DEFAULT_DEVICE, DEVICES
 from opparity.errors import SetupError, Unavailable
 from opparity.runner.rank_context import RankContext
 
@@ -19,7 +21,7 @@ _PREDICTOR_POOL_MB = 100
 
 @dataclass
 class _Choice:
-    name: str = "cpu"
+    device: Device = DEVICES[DEFAULT_DEVICE]
     index: int = 0
     library_error: Callable[[], bytes | None] | None = None
 
@@ -27,9 +29,10 @@ class _Choice:
 _chosen = _Choice()
 
 
-def use(device: str, rank_context: RankContext) -> None:
-    """Each rank gets a GPU of its own."""
-    if device == "gpu":
+def use(name: str, rank_context: RankContext) -> None:
+    """Makes Paddle compute on the named device. Each rank gets a GPU of its own."""
+    device = DEVICES[name]
+    if device.has_gpu_place:
         count = paddle.device.cuda.device_count() if paddle.is_compiled_with_cuda() else 0
         if count == 0:
             raise SetupError(
@@ -40,40 +43,39 @@ def use(device: str, rank_context: RankContext) -> None:
             raise Unavailable(
                 f"It needs a GPU for each of {rank_context.ranks} ranks, and has {count}."
             )
-    _chosen.name, _chosen.index = device, rank_context.rank
-    paddle.set_device("cpu" if device == "cpu" else f"gpu:{rank_context.rank}")
+    _chosen.device, _chosen.index = device, rank_context.rank
+    paddle.set_device(
+        f"{device.place}:{rank_context.rank}" if device.has_gpu_place else device.place
+    )
 
 
-def name() -> str:
-    return _chosen.name
+def current() -> Device:
+    return _chosen.device
 
 
 def place() -> Any:
-    return paddle.CPUPlace() if name() == "cpu" else paddle.CUDAPlace(_chosen.index)
+    return paddle.CUDAPlace(_chosen.index) if current().has_gpu_place else paddle.CPUPlace()
 
 
 def place_predictor(config: Any) -> None:
     """Takes a `paddle.inference.Config`."""
-    if name() == "cpu":
-        config.disable_gpu()
-    else:
+    if current().has_gpu_place:
         config.enable_use_gpu(_PREDICTOR_POOL_MB, _chosen.index)
+    else:
+        config.disable_gpu()
 
 
 def group_environment() -> dict[str, str]:
     """How the ranks of a group reach each other."""
-    if name() == "cpu":
-        return {"PADDLE_DISTRI_BACKEND": "gloo", "GLOO_SOCKET_IFNAME": "lo"}
-    return {
-        "PADDLE_DISTRI_BACKEND": "nccl",
-        "NCCL_SOCKET_IFNAME": "lo",
-        "FLAGS_selected_gpus": str(_chosen.index),
-    }
+    backend = {"PADDLE_DISTRI_BACKEND": current().collective_backend}
+    return current().group_environment(_chosen.index) | backend
 
 
 def watch_library(path: Path) -> None:
     """A library has a CUDA runtime of its own, whose launch errors Paddle never hears of."""
-    if name() == "gpu" and (ask := getattr(ctypes.CDLL(str(path)), "opparity_cuda_error", None)):
+    if not current().runs_cuda:
+        return
+    if ask := getattr(ctypes.CDLL(str(path)), "opparity_cuda_error", None):
         ask.restype = ctypes.c_char_p
         _chosen.library_error = ask
 
@@ -82,13 +84,13 @@ def settle() -> None:
     """Waits for every stream, and raises the error of a kernel that was launched since."""
     if _chosen.library_error is not None and (error := _chosen.library_error()):
         raise RuntimeError(f"CUDA error: {error.decode(errors='replace')}")
-    if name() == "gpu":
+    if current().has_gpu_place:
         paddle.device.synchronize(place())
 
 
 def peak_memory() -> int:
     """In bytes: the most that this process has had resident, or allocated on its GPU."""
-    if name() == "gpu":
+    if current().has_gpu_place:
         return int(paddle.device.cuda.max_memory_allocated(_chosen.index))
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
 
@@ -116,7 +118,7 @@ def _other_stream() -> Any:
 
 
 def require_options(*, stream: bool, amp: str | None) -> None:
-    if name() == "cpu" and stream:
+    if stream and not current().has_streams:
         raise Unavailable("Streams need a GPU.")
-    if name() == "cpu" and amp:
+    if amp and not current().has_amp:
         raise Unavailable("AMP needs a GPU: on a CPU, paddle.amp.auto_cast stays in float32.")

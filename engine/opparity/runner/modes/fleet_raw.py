@@ -19,7 +19,7 @@ class FleetRawTrainer(StaticLegacyTrainer):
     @classmethod
     @contextlib.contextmanager
     def process(cls, rank_context: RankContext) -> Iterator[None]:
-        if rank_context.ranks > 1 and device.name() == "cpu":
+        if rank_context.ranks > 1 and device.current().collective_backend != "nccl":
             raise Unavailable(
                 "Fleet's raw program optimizer synchronises ranks through NCCL alone, so "
                 f"{rank_context.ranks} ranks need GPUs. On a CPU, use one rank, or the mode "

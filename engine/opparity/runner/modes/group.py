@@ -40,7 +40,7 @@ def process_group(
     if rank_context.rank > 0:
         await_listener(rank_context.ports[0])
     with contextlib.ExitStack() as stack:
-        if device.name() == "cpu":
+        if device.current().collective_backend == "gloo":
             stack.enter_context(compat.no_roll_call())
             stack.enter_context(_starting_patient_threads())
         if with_fleet:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from opparity.cases.ramp import Ramp
 from opparity.cases.recipe import Recipe
+from opparity.devices.registry import DEVICES
 from opparity.errors import SetupError
 from opparity.protocol.calls import Call, save_call
 from opparity.protocol.files import CASE_FILE
@@ -32,9 +33,9 @@ def run_op_check(task: OpTask, rank_context: RankContext) -> Findings:
         risk = (
             "Fresh memory cannot be poisoned here, so a result that was never written could pass."
         )
-        if task.context.device == "cpu":
+        if (flag := DEVICES[task.context.device].poison_flag) is None:
             raise SetupError(f"{risk} Run on Linux with glibc's own allocator.")
-        check.findings.note(f"{risk} That takes a Paddle with FLAGS_alloc_fill_value.")
+        check.findings.note(f"{risk} That takes a Paddle with {flag}.")
     known: list[Mismatch] = []
     for number, (recipe, call) in enumerate(op_calls(operator, task.dtype, task.context.seed)):
         if number < task.start or number in task.skip or task.export not in (None, number):

@@ -314,7 +314,7 @@ class Loop:
         if self.steps_taken:
             return
         self._find_captured()
-        if not (device := paddle.get_device()).startswith(self.side.device):
+        if not (device := paddle.get_device()).startswith(devices.current().place):
             raise SetupError(
                 f"The script trains on {device}, and this check is for the {self.side.device}. Let "
                 "it keep the device that it is given, or set the workload's `devices`."

@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from opparity.arrays import Array
+from opparity.devices.registry import DEVICES
 from opparity.errors import SetupError
 from opparity.judge.perturbations import perturbed, rounding_unit
 from opparity.judge.steps import StepResult
@@ -92,7 +93,7 @@ class Replica:
     ) -> None:
         self.steps_taken = 0
         # This process has run no op, so it can fork. The CUDA driver would not survive that.
-        forks = task.side.device == "cpu"
+        forks = DEVICES[task.side.device].can_fork
         context = multiprocessing.get_context("fork" if forks else "spawn")
         ours, theirs = socket.socketpair()
         self._channel = _Channel(ours)

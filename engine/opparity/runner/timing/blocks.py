@@ -79,9 +79,8 @@ def _obey(subject: Subject, task: TimeTask, rank_context: RankContext) -> None:
                 heartbeat.wait()
                 continue
             _move_to(order.core)
-            seconds = _time_block(
-                subject, order, rank_context.ranks == 1 and device.name() == "cpu"
-            )
+            runs_alone = rank_context.ranks == 1 and not device.current().has_gpu_place
+            seconds = _time_block(subject, order, runs_alone)
             replies.write(REPLY.pack(seconds, _LIBC.sched_getcpu()))
 
 

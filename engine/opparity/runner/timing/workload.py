@@ -26,7 +26,7 @@ class _Bystander(Recorder):
         pass
 
     def _tap(self, operator: Operator) -> Callable[..., Any]:
-        if device.name() not in operator.spec.devices:
+        if not device.current().is_among(operator.spec.devices):
             return super()._tap(operator)
 
         def call(*args: Any, **kwargs: Any) -> Any:

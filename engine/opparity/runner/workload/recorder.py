@@ -143,7 +143,7 @@ class Recorder:
 
     def _tap(self, operator: Operator) -> Callable[..., Any]:
         def tapped(*args: Any, **kwargs: Any) -> Any:
-            if device.name() not in operator.spec.devices:
+            if not device.current().is_among(operator.spec.devices):
                 raise Unavailable(f"It calls {operator.name}, which does not run on this device.")
             layer = (self._layers and self._layers[-1]) or None
             call, tensors = self._describe(operator, args, kwargs)

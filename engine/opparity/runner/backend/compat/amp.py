@@ -27,7 +27,8 @@ def watch_auto_cast() -> None:
         bound = signature.bind(*args, **kwargs)
         bound.apply_defaults()
         asked = bound.arguments
-        if asked["enable"] and str(asked["level"]).upper() != "O0" and device.name() == "cpu":
+        is_wanted = asked["enable"] and str(asked["level"]).upper() != "O0"
+        if is_wanted and not device.current().has_amp:
             _ignored.add(str(asked["dtype"]).lower().removeprefix("paddle."))
         return inner(*args, **kwargs)
 

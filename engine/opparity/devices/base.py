@@ -1,0 +1,100 @@
+"""What the rest of opparity may ask of a device."""
+
+from collections.abc import Collection
+from typing import Any, Literal
+
+from opparity.errors import SetupError
+from opparity.system.installation import Installation
+
+
+class Device:
+    """A device is where a check runs the user's ops: what `--device` chooses.
+
+    Attributes:
+        name: Its name in commands, manifests, check ids and jobs.
+        label: Its name in a sentence, after "the".
+        counts_as: Another device whose name in a manifest includes this one.
+        place: Paddle's name for where its tensors are.
+        toolchain: The `build.toolchain.Toolchain` that compiles .cu files for it, as
+            "module:class". It is named and not imported, so that the runner never loads the build.
+            Without one, .cu files are left out.
+        collective_backend: The library through which the ranks of a group exchange tensors.
+        poison_flag: The Paddle flag that fills its fresh memory, where glibc cannot.
+        can_fork: A process that has imported Paddle for it may fork.
+        can_share: Several checks of a run may use it at once.
+        is_deterministic: Paddle's own kernels give the same bits each time.
+        has_amp: `paddle.amp.auto_cast` has an effect on it.
+        has_streams: Paddle can run ops on a stream other than the default.
+        why_no_benchmarks: A sentence, if times that are measured on it mean nothing.
+    """
+
+    name: str
+    label: str
+    counts_as: str | None = None
+    place: Literal["cpu", "gpu"]
+    toolchain: str | None = None
+    collective_backend: Literal["gloo", "nccl"]
+    poison_flag: str | None = None
+    can_fork: bool
+    can_share: bool
+    is_deterministic: bool
+    has_amp: bool
+    has_streams: bool
+    why_no_benchmarks: str | None = None
+
+    @property
+    def has_gpu_place(self) -> bool:
+        """Whether Paddle keeps its tensors on a real GPU, one for each rank."""
+        return self.place == "gpu"
+
+    @property
+    def runs_cuda(self) -> bool:
+        """Whether the kernels of .cu files run on it."""
+        return self.toolchain is not None
+
+    def is_among(self, names: Collection[str]) -> bool:
+        """Whether a manifest that lists these devices includes this one."""
+        return self.name in names or self.counts_as in names
+
+    def can_host(self, other: "Device") -> bool:
+        """Whether a run for this device can have a side on the other. Every run has the CPU."""
+        return other is self or not (other.has_gpu_place or other.runs_cuda)
+
+    def require(self, installation: Installation | None = None) -> dict[str, Any]:
+        """Raises SetupError unless this machine and a Paddle, by default our own, can use it.
+
+        Returns the entries that it adds to a report's environment.
+        """
+        return {}
+
+    def require_benchmarks(self) -> None:
+        if self.why_no_benchmarks:
+            raise SetupError(self.why_no_benchmarks)
+
+    def toolchain_for(self, installation: Installation) -> str | None:
+        """The `toolchain`, unless this Paddle cannot load what it builds."""
+        return self.toolchain
+
+    def compilers(self) -> list[str]:
+        """The paths of the compilers, besides the C++ one, that it uses and this machine has."""
+        return []
+
+    def hardware(self) -> dict[str, str]:
+        """The model of each accelerator that it would use, by an id that all processes share."""
+        return {}
+
+    def runner_environment(self, timed: bool) -> dict[str, str]:
+        """The variables that a runner needs before it imports Paddle."""
+        return {}
+
+    def group_environment(self, rank: int) -> dict[str, str]:
+        """The variables with which a rank reaches the others of its group."""
+        return {}
+
+    def sandbox_paths(self) -> list[str]:
+        """The further files and folders that a sandbox must show, read-only."""
+        return []
+
+    def sandbox_device_files(self) -> list[str]:
+        """The files of /dev that a sandbox must be able to open."""
+        return []

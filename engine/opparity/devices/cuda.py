@@ -1,0 +1,70 @@
+"""The device `gpu`."""
+
+import glob
+import os
+import shutil
+from typing import Any
+
+from opparity.devices.base import Device
+from opparity.devices.nvidia import find_gpus, require_gpus
+from opparity.errors import SetupError
+from opparity.system.installation import Installation, own_installation
+from opparity.system.prerequisites import find_nvcc
+
+_REPEATABLE = {
+    "FLAGS_cudnn_deterministic": "1",
+    "FLAGS_embedding_deterministic": "1",
+    "CUBLAS_WORKSPACE_CONFIG": ":4096:8",
+    # TF32 keeps 10 bits of a float32 matmul's inputs, which is far more than rounding.
+    "NVIDIA_TF32_OVERRIDE": "0",
+}
+
+
+class Cuda(Device):
+    """The NVIDIA GPUs that CUDA_VISIBLE_DEVICES shows. Each rank gets one of its own."""
+
+    name = "gpu"
+    label = "GPU"
+    place = "gpu"
+    toolchain = "opparity.build.nvcc:Nvcc"
+    collective_backend = "nccl"
+    poison_flag = "FLAGS_alloc_fill_value"
+    # Paddle's import starts the CUDA driver, which does not survive a fork.
+    can_fork = False
+    # Checks would compete for its memory.
+    can_share = False
+    # Some of Paddle's kernels add atomically, whatever its flags say.
+    is_deterministic = False
+    has_amp = True
+    has_streams = True
+
+    def require(self, installation: Installation | None = None) -> dict[str, Any]:
+        return {"gpus": [gpu.name for gpu in require_gpus(installation or own_installation())]}
+
+    def toolchain_for(self, installation: Installation) -> str | None:
+        return self.toolchain if installation.cuda_version else None
+
+    def compilers(self) -> list[str]:
+        try:
+            return [find_nvcc()]
+        except SetupError:
+            return []
+
+    def hardware(self) -> dict[str, str]:
+        return {gpu.uuid: gpu.name for gpu in find_gpus()}
+
+    def runner_environment(self, timed: bool) -> dict[str, str]:
+        # The order in which nvidia-smi lists them.
+        variables = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+        if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+            variables["CUDA_VISIBLE_DEVICES"] = visible
+        return variables if timed else variables | _REPEATABLE
+
+    def group_environment(self, rank: int) -> dict[str, str]:
+        return {"NCCL_SOCKET_IFNAME": "lo", "FLAGS_selected_gpus": str(rank)}
+
+    def sandbox_paths(self) -> list[str]:
+        return ["/sys", *filter(None, [shutil.which("nvidia-smi")])]
+
+    def sandbox_device_files(self) -> list[str]:
+        return sorted([*glob.glob("/dev/nvidia*"), *glob.glob("/dev/dxg")])
