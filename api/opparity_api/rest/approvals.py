@@ -27,6 +27,7 @@ def approve(service: Service, afterwards: BackgroundTasks, job_id: int, by: str)
 def approve_job(
     job_id: RowId, service: TheService, caller: TheCaller, afterwards: BackgroundTasks
 ) -> JobView:
+    """Approves what the job waits for, or answers 409 if it waits for nothing."""
     approve(service, afterwards, job_id, caller.name)
     with service.database.read() as session:
         return view_job(find_job(session, job_id))
@@ -34,4 +35,5 @@ def approve_job(
 
 @router.get("/jobs/{job_id}/status", dependencies=[needs("read")])
 def get_job_status(job_id: RowId, session: Reader) -> JobStatus:
+    """Gives the job's commit status, and why it is not posted yet."""
     return job_status(session, find_job(session, job_id))

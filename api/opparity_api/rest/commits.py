@@ -83,6 +83,11 @@ class Comparison(BaseModel):
 def list_commits(
     scope: InScope, session: Reader, window: PageWindow, device: OnDevice = None
 ) -> Page[CommitView]:
+    """Lists the commits that jobs have checked out, each before its parents.
+
+    Each has `commit`, `subject`, `author`, `date`, and `verdicts`. Those have one verdict for
+    each kind and device, with `awaits_approval`.
+    """
     rows = queries.commits_in(session, scope, window)
     jobs = queries.standing_jobs(session, [row.commit for row in rows.items], device)
     return page_of(rows, lambda row: _view_commit(session, row.commit, jobs[row.commit.id]))
@@ -92,6 +97,8 @@ def list_commits(
 def check_history(
     scope: InScope, selection: Selected, session: Reader, window: PageWindow
 ) -> Page[CheckAtCommit]:
+    """Lists the checks across those commits, each with `commit`, `job` and `check`."""
+
     def view(row: StoredCheck) -> CheckAtCommit:
         return CheckAtCommit(commit=row.job.sha, job=row.job_id, check=_published(row.load()))
 
@@ -106,6 +113,7 @@ def compare(
     session: Reader,
     device: DeviceName = DEFAULT_DEVICE,
 ) -> Comparison:
+    """Compares the commits `base` and `head` on `device`, check by check."""
     two = two_commits(session, project, base, head, device)
     pairs = [
         CheckPair(**dict(each) | {"base": _published(each.base), "head": _published(each.head)})

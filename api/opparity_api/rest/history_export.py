@@ -26,6 +26,7 @@ _COLUMNS = (
 
 @router.get("/history.{form}", response_class=Response)
 def export_history(form: Format, scope: InScope, selection: Selected, session: Reader) -> Response:
+    """Streams the history as one `csv` or `json` file, a row for each check or timed pass."""
     session.close()  # A slow download holds no connection.
     rows = _rows(session, scope, selection)
     return export(f"{scope.project.name}-history", form, _COLUMNS, rows)

@@ -43,6 +43,7 @@ def receive_hook(
     afterwards: BackgroundTasks,
     response: Response,
 ) -> Receipt:
+    """Takes a forge's webhook, which proves itself by the project's secret."""
     if (sender := FORGES.get(forge)) is None:
         raise HTTPException(404, f"There is no forge '{forge}'. Use one of {', '.join(FORGES)}.")
     with service.database.read() as session:

@@ -136,7 +136,10 @@ def submit_job(
     afterwards: BackgroundTasks,
     idempotency_key: Annotated[str | None, Header(pattern=r"^[ -~]{1,255}$")] = None,
 ) -> JobView:
-    """A repeat of the same `Idempotency-Key` and body gets the first one's job, as it is now."""
+    """Queues a job from `kind`, `ref` and its optional fields.
+
+    A repeat of the same `Idempotency-Key` and body gets the first one's job, as it is now.
+    """
     # As it will be stored, so that a repeat compares equal.
     fields = storable_json(body.model_dump())
     job, _ = enqueue(service, afterwards, project, **fields, idempotency_key=idempotency_key)
@@ -148,11 +151,13 @@ def submit_job(
 
 @router.get("/projects/{name}/jobs")
 def list_jobs(project: NamedProject, session: Reader, window: PageWindow) -> Page[JobView]:
+    """Lists the project's jobs, newest first, without their reports."""
     return page_of(queries.project_jobs(session, project, window), view_job)
 
 
 @router.get("/jobs/{job_id}")
 def get_job(job_id: RowId, session: Reader) -> JobWithReport:
+    """Gives the job, with its report once it is done."""
     job = find_job(session, job_id)
     report = job.load_report()
     return JobWithReport(
@@ -164,6 +169,10 @@ def get_job(job_id: RowId, session: Reader) -> JobWithReport:
 
 @router.post("/jobs/{job_id}/cancel", status_code=202, dependencies=[needs("submit")])
 def cancel_job(job_id: RowId, service: TheService) -> JobView:
+    """Cancels the job, or answers 409 if it is done.
+
+    A running job becomes `cancelled` once its processes are gone.
+    """
     jobs.cancel(service.database, job_id)
     with service.database.read() as session:
         job = view_job(find_job(session, job_id))
@@ -174,7 +183,12 @@ def cancel_job(job_id: RowId, service: TheService) -> JobView:
 
 @router.get("/jobs/{job_id}/curves")
 def list_curves(job_id: RowId, session: Reader, window: PageWindow) -> Page[CurveView]:
-    """A value that is NaN or infinite is null."""
+    """Lists the loss curves, each with `check`, `name`, `rank` and `values`.
+
+    `name` is `reference`, `candidate` or `band`. There is one value for each step, and NaN and
+    infinity are `null`. If the sides differ in ranks, each has one curve, as rank 0: the mean over
+    its ranks.
+    """
     query = select(StoredCurve).filter_by(job_id=find_job(session, job_id).id)
     query = query.where(StoredCurve.name.in_(LOSS_CURVES))
     return page_of(newest_first(session, query, window, StoredCurve.id), _view_curve)
@@ -182,6 +196,7 @@ def list_curves(job_id: RowId, session: Reader, window: PageWindow) -> Page[Curv
 
 @router.get("/jobs/{job_id}/artifacts/{file_name:path}", response_class=Response)
 def download_artifact(job_id: RowId, file_name: str, service: TheService) -> Response:
+    """Streams a file that a check's `replay` or `captures` names. It is 410 once expired."""
     # Its own short session, so that a long download holds no connection.
     with service.database.read() as session:
         query = select(Artifact).filter_by(job_id=find_job(session, job_id).id, name=file_name)

@@ -91,6 +91,10 @@ def view_project_for(caller: Caller, project: Project) -> ProjectView:
 
 @router.post("", status_code=201, dependencies=[needs("admin")])
 def create_project(body: ProjectRequest, service: TheService) -> NewProject:
+    """Registers a project from `name`, `repo_url` and any of its settings.
+
+    The reply shows the `webhook_secret`, this once. The token must be for the whole service.
+    """
     url, password = split_url(body.repo_url)
     if password and body.credentials:
         raise HTTPException(422, "credentials: Give them here or in `repo_url`, not in both.")
@@ -109,6 +113,7 @@ def create_project(body: ProjectRequest, service: TheService) -> NewProject:
 
 @router.get("", dependencies=[needs_something_to_see()])
 def list_projects(session: Reader, window: PageWindow, caller: TheCaller) -> Page[ProjectView]:
+    """Lists the projects that the caller may read."""
     query = select(Project).where(caller.sees)
     rows = newest_first(session, query, window, Project.id)
     return page_of(rows, lambda project: view_project_for(caller, project))
@@ -118,7 +123,7 @@ def list_projects(session: Reader, window: PageWindow, caller: TheCaller) -> Pag
 def change_project(
     project: NamedProject, body: ProjectSettings, service: TheService, caller: TheCaller
 ) -> ProjectView:
-    """A setting that is left out stays as it is, and `null` clears one."""
+    """Changes the settings that the body names. `null` clears one."""
     with service.database.write() as session:
         changed = session.get_one(Project, project.id, with_for_update={"key_share": True})
         named = sorted(SERVICE_SETTINGS & body.model_fields_set)
@@ -135,12 +140,13 @@ def change_project(
 
 @router.get("/{name}", dependencies=[needs("read")])
 def get_project(project: NamedProject, caller: TheCaller) -> ProjectView:
+    """Gives `name`, `repo_url` with its credentials masked, `created_at` and the settings."""
     return view_project_for(caller, project)
 
 
 @router.post("/{name}/webhook-secret", dependencies=[needs("admin")])
 def rotate_webhook_secret(project: NamedProject, service: TheService) -> NewProject:
-    """The old secret stops working at once."""
+    """Gives the project a new `webhook_secret`. The old one stops working at once."""
     with service.database.write() as session:
         secret = _new_webhook_secret(session.get_one(Project, project.id), service.vault)
     return NewProject(**dict(view_project(project)), webhook_secret=secret)

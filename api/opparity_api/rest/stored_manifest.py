@@ -25,6 +25,7 @@ class StoredManifest(RequestBody):
 def store_manifest(
     project: NamedProject, body: StoredManifest, service: TheService
 ) -> StoredManifest:
+    """Stores `manifest` and `files` for commits that have no manifest of their own."""
     if MANIFEST_NAME in body.files:
         raise HTTPException(422, f"files: {MANIFEST_NAME} goes in `manifest`.")
     files = body.files | {MANIFEST_NAME: body.manifest}
@@ -39,6 +40,7 @@ def store_manifest(
 
 @router.get("")
 def get_manifest(project: NamedProject, session: Reader) -> StoredManifest:
+    """Gives the stored manifest and its files."""
     if not (files := projects.stored_files(session, project)):
         raise HTTPException(404, f"'{project.name}' has no stored manifest. PUT one here.")
     return StoredManifest(manifest=files.pop(MANIFEST_NAME), files=files)
@@ -46,5 +48,6 @@ def get_manifest(project: NamedProject, session: Reader) -> StoredManifest:
 
 @router.delete("", status_code=204)
 def remove_manifest(project: NamedProject, service: TheService) -> None:
+    """Removes the stored manifest and its files."""
     with service.database.write() as session:
         projects.replace_stored_files(session, project, {})

@@ -37,7 +37,10 @@ class NewToken(TokenView):
 
 @router.post("", status_code=201)
 def create_token(body: TokenRequest, service: TheService, caller: TheCaller) -> NewToken:
-    """Without `project`, the token has the scope of the one that makes it."""
+    """Makes a token from `name`, `role` and `project`, and shows it this once as `token`.
+
+    Without `project`, the token has the scope of the one that makes it.
+    """
     name = caller.project if body.project is None else body.project
     if caller.project not in (None, name):
         raise HTTPException(
@@ -55,11 +58,13 @@ def create_token(body: TokenRequest, service: TheService, caller: TheCaller) -> 
 
 @router.get("")
 def list_tokens(session: Reader, window: PageWindow, caller: TheCaller) -> Page[TokenView]:
+    """Lists the tokens. A project's admin sees only that project's."""
     return page_of(newest_first(session, _within_reach(caller), window, Token.id), _view)
 
 
 @router.delete("/{token_id}", status_code=204)
 def revoke_token(token_id: RowId, service: TheService, caller: TheCaller) -> None:
+    """Revokes a token. A project's admin reaches only that project's."""
     with service.database.write() as session:
         if (token := session.scalar(_within_reach(caller).where(Token.id == token_id))) is None:
             raise HTTPException(

@@ -30,7 +30,10 @@ class WorkerView(BaseModel):
 
 @router.get("/workers")
 def list_workers(caller: TheCaller, session: Reader, window: PageWindow) -> Page[WorkerView]:
-    """`job` is null for a `busy` worker if the caller may not read that job's project."""
+    """Lists the live workers, for a token of any project.
+
+    `job` is `null` for a `busy` worker if the caller may not read that job's project.
+    """
     running = select(Job.worker, Job.id).where(Job.state == "running")
     busy = set(session.scalars(running))
     seen = {row.worker: row.id for row in session.execute(running.join(Project).where(caller.sees))}

@@ -1,13 +1,16 @@
-"""What an editor says of each key of the manifest. A test fails if one is missing or left over."""
+"""What an editor and the manual say of each key of the manifest.
+
+A test fails if one is missing or left over. Run scripts/write_reference.py after a change.
+"""
 
 from opparity.spec import manifest
 
 _DEVICES = "Where it can run. Elsewhere it is skipped."
-_LEAST_EFFECT = "The smallest change of speed that a benchmark reports: 0.05 is 5%."
+_LEAST_EFFECT = "The smallest change of speed that a benchmark counts: 0.05 is 5%."
 _TRAINING = {
     "factory": '"module:function" that takes `ops` and returns a Workload.',
     "batch_size": "Samples in a step, for each rank.",
-    "ranks": "Processes, in the modes that can have several.",
+    "ranks": "Processes, in the modes that can have several. By default, the mode's number.",
     "flags": "Paddle's FLAGS_*, set before it is imported.",
     "accumulate": "Splits each batch into this many parts, and sums their gradients.",
     "recompute": "Recomputes activations in the backward pass: true, or the names of layers.",
@@ -17,7 +20,7 @@ _TRAINING = {
 DESCRIPTIONS: dict[type, dict[str, str]] = {
     manifest.Manifest: {
         "build": "What to compile. Leave it out if every op is a Python `call`.",
-        "pythonpath": "Folders to import your Python from, after the manifest's own.",
+        "pythonpath": "Folders to import from, after the manifest's own and before installed code.",
         "ops": "Each op under test, by its PD_BUILD_OP name unless it has a `call`.",
         "workloads": "Models to train with the ops and with their references.",
         "compare": "Two ways to run a workload or an op that must agree.",
@@ -36,12 +39,12 @@ DESCRIPTIONS: dict[type, dict[str, str]] = {
     },
     manifest.BuildSpec: {
         "libraries": "Several libraries, each under its import name.",
-        "pythonpath": "Folders that both the setup script and your other Python import from.",
+        "pythonpath": "The same as `pythonpath` at the top of the manifest.",
     },
     manifest.Limit: {
         "exact": "Demands the reference's bits.",
-        "rtol": "With `atol`, a relative tolerance in place of the judge's own tolerance.",
-        "atol": "With `rtol`, an absolute tolerance in place of the judge's own tolerance.",
+        "rtol": "With `atol`, a relative tolerance in place of the computed one.",
+        "atol": "With `rtol`, an absolute tolerance in place of the computed one.",
     },
     manifest.OpSpec: {
         "reference": '"module:function" that the op must agree with. It is called like the op.',
@@ -53,26 +56,26 @@ DESCRIPTIONS: dict[type, dict[str, str]] = {
         "sweep": "Several values to try for an attribute.",
         "dtypes": "One op check for each.",
         "devices": _DEVICES,
-        "bench": "The shapes and attributes to time.",
+        "bench": "The shapes, attributes or cases to time.",
         "no_grad": "Floating-point inputs that have no gradient.",
-        "in_place": "Inputs that the op changes.",
+        "in_place": "Inputs that the op changes. A compiled op's SetInplaceMap counts already.",
         "outputs": "Settings for single outputs, by name.",
         "compare": '"module:function" that judges outputs where several answers are right.',
-        "ties": "false leaves out zeros, ties and nearly equal values.",
-        "repeatable": "false lets repeated calls differ by rounding.",
-        "nonfinite": "true makes a difference on NaN or infinite inputs a fault.",
+        "ties": "false leaves out zeros, ties and nearly equal values, and keeps all distinct.",
+        "repeatable": "false lets repeated calls differ by rounding, as atomics make them.",
+        "nonfinite": "true makes a difference on NaN or infinite inputs a fault, not a note.",
         "static": "false leaves static mode out of the op check.",
         "double_grad": "Whether to check double gradients. By default, if they are registered.",
         "least_effect": _LEAST_EFFECT,
-        "timeout": "Seconds that one call may take.",
+        "timeout": "Seconds that one call may take. By default, 30 in an op check.",
     },
     manifest.InputSpec: {
         "shape": 'Numbers and names. Inputs share a named size, and "..." is any leading sizes.',
         "dtype": "A fixed type. By default, the check's.",
-        "min": "The least value.",
-        "max": "The greatest value.",
+        "min": "The least value, inclusive. For integers, 0 by default.",
+        "max": "The greatest value, inclusive. For integers, 9 by default.",
         "below": "Makes indices: integers less than this named size.",
-        "offsets": "Makes offsets, which rise from 0 to this named size.",
+        "offsets": "Makes a CSR pointer, which divides this named size into segments.",
         "sorted": "The values rise along the last axis.",
         "optional": "The input is also tried as None.",
         "count": "The input is a list of this many tensors.",
@@ -90,23 +93,24 @@ DESCRIPTIONS: dict[type, dict[str, str]] = {
     | {
         "script": "In place of `factory`: Python's arguments for your own training script.",
         "modes": "How Paddle runs it. One training check for each.",
-        "steps": "Steps to train for.",
+        "steps": "Steps to train for. Training cycles through data that is shorter.",
         "dtypes": "One training check for each, in each mode.",
         "devices": _DEVICES,
         "timeout": "Seconds without progress before a run counts as hung.",
-        "capture": '"full" keeps the tensors of every step.',
-        "layers": "Layers whose outputs are compared too. * matches within one part of a name.",
+        "capture": '"full" keeps the losses and activations of every step.',
+        "layers": 'Layers whose outputs are compared and captured too, as in "blocks.*".',
         "least_effect": _LEAST_EFFECT,
     },
     manifest.SideSpec: _TRAINING
     | {
-        "ops": '"reference" calls each op\'s reference in its place.',
-        "mode": "How Paddle runs it.",
-        "device": "By default, the run's.",
+        "ops": 'By default "custom". "reference" calls each op\'s reference in its place.',
+        "factory": "Another model, loss or optimizer than the workload's.",
+        "mode": 'By default "dygraph". An op alone runs in "dygraph" or "static".',
+        "device": "By default, the run's. A GPU side is skipped in a run for the CPU.",
         "dtype": "By default, the subject's first.",
-        "threads": "Threads for Paddle's math libraries.",
+        "threads": "Threads for Paddle's math libraries. By default, 1.",
         "runtime": "Another Paddle, by the name that OPPARITY_RUNTIMES or --runtime gives it.",
-        "commit": '"base", or a branch, tag or SHA.',
+        "commit": '"base", or a branch, tag or SHA, whose manifest, sources and Python are used.',
         "stream": "Runs on a CUDA stream other than the default.",
     },
     manifest.CompareSpec: {
@@ -118,12 +122,12 @@ DESCRIPTIONS: dict[type, dict[str, str]] = {
         "devices": _DEVICES,
         "exact": "Demands the same bits.",
         "metric": '"accuracy", "loss" or "module:function", to judge in place of the tensors.',
-        "limit": "How much worse the metric may be.",
-        "better": "Which way your own metric improves.",
+        "limit": "How much worse the metric may be, as an absolute amount.",
+        "better": "Which way your own metric improves. Without it, a change either way counts.",
     },
     manifest.KnownSpec: {
         "check": "A check's id, or a pattern whose * crosses slashes.",
-        "reason": "Why the fault is tolerated, or where it is tracked.",
+        "reason": "Why the fault is tolerated, or where it is tracked. Every report shows it.",
         "verdict": 'The fault\'s verdict. By default "diverged", or "slower" for a benchmark.',
         "match": 'Text that the check\'s summary must hold. Only "slower" needs none.',
     },
