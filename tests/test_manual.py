@@ -1,16 +1,31 @@
-"""The manual's links lead somewhere."""
+"""The manual agrees with the code, and every link to it or in it leads somewhere."""
 
 import re
+import runpy
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("kernels/**/*.md")])
+EXAMPLE = ROOT / "docs/example"
+MANUAL = sorted(ROOT.glob("docs/**/*.md"))
+PAGES = sorted([*ROOT.glob("*.md"), *MANUAL, *ROOT.glob("kernels/**/*.md")])
+FENCED = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
+
+
+def name_of(page):
+    return str(page.relative_to(ROOT))
 
 
 def prose(page):
-    return re.sub(r"^ *```.*?^ *```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+    return FENCED.sub("", page.read_text())
+
+
+def blocks(page, language):
+    return [text for kind, text in FENCED.findall(page.read_text()) if kind == language]
 
 
 def anchors(page):
@@ -19,20 +34,23 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
+def resolves(target, anchor):
+    return target.exists() and (not anchor or anchor in anchors(target))
+
+
 def relative_links(page):
     return [link for link in re.findall(r"\]\(([^)]*)\)", prose(page)) if "://" not in link]
 
 
 def broken_links(page):
-    def resolves(link):
+    def leads_somewhere(link):
         path, _, anchor = link.partition("#")
-        target = page.parent / path if path else page
-        return target.exists() and (not anchor or anchor in anchors(target))
+        return resolves(page.parent / path if path else page, anchor)
 
-    return [link for link in relative_links(page) if not resolves(link)]
+    return [link for link in relative_links(page) if not leads_somewhere(link)]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_every_link_resolves(page):
     assert broken_links(page) == []
 
@@ -47,4 +65,52 @@ def test_a_missing_page_or_heading_is_noticed(tmp_path):
 
 def test_the_readme_leads_to_every_page():
     linked = {ROOT / link.partition("#")[0] for link in relative_links(ROOT / "README.md")}
-    assert set(ROOT.glob("docs/*.md")) - linked == set()
+    assert set(MANUAL) - linked == set()
+
+
+@pytest.fixture(scope="module")
+def regenerated():
+    return runpy.run_path(str(ROOT / "scripts/write_reference.py"))["regenerated"]
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in MANUAL if "<!-- generated" in page.read_text()], ids=name_of
+)
+def test_the_generated_reference_is_current(page, regenerated):
+    text = page.read_text()
+    assert regenerated(text) == text, "Run .venv/bin/python scripts/write_reference.py"
+
+
+def test_a_stale_table_is_noticed(regenerated):
+    stale = "<!-- generated: settings -->\n| `OPPARITY_GONE` |\n<!-- end -->"
+    assert "OPPARITY_GONE" not in regenerated(stale)
+    assert "`OPPARITY_LEASE_SECONDS` | `30`" in regenerated(stale)
+
+
+def test_the_quick_start_shows_the_examples_files():
+    page = ROOT / "docs/quick-start.md"
+    files = [(EXAMPLE / name).read_text() for name in ("refs.py", "models.py")]
+    assert blocks(page, "python") == files
+    assert "\n".join(blocks(page, "toml")) == (EXAMPLE / "opparity.toml").read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_the_example_prints_what_the_manual_quotes(tmp_path):
+    """Only the words are compared, since the figures depend on the processor."""
+
+    def words(text):
+        lines = (line for line in text.splitlines() if "Replay:" not in line)
+        return {re.sub(r"-?\d[\d.,e+-]*", "N", line) for line in lines}
+
+    def check(folder):
+        command = [sys.executable, "-m", "opparity_cli", "check", folder]
+        return subprocess.run(command, capture_output=True, text=True)
+
+    kernel = shutil.copytree(EXAMPLE, tmp_path / "faulty") / "ops/gelu.cc"
+    kernel.write_text(kernel.read_text().replace("0.39894228f", "0.3989f"))
+    correct, faulty = check(EXAMPLE), check(tmp_path / "faulty")
+    assert (correct.returncode, faulty.returncode) == (0, 1)
+    pages = ("README.md", "docs/quick-start.md", "docs/explanation/verdicts.md")
+    quoted = "".join(text for page in pages for text in blocks(ROOT / page, "text"))
+    assert words(quoted) - words(correct.stdout + faulty.stdout) == set()

@@ -42,7 +42,7 @@ def test_a_manifest_at_its_limits_is_read(tmp_path):
 
 
 def test_the_docs_state_every_limit():
-    page = (Path(__file__).parents[2] / "docs/limits.md").read_text().lower()
+    page = (Path(__file__).parents[2] / "docs/reference/limits.md").read_text().lower()
     for ceiling in vars(limits).values():
         if isinstance(ceiling, limits.SizeLimit):
             assert f"| {ceiling.name} | {ceiling} |".lower() in page

@@ -19,7 +19,7 @@ from opparity_worker.logs import LogFormat
 from tests.service.support import Api, assert_problem, on_sqlite, store_result, training
 
 ROOT = Path(__file__).parents[2]
-MANUAL = (ROOT / "docs/operating.md").read_text()
+MANUAL = (ROOT / "docs/reference/settings.md").read_text()
 
 
 def scrape(api, url):

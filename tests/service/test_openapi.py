@@ -94,6 +94,6 @@ def test_the_manual_has_every_route(api):
     def plain(text):
         return re.sub(r"{\w+}", "{}", text)
 
-    manual = plain((Path(__file__).parents[2] / "docs/api.md").read_text())
+    manual = plain((Path(__file__).parents[2] / "docs/reference/api.md").read_text())
     paths = (plain(path.removeprefix("/api/v1")) for path in api.read("/openapi.json")["paths"])
     assert [path for path in paths if not re.search(rf" {re.escape(path)}[`?]", manual)] == []

@@ -265,7 +265,7 @@ def test_the_documented_ci_jobs_gate_the_right_commit(
     url, api, service, repository, tmp_path, number, read, target, verdict, code
 ):
     """A pull request's own commit, not the trial merge, which no branch reaches."""
-    manual = (Path(__file__).parents[2] / "docs/client.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/how-to/run-in-ci.md").read_text()
     document = yaml.safe_load(re.findall(r"(?s)```yaml\n(.*?)```", manual)[number])
     api.register(repository, "my-ops")
     token = api.create("/tokens", name="ci", role="submit", project="my-ops")["token"]

@@ -1,0 +1,5 @@
+import paddle
+
+
+def gelu(x):
+    return paddle.nn.functional.gelu(x)
