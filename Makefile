@@ -3,6 +3,8 @@ BIN := .venv/bin
 PADDLE26 := .venv-paddle26
 # By file, since one run of the engine serves all the tests of a module.
 BY_FILE := --dist loadfile --no-loadscope-reorder
+# These compile and train. Every other folder is left to the second phase of `make test`.
+CPU_BOUND := tests/engine tests/cli/local tests/scenarios tests/zoo
 
 .PHONY: demo test test-quick test-long test-runtimes test-services lint constraints cuda-selftest
 
@@ -12,8 +14,8 @@ demo: .venv/has-cpu
 # The engine's tests fill two cores from two processes. The service's often wait, and need three.
 test:
 	$(MAKE) -j 2 lint test-services
-	$(BIN)/pytest -m "not runtimes and not long" -n 2 $(BY_FILE) --ignore tests/service
-	$(BIN)/pytest -m "not runtimes and not long" -n 3 $(BY_FILE) tests/service
+	$(BIN)/pytest -m "not runtimes and not long" -n 2 $(BY_FILE) $(CPU_BOUND)
+	$(BIN)/pytest -m "not runtimes and not long" -n 3 $(BY_FILE) $(CPU_BOUND:%=--ignore %)
 
 test-long: .venv/has-dev test-services
 	$(BIN)/pytest -m "long and not runtimes" -n 2 $(BY_FILE)

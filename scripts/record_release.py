@@ -3,7 +3,7 @@
     python -m scripts.record_release CHECKOUT
 
 CHECKOUT is a clone at the released commit, with its own `.venv`.
-tests/service/test_upgrade.py holds every later version to the files in tests/service/releases.
+tests/db/test_upgrade.py holds every later version to the files in tests/db/releases.
 """
 
 import base64
@@ -19,13 +19,13 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from opparity_cli.demo.history import git
-from tests.service.deliveries import Hooks
-from tests.service.servers import program, running_postgres, wait_for
-from tests.service.stand_ins import STAND_INS, serving
-from tests.service.support import ADMIN_TOKEN, Api, commit_files, new_repository
+from tests.support.deliveries import Hooks
+from tests.support.servers import program, running_postgres, wait_for
+from tests.support.service import ADMIN_TOKEN, Api, commit_files, new_repository
+from tests.support.stand_ins import STAND_INS, serving
 
 ROOT = Path(__file__).resolve().parents[1]
-KERNEL = (ROOT / "tests/engine/sides_lab/cube.cc").read_text()
+KERNEL = (ROOT / "tests/sample_projects/sides_lab/cube.cc").read_text()
 MANIFEST = """
 [build]
 sources = ["cube.cc"]
@@ -157,7 +157,7 @@ def record(checkout):
     text = json.dumps(found, indent=1).replace(name, "/srv").replace(str(checkout), "/opt/opparity")
     text = re.sub(rf"\b{re.escape(socket.gethostname())}(?=-\d+-[0-9a-f]{{4}}\b)", "node", text)
     commit = git(checkout, "rev-parse", "--short=7", "HEAD")
-    (ROOT / f"tests/service/releases/{commit}.json").write_text(f"{text}\n")
+    (ROOT / f"tests/db/releases/{commit}.json").write_text(f"{text}\n")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,9 @@ import pytest
 from opparity.devices.nvidia import find_gpus
 from opparity.executor.pool import RUNNERS
 from opparity.sandbox.pool import SANDBOXES
+from opparity_cli.local.check import local_cache
+
+pytest_plugins = ["tests.support.service_fixtures"]
 
 
 def pytest_runtest_setup(item):
@@ -28,3 +31,9 @@ def _shared_runners():
     """As in a worker, one import of Paddle serves every run."""
     with RUNNERS.held(), SANDBOXES.held():
         yield
+
+
+@pytest.fixture(scope="session")
+def cache_dir(_private_settings):
+    """The command's own cache, so that all tests share one precompiled header."""
+    return local_cache()

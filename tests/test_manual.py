@@ -5,11 +5,11 @@ import runpy
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[1]
+from tests.support.paths import ROOT
+
 EXAMPLE = ROOT / "docs/example"
 MANUAL = sorted(ROOT.glob("docs/**/*.md"))
 PAGES = sorted([*ROOT.glob("*.md"), *MANUAL, *ROOT.glob("kernels/**/*.md")])

@@ -15,7 +15,7 @@ import httpx
 
 from benchmarks.chaos.havoc import VICTIMS, Havoc
 from benchmarks.chaos.ledger import Ledger
-from tests.service.cluster import Cluster, commit_op, running_cluster
+from tests.support.cluster import Cluster, commit_op, running_cluster
 
 LONGEST_STALL = 60
 VERDICTS = {2: "identical", 3: "diverged"}

@@ -5,7 +5,7 @@ import threading
 import time
 from collections import Counter
 
-from tests.service.cluster import Cluster, kill
+from tests.support.cluster import Cluster, kill
 
 # Every round kills each of these once, in an order of its own.
 VICTIMS = ("worker", "worker", "api", "redis", "postgres")

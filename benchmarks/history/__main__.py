@@ -17,7 +17,7 @@ from benchmarks.history import seeding
 from opparity_cli.server.serve import http_server
 from opparity_db.service import open_service
 from opparity_db.settings import Settings
-from tests.service.servers import program, running_postgres
+from tests.support.servers import program, running_postgres
 
 MOST_GROWTH = 1.5
 COMMITS = 1_000, 10_000

@@ -15,7 +15,7 @@ import httpx
 
 from opparity_cli.client.waiting import pause_after
 from opparity_cli.demo.history import commit_all
-from tests.service.servers import Redis, free_port, running_postgres, wait_for
+from tests.support.servers import Redis, free_port, running_postgres, wait_for
 
 Judge = Callable[[], object]
 

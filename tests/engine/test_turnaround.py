@@ -19,7 +19,7 @@ from opparity.build.compiler import Compiler
 from opparity.options import RunOptions
 from opparity.run import run_checks
 from opparity.spec.manifest import BuildSpec
-from tests.service.servers import wait_for
+from tests.support.servers import wait_for
 
 pytestmark = pytest.mark.slow
 

@@ -6,8 +6,8 @@ import pytest
 
 from opparity.options import RunOptions
 from opparity.run import run_checks
-from tests.engine.eager_projects import BUNDLED_OPS, BUNDLED_WORKLOADS, bundled_project
-from tests.engine.projects import by_id
+from tests.support.eager_projects import BUNDLED_OPS, BUNDLED_WORKLOADS, bundled_project
+from tests.support.projects import by_id
 
 pytestmark = [pytest.mark.runtimes, pytest.mark.slow]
 

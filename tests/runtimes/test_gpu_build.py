@@ -13,8 +13,8 @@ from opparity.build.nvcc import Nvcc
 from opparity.build.tools import CompileError
 from opparity.spec.manifest import BuildSpec
 from opparity.system.installation import find_installation, isolated_environment
-from tests.engine.projects import KERNELS
-from tests.engine.repositories import layers_for
+from tests.support.paths import KERNELS
+from tests.support.repositories import layers_for
 
 pytestmark = [pytest.mark.runtimes, pytest.mark.slow]
 

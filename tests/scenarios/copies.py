@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.engine.projects import KERNELS
+from tests.support.paths import KERNELS
 
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 FLEET_STEPS = 5

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from opparity import Unavailable
-from tests.engine.projects import KERNELS
 from tests.scenarios.copies import idx_bytes
+from tests.support.paths import KERNELS
 
 Images = runpy.run_path(str(KERNELS / "samples.py"))["Images"]
 

@@ -14,7 +14,6 @@ from opparity.options import CheckedOut, RunOptions
 from opparity.report.models import Verdict
 from opparity.run import run_checks
 from opparity_cli.local.check import local_cache
-from tests.engine.projects import KERNELS, by_id
 from tests.scenarios import faults
 from tests.scenarios.copies import (
     FASHION_MNIST,
@@ -24,6 +23,8 @@ from tests.scenarios.copies import (
     first_items,
     write_few_images,
 )
+from tests.support.paths import KERNELS
+from tests.support.projects import by_id
 
 pytestmark = [pytest.mark.slow, pytest.mark.long]
 
