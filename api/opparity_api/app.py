@@ -7,10 +7,10 @@ from sqlalchemy import select
 
 from opparity import __version__
 from opparity_api import monitoring, problems, rest
-from opparity_api.caller import STRANGER
-from opparity_api.dashboard import assets, routes
+from opparity_api.common.caller import STRANGER
+from opparity_api.common.lookups import API_PREFIX
+from opparity_api.dashboard import assets, pages
 from opparity_api.limits import BodyLimit, Rates, limit_rate
-from opparity_api.lookups import API_PREFIX
 from opparity_db.auth.tokens import digest
 from opparity_db.service import Service
 
@@ -45,7 +45,7 @@ def create_app(service: Service, admin_token: str) -> FastAPI:
         app.include_router(
             router, prefix=API_PREFIX, responses=problems.DOCUMENTED, dependencies=limited
         )
-    for router in routes.ROUTERS:
+    for router in pages.ROUTERS:
         app.include_router(router, include_in_schema=False, dependencies=limited)
     assets.mount(app)
 

@@ -11,8 +11,8 @@ from fastapi import HTTPException, Request
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from opparity_api.caller import TheCaller
-from opparity_api.lookups import API_PREFIX
+from opparity_api.common.caller import TheCaller
+from opparity_api.common.lookups import API_PREFIX
 from opparity_db.settings import Settings
 
 _WEBHOOK = re.compile(rf"{API_PREFIX}/projects/[^/]+/hooks/[^/]+$")

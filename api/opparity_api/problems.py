@@ -14,9 +14,9 @@ from pydantic import BaseModel
 from sqlalchemy.exc import OperationalError
 from starlette.exceptions import HTTPException
 
-from opparity_api.caller import identify
+from opparity_api.common.caller import identify
+from opparity_api.common.lookups import API_PREFIX
 from opparity_api.dashboard.render import render, with_query
-from opparity_api.lookups import API_PREFIX
 from opparity_db.auth.encryption import WrongKey
 from opparity_db.columns import storable_text
 from opparity_db.database import is_full

@@ -10,7 +10,7 @@ from sqlalchemy import select, update
 
 from opparity.report.models import Report
 from opparity_api.app import create_app
-from opparity_api.redaction import Redactor
+from opparity_api.common.redaction import Redactor
 from opparity_db.models import Job, Project
 from opparity_db.queue import jobs, workers
 from opparity_worker.job.run import run_job

@@ -11,11 +11,12 @@ import psycopg
 import pytest
 from sqlalchemy import select
 
+from opparity.git.credentials import Password
 from opparity.protocol.saved_files import is_replay_or_capture
 from opparity.report.models import Report
 from opparity_cli.server.serve import http_server
 from opparity_db.auth import tokens
-from opparity_db.auth.credentials import Password, credentials_of
+from opparity_db.auth.credentials import credentials_of
 from opparity_db.models import Base, Project
 from opparity_db.service import open_service
 from opparity_db.settings import Settings

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from opparity_db.queue import jobs
-from opparity_worker.disk_space import LEAST_MEGABYTES
+from opparity_worker.machine.disk_space import LEAST_MEGABYTES
 from tests.support.cluster import kill
 from tests.support.servers import program, wait_for
 from tests.support.service import Api, all_gone, assert_problem

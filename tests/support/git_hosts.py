@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from opparity_worker.git import git_environment
+from opparity.git.command import git_environment
 from tests.support.servers import free_port, program, wait_for
 
 

@@ -8,8 +8,8 @@ from celery.worker import state
 from opparity_db.broker import RUN_JOB, Broker, queue_name
 from opparity_db.queue import workers
 from opparity_db.service import Service
-from opparity_worker.capabilities import warmed_up
 from opparity_worker.loop import WorkerLoop, on_signal
+from opparity_worker.machine.capabilities import warmed_up
 from opparity_worker.registration import registered
 
 logger = logging.getLogger(__name__)

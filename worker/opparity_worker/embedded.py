@@ -15,10 +15,10 @@ from opparity.devices.registry import DEVICE_NAMES, device_label
 from opparity.errors import SetupError
 from opparity_db.service import open_service
 from opparity_db.settings import Settings
-from opparity_worker.capabilities import require_device, require_isolation, warmed_up
 from opparity_worker.logs import start_logging
+from opparity_worker.machine.capabilities import require_device, require_isolation, warmed_up
+from opparity_worker.machine.tempdir import own_temporary_folder
 from opparity_worker.periodic import repeating
-from opparity_worker.tempdir import own_temporary_folder
 
 # Without the filter, a module in the current folder could shadow one of ours.
 _CHILD = f"import sys; sys.path[:] = filter(None, sys.path); import {__name__} as m; m.main()"

@@ -10,8 +10,8 @@ from opparity.errors import Stopped
 from opparity_db.queue import jobs
 from opparity_db.service import Service
 from opparity_worker.db_retry import retry_on_outage
-from opparity_worker.disk_space import disk_full_reason
 from opparity_worker.job.run import run_job
+from opparity_worker.machine.disk_space import disk_full_reason
 
 logger = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ from sqlalchemy.exc import DBAPIError
 from opparity import __version__
 from opparity_db.models import utc_now
 from opparity_db.queue import workers
-from opparity_worker.capabilities import isolation
-from opparity_worker.disk_space import disk_full_reason
 from opparity_worker.loop import WorkerLoop
+from opparity_worker.machine.capabilities import isolation
+from opparity_worker.machine.disk_space import disk_full_reason
 from opparity_worker.periodic import repeating
 
 _NO_BROKER = "It cannot reach the broker. Check that Redis is running."

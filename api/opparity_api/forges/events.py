@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
 
-from opparity_db.git_names import checked_ref
+from opparity.git.names import checked_ref
 from opparity_db.models import LARGEST_INTEGER
 
 # An edit may bring another target, or the news of an event that was lost or is late.

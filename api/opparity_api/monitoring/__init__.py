@@ -3,7 +3,7 @@
 from fastapi import FastAPI, HTTPException, Response
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 
-from opparity_api.access import needs
+from opparity_api.common.access import needs
 from opparity_api.monitoring.requests import MeasureRequests, RequestMetrics
 from opparity_api.monitoring.state import StateMetrics
 from opparity_db.schema import latest_revision, revision_of

@@ -5,7 +5,7 @@ import time
 from prometheus_client import CollectorRegistry, Counter, Histogram
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from opparity_api.lookups import API_PREFIX
+from opparity_api.common.lookups import API_PREFIX
 
 _METHODS = {"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"}
 _OTHER = "other"

@@ -2,8 +2,8 @@
 
 from fastapi import APIRouter, BackgroundTasks, HTTPException
 
-from opparity_api.access import TheCaller, needs
-from opparity_api.lookups import Reader, RowId, TheService, find_job
+from opparity_api.common.access import TheCaller, needs
+from opparity_api.common.lookups import Reader, RowId, TheService, find_job
 from opparity_api.rest.jobs import JobView, view_job
 from opparity_api.statuses.job_status import JobStatus, job_status
 from opparity_db.queue import approvals

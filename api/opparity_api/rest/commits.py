@@ -11,11 +11,11 @@ from opparity.changes.bits import Bits
 from opparity.changes.compare import Change, PrecisionChange, Tally
 from opparity.devices.registry import DEFAULT_DEVICE, DeviceName
 from opparity.report.models import Check, Verdict
-from opparity_api.access import needs
-from opparity_api.comparison import TwoCommits, two_commits
-from opparity_api.history_filters import InScope, OnDevice, Selected
-from opparity_api.lookups import NamedProject, PageWindow, Reader
-from opparity_api.outsiders import shown
+from opparity_api.common.access import needs
+from opparity_api.common.comparison import TwoCommits, two_commits
+from opparity_api.common.history_filters import InScope, OnDevice, Selected
+from opparity_api.common.lookups import NamedProject, PageWindow, Reader
+from opparity_api.common.outsiders import shown
 from opparity_api.rest import history_export
 from opparity_api.rest.shapes import Page, page_of
 from opparity_db.history import queries

@@ -6,8 +6,8 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
+from opparity.git.credentials import Credentials, DeployKey, Password
 from opparity_api.rest.shapes import RequestBody
-from opparity_db.auth.credentials import Credentials, DeployKey, Password
 
 # GitHub, GitLab and Gitea take an access token as the password of any user.
 _ANY_USER = "oauth2"

@@ -6,9 +6,9 @@ from fastapi import APIRouter, Response
 from sqlalchemy.orm import Session
 
 from opparity.report.speed import Estimate, Timing
-from opparity_api.exports import Cell, Format, export
-from opparity_api.history_filters import InScope, Selected
-from opparity_api.lookups import Reader
+from opparity_api.common.exports import Cell, Format, export
+from opparity_api.common.history_filters import InScope, Selected
+from opparity_api.common.lookups import Reader
 from opparity_db.history import queries
 from opparity_db.history.filters import Scope, Selection
 from opparity_db.models import StoredCheck

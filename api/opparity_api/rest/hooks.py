@@ -6,11 +6,11 @@ from fastapi import APIRouter, BackgroundTasks, Depends, HTTPException, Request,
 from pydantic import BaseModel
 from sqlalchemy import select
 
+from opparity_api.common.lookups import TheService
 from opparity_api.forges import FORGES
 from opparity_api.forges.base import Delivery
 from opparity_api.forges.events import BadPayload
-from opparity_api.lookups import TheService
-from opparity_api.triggers import trigger
+from opparity_api.forges.triggers import trigger
 from opparity_db.models import Project
 from opparity_db.queue import jobs
 

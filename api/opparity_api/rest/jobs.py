@@ -10,14 +10,21 @@ from pydantic import AfterValidator, BaseModel, Field, ValidationInfo, field_val
 from sqlalchemy import select
 
 from opparity.devices.registry import DEFAULT_DEVICE, DEVICES, DeviceName
+from opparity.git.names import checked_ref
 from opparity.report.models import Verdict
 from opparity.report.run_result import LOSS_CURVES
-from opparity_api.access import needs
-from opparity_api.lookups import NamedProject, PageWindow, Reader, RowId, TheService, find_job
-from opparity_api.outsiders import shown
+from opparity_api.common.access import needs
+from opparity_api.common.lookups import (
+    NamedProject,
+    PageWindow,
+    Reader,
+    RowId,
+    TheService,
+    find_job,
+)
+from opparity_api.common.outsiders import shown
 from opparity_api.rest.shapes import Page, RequestBody, page_of
 from opparity_db.columns import SHORT_TEXT, storable_json
-from opparity_db.git_names import checked_ref
 from opparity_db.history import queries
 from opparity_db.models import BENCHMARK, BISECT, Artifact, Job, Project, State, StoredCurve
 from opparity_db.pagination import newest_first

@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
 
 from opparity.devices.registry import DeviceName
+from opparity.git.names import checked_inner_path, checked_repo_url, checked_source
 from opparity_api.rest.credentials import CloneCredentials
 from opparity_api.rest.shapes import RequestBody
 from opparity_db.columns import SHORT_TEXT
-from opparity_db.git_names import checked_inner_path, checked_repo_url, checked_source
 
 # They name the workers' files, or say where the service connects to and whom it writes to there.
 SERVICE_SETTINGS = {"python", "data", "submodule_sources", "forge", "forge_url", "forge_repository"}

@@ -10,9 +10,11 @@ from pydantic import BaseModel
 from sqlalchemy import select
 from sqlalchemy.exc import IntegrityError
 
-from opparity_api.access import Caller, TheCaller, needs, needs_something_to_see
-from opparity_api.lookups import NamedProject, PageWindow, Reader, TheService
-from opparity_api.redaction import PATH, is_path
+from opparity.git.credentials import Credentials, Password, is_http, split_url
+from opparity.git.names import is_ssh, without_credentials
+from opparity_api.common.access import Caller, TheCaller, needs, needs_something_to_see
+from opparity_api.common.lookups import NamedProject, PageWindow, Reader, TheService
+from opparity_api.common.redaction import PATH, is_path
 from opparity_api.rest.project_settings import (
     SERVICE_SETTINGS,
     Forge,
@@ -20,15 +22,8 @@ from opparity_api.rest.project_settings import (
     ProjectSettings,
 )
 from opparity_api.rest.shapes import Page, page_of
-from opparity_db.auth.credentials import (
-    Credentials,
-    Password,
-    is_http,
-    sealed_credentials,
-    split_url,
-)
+from opparity_db.auth.credentials import sealed_credentials
 from opparity_db.auth.encryption import Vault
-from opparity_db.git_names import is_ssh, without_credentials
 from opparity_db.models import Project
 from opparity_db.pagination import newest_first
 

@@ -4,12 +4,12 @@ from fastapi import APIRouter, HTTPException
 from pydantic import Field
 
 from opparity.errors import SetupError
+from opparity.git.stored_files import check_stored_files
 from opparity.manifest.loader import MANIFEST_NAME
-from opparity_api.access import needs
-from opparity_api.lookups import NamedProject, Reader, TheService
+from opparity_api.common.access import needs
+from opparity_api.common.lookups import NamedProject, Reader, TheService
 from opparity_api.rest.shapes import RequestBody
-from opparity_db import projects
-from opparity_db.stored_manifest import check_stored_files
+from opparity_db import stored_manifest
 
 router = APIRouter(
     prefix="/projects/{name}/manifest", tags=["projects"], dependencies=[needs("admin")]
@@ -34,14 +34,14 @@ def store_manifest(
     except SetupError as error:
         raise HTTPException(422, str(error)) from None
     with service.database.write() as session:
-        projects.replace_stored_files(session, project, files)
+        stored_manifest.replace_stored_files(session, project, files)
     return body
 
 
 @router.get("")
 def get_manifest(project: NamedProject, session: Reader) -> StoredManifest:
     """Gives the stored manifest and its files."""
-    if not (files := projects.stored_files(session, project)):
+    if not (files := stored_manifest.stored_files(session, project)):
         raise HTTPException(404, f"'{project.name}' has no stored manifest. PUT one here.")
     return StoredManifest(manifest=files.pop(MANIFEST_NAME), files=files)
 
@@ -50,4 +50,4 @@ def get_manifest(project: NamedProject, session: Reader) -> StoredManifest:
 def remove_manifest(project: NamedProject, service: TheService) -> None:
     """Removes the stored manifest and its files."""
     with service.database.write() as session:
-        projects.replace_stored_files(session, project, {})
+        stored_manifest.replace_stored_files(session, project, {})

@@ -6,8 +6,8 @@ from fastapi import APIRouter, HTTPException
 from pydantic import BaseModel, Field
 from sqlalchemy import Select, select
 
-from opparity_api.access import Caller, TheCaller, needs_token
-from opparity_api.lookups import PageWindow, Reader, RowId, TheService, no_project
+from opparity_api.common.access import Caller, TheCaller, needs_token
+from opparity_api.common.lookups import PageWindow, Reader, RowId, TheService, no_project
 from opparity_api.rest.shapes import Page, RequestBody, page_of
 from opparity_db.auth import tokens
 from opparity_db.models import Project, Role, Token, utc_now

@@ -6,8 +6,8 @@ from fastapi import APIRouter
 from pydantic import BaseModel
 from sqlalchemy import select
 
-from opparity_api.access import TheCaller, needs_token
-from opparity_api.lookups import PageWindow, Reader
+from opparity_api.common.access import TheCaller, needs_token
+from opparity_api.common.lookups import PageWindow, Reader
 from opparity_api.rest.shapes import Page, page_of
 from opparity_db.models import Job, Project, Worker
 from opparity_db.pagination import newest_first

@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 
 from opparity.devices.registry import device_label
 from opparity.report.models import Check, Verdict
-from opparity_api.redaction import redactor_for
+from opparity_api.common.redaction import redactor_for
 from opparity_api.statuses.wording import describe, link_to, one_line, state_of
 from opparity_db.models import Job
 from opparity_db.queue import approvals

@@ -4,8 +4,8 @@ from pydantic import BaseModel
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from opparity_api.common.outsiders import is_for_outsider, shown, shown_approvers
 from opparity_api.forges.base import State
-from opparity_api.outsiders import is_for_outsider, shown, shown_approvers
 from opparity_api.statuses.deciding_jobs import speaker_for_commit
 from opparity_api.statuses.drafts import comment_place, find_post, status_place
 from opparity_api.statuses.wording import context_of, describe, state_of

@@ -6,8 +6,8 @@ from collections import Counter
 from sqlalchemy.orm import Session
 
 from opparity.report.models import Verdict
+from opparity_api.common.redaction import redactor_for
 from opparity_api.forges.base import LONGEST_DESCRIPTION, State, Status
-from opparity_api.redaction import redactor_for
 from opparity_db.models import Job, StoredCheck
 from opparity_db.queue import approvals
 

@@ -6,8 +6,8 @@ import subprocess
 from pathlib import Path
 
 from opparity.errors import SetupError
+from opparity.git.command import git_environment
 from opparity.manifest.loader import MANIFEST_NAME
-from opparity_worker.git import git_environment
 
 
 def bundled_kernels() -> Path:

@@ -23,7 +23,7 @@ from opparity.system.processes import run_program
 from opparity_cli.doctor.findings import Finding, Probe, look
 from opparity_cli.local.check import local_cache, named_runtimes
 from opparity_db.settings import load_settings
-from opparity_worker.sandboxing import Sandboxing, find_sandbox_fault
+from opparity_worker.machine.sandboxing import find_sandbox_fault, sandbox_limits
 
 _PROGRAM_SECONDS = 20
 _IMPORT_SECONDS = 120
@@ -176,7 +176,7 @@ def sandbox(stop: threading.Event) -> Finding:
         return Finding("problem", f"{fault} A worker takes no jobs without it.")
     if fault:
         return Finding("warning", f"{fault} {_NOT_ISOLATED}", _TRUST)
-    limits = Sandboxing(settings).limits
+    limits = sandbox_limits(settings)
     return Finding(
         "ok",
         f"Jobs run in bubblewrap, within {limits.memory_mb:,} MiB of memory, {limits.disk_mb:,} "

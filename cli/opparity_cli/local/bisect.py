@@ -56,10 +56,10 @@ def bisect(
 ) -> None:
     """Find the first commit at which a check fails. The working tree is only read."""
     # Here, so that the other commands start no later for it.
-    from opparity_worker.bisect.run import find_first_bad
-    from opparity_worker.bisect.trials import BisectContext
-    from opparity_worker.conditions import conditions_of
-    from opparity_worker.engine_calls import EngineClient
+    from opparity.bisect.commit_results import BisectContext
+    from opparity.bisect.conditions import conditions_of
+    from opparity.bisect.run import find_first_bad
+    from opparity.engine_client import EngineClient
 
     outputs = Outputs(json_file, junit, markdown)
     outputs.begin()

@@ -10,14 +10,14 @@ from functools import cached_property
 from pathlib import Path
 
 from opparity.errors import SetupError, Unavailable
+from opparity.git.command import Git, GitError, run_git
+from opparity.git.export import Layout, Tree
+from opparity.git.names import checked_source
+from opparity.git.submodules import Submodules
 from opparity.spec.sides import BASE_COMMIT
 from opparity.system import files_read
 from opparity.system.home import private_home
 from opparity_cli.output.text import plain
-from opparity_db.git_names import checked_source
-from opparity_worker.commits import Layout, Tree
-from opparity_worker.git import Git, GitError, run_git
-from opparity_worker.submodules import Submodules
 
 _SOURCES = "OPPARITY_SUBMODULE_SOURCES"
 

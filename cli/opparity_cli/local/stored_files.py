@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from opparity.errors import SetupError
+from opparity.git.stored_files import MOST_FILES, check_stored_files
 from opparity.manifest.loader import MANIFEST_NAME
-from opparity_db.stored_manifest import MOST_FILES, check_stored_files
 
 
 def read_stored_files(path: Path) -> dict[str, str]:

@@ -20,9 +20,9 @@ from opparity_api.statuses.posting import post_statuses
 from opparity_db.auth.tokens import admin_token
 from opparity_db.service import Service, open_service, warn_of_wrong_key
 from opparity_db.settings import Settings, load_settings
-from opparity_worker.capabilities import require_isolation, require_runtimes
 from opparity_worker.embedded import Drain, embedded_worker
 from opparity_worker.logs import start_logging
+from opparity_worker.machine.capabilities import require_isolation, require_runtimes
 from opparity_worker.maintenance.schedule import background_maintenance
 from opparity_worker.periodic import repeating
 

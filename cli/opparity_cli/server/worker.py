@@ -4,11 +4,11 @@ from opparity.errors import SetupError
 from opparity.system.prerequisites import require_prerequisites
 from opparity_db.service import open_service
 from opparity_db.settings import load_settings
-from opparity_worker.capabilities import require_device, require_isolation, require_runtimes
 from opparity_worker.celery_app import work
 from opparity_worker.logs import start_logging
+from opparity_worker.machine.capabilities import require_device, require_isolation, require_runtimes
+from opparity_worker.machine.tempdir import own_temporary_folder
 from opparity_worker.maintenance.schedule import background_maintenance
-from opparity_worker.tempdir import own_temporary_folder
 
 
 def run_worker(device: str) -> int:

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from opparity.report.models import Divergence
 from opparity.report.run_result import ErrorMap
-from opparity_api.dashboard.thinning import BUCKETS, telling_steps
+from opparity_api.dashboard.views.thinning import BUCKETS, telling_steps
 from opparity_db.models import Project
 from tests.support.service import (
     Api,

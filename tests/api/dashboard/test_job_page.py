@@ -11,7 +11,7 @@ from sqlalchemy import update
 from opparity.report.models import Bisection, Check, Divergence, Metric, Report, Visit
 from opparity.report.speed import Estimate, Speed, Timing
 from opparity.spec.modes import MODES
-from opparity_api.dashboard.headline import headline
+from opparity_api.dashboard.views.headline import headline
 from opparity_cli.demo.history import git
 from opparity_db.models import Artifact, Commit, Job, utc_now
 from opparity_db.queue import jobs

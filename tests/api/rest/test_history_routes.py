@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from xml.etree import ElementTree
 
 from opparity.report.models import Check
-from opparity_api.exports import export
+from opparity_api.common.exports import export
 from opparity_db.history import queries
 from opparity_db.models import Job, Project
 from opparity_db.queue import jobs

@@ -6,7 +6,8 @@ import json
 
 from sqlalchemy import select
 
-from opparity_db.auth.credentials import Password, credentials_of
+from opparity.git.credentials import Password
+from opparity_db.auth.credentials import credentials_of
 from opparity_db.models import Project
 from opparity_db.service import warn_of_wrong_key
 from tests.support.git_hosts import new_key

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 from sqlalchemy import select
 
+from opparity.git.credentials import Password
 from opparity_api.rest.credentials import CloneCredentials
 from opparity_api.rest.project_settings import ProjectSettings
 from opparity_cli.client import server
-from opparity_db.auth.credentials import Password, credentials_of
+from opparity_db.auth.credentials import credentials_of
 from opparity_db.models import Project
 from opparity_db.queue import workers
 from tests.support.clients import LOSE_THE_REPLY, client_environment, faulty_proxy, invoke

@@ -32,6 +32,26 @@ def test_the_command_starts_without_the_services_libraries():
     assert not loaded & {"fastapi", "celery", "sqlalchemy", "paddle"}
 
 
+@pytest.mark.parametrize(
+    "command", ["check", "bench", "bisect --good main --check op/*", "replay case.npz", "init"]
+)
+def test_a_command_on_a_working_tree_loads_nothing_of_the_service(command, repository, tmp_path):
+    code = (
+        "import atexit, runpy, sys; atexit.register(lambda: print(*sys.modules)); "
+        "runpy.run_module('opparity_cli', run_name='__main__')"
+    )
+    result = subprocess.run(
+        [sys.executable, "-c", code, *command.split()],
+        cwd=repository,
+        env=os.environ | {"OPPARITY_HOME": str(tmp_path / "home")},
+        capture_output=True,
+        text=True,
+    )
+    loaded = set(result.stdout.splitlines()[-1].split())
+    assert f"opparity_cli.local.{command.split()[0]}" in loaded
+    assert not loaded & {"opparity_api", "opparity_db", "opparity_worker"}
+
+
 def test_a_worker_without_a_broker_says_what_to_set(opparity):
     status, output = finished(opparity("worker"))
     assert status == 2

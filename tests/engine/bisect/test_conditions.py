@@ -4,11 +4,11 @@ import json
 
 import pytest
 
+from opparity.bisect import outside_files
+from opparity.bisect.conditions import conditions_of
+from opparity.engine_client import EngineClient
+from opparity.git.export import Layout
 from opparity.options import RunOptions
-from opparity_worker import surroundings
-from opparity_worker.commits import Layout
-from opparity_worker.conditions import conditions_of
-from opparity_worker.engine_calls import EngineClient
 
 
 @pytest.fixture
@@ -30,7 +30,7 @@ def test_an_edit_to_the_last_of_many_files_shows(conditions, tmp_path, monkeypat
 
 def test_nothing_is_reused_where_the_files_are_too_many_to_list(conditions, tmp_path, monkeypatch):
     monkeypatch.setenv("OPPARITY_DATA", str(tmp_path))
-    monkeypatch.setattr(surroundings, "MOST_ENTRIES", 2000)
+    monkeypatch.setattr(outside_files, "MOST_ENTRIES", 2000)
     assert conditions() is not None
     for number in range(2000):
         (tmp_path / str(number)).touch()
@@ -48,8 +48,8 @@ def test_an_edit_to_an_editable_install_shows(tmp_path, how):
         (info / "direct_url.json").write_text(json.dumps(origin))
     else:
         (packages / "helper.pth").write_text(f"import os\n{source}\n")
-    before = surroundings.surroundings(packages, None)
+    before = outside_files.surroundings(packages, None)
     (source / "__pycache__/helper.pyc").touch()
-    assert surroundings.surroundings(packages, None) == before
+    assert outside_files.surroundings(packages, None) == before
     (source / "helper.py").write_text("K = 2.01")
-    assert surroundings.surroundings(packages, None) != before
+    assert outside_files.surroundings(packages, None) != before

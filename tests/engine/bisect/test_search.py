@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from opparity_worker.bisect.search import MOST_UNTESTED, Search
+from opparity.bisect.search import MOST_UNTESTED, Search
 
 
 def ancestors(history, commit):

@@ -9,11 +9,11 @@ import psutil
 import pytest
 
 from opparity.errors import SetupError, Stopped
+from opparity.git.command import Git
+from opparity.git.export import Layout
+from opparity.git.names import checked_ref, checked_repo_url, without_credentials
 from opparity_cli.demo.history import commit_all, git
-from opparity_db.git_names import checked_ref, checked_repo_url, without_credentials
-from opparity_worker.commits import Layout
-from opparity_worker.git import Git
-from opparity_worker.mirror import check_out, fetch_commit
+from opparity_worker.job.mirror import check_out, fetch_commit
 from tests.support.servers import wait_for
 from tests.support.service import race
 

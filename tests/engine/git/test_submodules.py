@@ -9,15 +9,15 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import pytest
 
 from opparity.errors import SetupError
+from opparity.git import export_limits as bounds
+from opparity.git.command import Git
+from opparity.git.export import Layout
+from opparity.git.submodule_urls import SubmoduleNotAllowed, allowed_url
+from opparity.git.submodules import Submodules
 from opparity.limits import SizeLimit
 from opparity_cli.demo.history import git
 from opparity_cli.local.repository import Repository
-from opparity_worker import bounds
-from opparity_worker.commits import Layout
-from opparity_worker.git import Git
-from opparity_worker.mirror import fetch_commit
-from opparity_worker.submodule_urls import SubmoduleNotAllowed, allowed_url
-from opparity_worker.submodules import Submodules
+from opparity_worker.job.mirror import fetch_commit
 from tests.support.service import commit_files, link_submodule, new_repository
 
 OWN = "https://me:token@git.example/team/ops.git"

@@ -5,14 +5,14 @@ import threading
 
 import pytest
 
+from opparity.git.command import Git
 from opparity_cli.demo.history import git
 from opparity_db.history import branches
 from opparity_db.history.commit_graph import Graph
 from opparity_db.queue import jobs
-from opparity_worker.git import Git
 from opparity_worker.job.branches import record_branches
+from opparity_worker.job.mirror import fetch_commit
 from opparity_worker.job.run import run_job
-from opparity_worker.mirror import fetch_commit
 from tests.support.service import assert_problem, on_sqlite
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
+from opparity.engine_client import EngineClient
 from opparity_cli.demo.history import git
-from opparity_worker.engine_calls import EngineClient
 from opparity_worker.job.run import run_job
 from tests.engine.test_ops_from import KERNEL
 from tests.support.forges import connect, post_all

@@ -8,12 +8,12 @@ from functools import partial
 import pytest
 
 from opparity.errors import SetupError, Unavailable
+from opparity.git.command import Git
 from opparity_cli.demo.history import commit_all, git
 from opparity_cli.local.repository import Repository
 from opparity_db.models import Job, Project
-from opparity_worker.git import Git
 from opparity_worker.job.commits import JobCommits
-from opparity_worker.mirror import check_out
+from opparity_worker.job.mirror import check_out
 from tests.support.service import race
 
 

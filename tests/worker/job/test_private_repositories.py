@@ -11,17 +11,17 @@ import pytest
 from sqlalchemy import select
 
 from opparity.errors import SetupError
+from opparity.git.auth import Login
+from opparity.git.command import Git
+from opparity.git.credentials import DeployKey, Password
+from opparity.git.export import Layout
+from opparity.git.submodules import Submodules
 from opparity_cli.demo.history import git
-from opparity_db.auth.credentials import DeployKey, Password
 from opparity_db.models import Branch, Project
-from opparity_worker import capabilities
-from opparity_worker.commits import Layout
-from opparity_worker.git import Git
 from opparity_worker.job import project as project_setup
+from opparity_worker.job.mirror import fetch_commit
 from opparity_worker.job.run import run_job
-from opparity_worker.logins import Login
-from opparity_worker.mirror import fetch_commit
-from opparity_worker.submodules import Submodules
+from opparity_worker.machine import capabilities
 from tests.support.git_hosts import https_host, new_certificate, new_key, ssh_host
 from tests.support.service import commit_files, link_submodule, new_repository, on_sqlite
 

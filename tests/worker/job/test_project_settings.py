@@ -8,10 +8,10 @@ import threading
 import pytest
 
 from opparity.errors import SetupError
+from opparity.git.command import Git
+from opparity.git.export import Layout
 from opparity_cli.demo.history import commit_all
 from opparity_cli.local.stored_files import read_stored_files
-from opparity_worker.commits import Layout
-from opparity_worker.git import Git
 from opparity_worker.job.run import run_job
 from tests.support.service import (
     Api,

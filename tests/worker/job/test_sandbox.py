@@ -18,8 +18,8 @@ from opparity_cli.demo.history import git
 from opparity_db.models import Job, Project
 from opparity_db.queue import approvals, jobs
 from opparity_db.settings import Settings
-from opparity_worker.capabilities import isolation, require_isolation
 from opparity_worker.job.run import run_job
+from opparity_worker.machine.capabilities import isolation, require_isolation
 from tests.support.paths import SAMPLE_PROJECTS
 from tests.support.servers import wait_for
 from tests.support.service import Api, all_gone, commit_files, on_sqlite

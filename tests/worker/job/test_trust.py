@@ -6,12 +6,12 @@ from functools import partial
 import pytest
 
 from opparity.errors import SetupError
+from opparity.git.command import Git
 from opparity_cli.demo.history import commit_all, git
 from opparity_db.models import Job, Project
-from opparity_worker.git import Git
 from opparity_worker.job.commits import JobCommits
+from opparity_worker.job.mirror import fetch_commit
 from opparity_worker.job.run import run_job
-from opparity_worker.mirror import fetch_commit
 from tests.support.deliveries import Hooks
 from tests.support.service import ADMIN_TOKEN, on_sqlite
 from tests.support.visitors import Visitor

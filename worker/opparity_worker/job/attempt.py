@@ -19,10 +19,10 @@ from opparity.system.processes import POLL_SECONDS
 from opparity_db.database import cause_of, is_outage
 from opparity_db.queue import jobs, workers
 from opparity_db.service import Service
-from opparity_worker.bystander import bystander
 from opparity_worker.db_retry import RETRY_SECONDS, RetryingDatabase, retry_on_outage
-from opparity_worker.disk_space import disk_full_reason
+from opparity_worker.job.signal_canary import bystander
 from opparity_worker.job.uploads import discard, noting_losses, upload
+from opparity_worker.machine.disk_space import disk_full_reason
 from opparity_worker.periodic import repeating
 
 logger = logging.getLogger("opparity_worker.attempt")

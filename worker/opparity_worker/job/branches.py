@@ -5,13 +5,13 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from opparity.errors import SetupError
+from opparity.git.command import Git, GitError
 from opparity_db.columns import SHORT_TEXT
 from opparity_db.database import Database
 from opparity_db.history import branches
 from opparity_db.history.commit_graph import Graph
 from opparity_db.queue.jobs import Lease
-from opparity_worker.git import Git, GitError
-from opparity_worker.mirror import fetch_commit
+from opparity_worker.job.mirror import fetch_commit
 
 logger = logging.getLogger(__name__)
 _HEADS = "refs/heads/"

@@ -6,11 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from opparity.errors import SetupError, Unavailable
+from opparity.git.command import Git, GitError
+from opparity.git.export import Layout, Tree
 from opparity.spec.sides import BASE_COMMIT
 from opparity_db.models import BENCHMARK, BISECT, EQUIVALENCE, Job
-from opparity_worker.commits import Layout, Tree
-from opparity_worker.git import Git, GitError
-from opparity_worker.mirror import FROM_HEAD, UnknownRef, resolve, unreached
+from opparity_worker.job.mirror import FROM_HEAD, UnknownRef, resolve, unreached
 
 _MOST_OUTSIDERS = 1000
 

@@ -6,25 +6,26 @@ import os
 import tempfile
 import threading
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
+from opparity.engine_client import EngineClient, Sandboxing
 from opparity.errors import SetupError
+from opparity.git.auth import Login
+from opparity.git.command import Git
+from opparity.git.export import Layout
+from opparity.git.names import is_local
+from opparity.git.submodules import Submodules
 from opparity.options import RunOptions
 from opparity.system.confinement import NO_ISOLATION
 from opparity.system.home import make_private_folder
 from opparity.system.project_env import ProjectEnvironment
-from opparity_db import projects
+from opparity_db import stored_manifest
 from opparity_db.auth.credentials import credentials_of
-from opparity_db.git_names import is_local
 from opparity_db.models import Job, Project
 from opparity_db.service import Service
-from opparity_worker.capabilities import isolation, require_isolation
-from opparity_worker.commits import Layout
-from opparity_worker.engine_calls import EngineClient
-from opparity_worker.git import Git
-from opparity_worker.logins import Login
-from opparity_worker.sandboxing import Sandboxing, sandbox_fault
-from opparity_worker.submodules import Submodules
+from opparity_worker.machine.capabilities import isolation, require_isolation
+from opparity_worker.machine.sandboxing import sandbox_fault, sandbox_policy
 
 
 class ProjectSetup:
@@ -38,7 +39,7 @@ class ProjectSetup:
             remedy="An admin can add to the project's `submodule_sources`.",
         )
         with service.database.read() as session:
-            stored = projects.stored_files(session, project)
+            stored = stored_manifest.stored_files(session, project)
         credentials = credentials_of(service.vault, project)
         self._login = Login(project.repo_url, credentials) if credentials else None
         self.layout = Layout(project.subfolder or "", stored, submodules)
@@ -68,7 +69,9 @@ class ProjectSetup:
                 "No branch or tag of the project reaches a commit of this job, so it runs only in "
                 f"a sandbox. {fault}"
             )
-        return Sandboxing(self._settings, self.layout.subfolder, is_trusted)
+        return Sandboxing(
+            partial(sandbox_policy, self._settings), self.layout.subfolder, is_trusted
+        )
 
     def _data(self) -> Path | None:
         """Several folders are gathered as links, at a path that lets a runner stay warm."""

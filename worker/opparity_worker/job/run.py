@@ -7,6 +7,10 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from opparity.bisect.commit_results import BisectContext
+from opparity.bisect.conditions import conditions_of
+from opparity.bisect.run import find_first_bad
+from opparity.engine_client import EngineClient
 from opparity.errors import SetupError
 from opparity.manifest.loader import MANIFEST_NAME
 from opparity.options import Progress
@@ -18,18 +22,14 @@ from opparity_db.history.result_cache import StoredResults
 from opparity_db.models import BENCHMARK, BISECT, Job, Project
 from opparity_db.queue import jobs
 from opparity_db.service import Service
-from opparity_worker.bisect.run import find_first_bad
-from opparity_worker.bisect.trials import BisectContext
-from opparity_worker.capabilities import isolation
-from opparity_worker.conditions import conditions_of
-from opparity_worker.engine_calls import EngineClient
 from opparity_worker.job.attempt import Attempt
 from opparity_worker.job.branches import record_branches
 from opparity_worker.job.commits import JobCommits
+from opparity_worker.job.loosening import Reviewer
+from opparity_worker.job.mirror import fetch_commit
 from opparity_worker.job.project import ProjectSetup
-from opparity_worker.job.review import Reviewer
 from opparity_worker.job.trust import admit
-from opparity_worker.mirror import fetch_commit
+from opparity_worker.machine.capabilities import isolation
 
 
 def run_job(

@@ -1,0 +1,57 @@
+"""What an outsider is shown. That is a caller who may read a project only because it is public.
+
+Rows are redacted as they are loaded, so no page or route can show them whole, or cut a password's
+URL short before it is found.
+"""
+
+import socket
+from typing import TypeVar
+
+from fastapi import Request
+from sqlalchemy import event, select
+from sqlalchemy.orm import Session
+from sqlalchemy.orm.attributes import set_committed_value
+
+from opparity_api.common.redaction import Redactor, paths_of
+from opparity_db.models import Job, Project, StoredCheck
+from opparity_db.service import Service
+
+Value = TypeVar("Value")
+_REDACTOR = "redactor"
+
+
+def reader_for(request: Request, service: Service) -> Session:
+    """A session for reading. It redacts, unless a guard has found the caller to be a member."""
+    session = service.database.read()
+    if getattr(request.state, "is_member", False) or request.state.caller.may("read"):
+        return session
+    with service.database.read() as own:
+        public = own.scalars(select(Project).filter_by(public=True))
+        paths = [path for project in public for path in paths_of(project)]
+    redactor = session.info[_REDACTOR] = Redactor([str(service.settings.home), *paths])
+    redactor.add_worker(socket.gethostname())
+
+    @event.listens_for(session, "loaded_as_persistent")
+    def redact(_: Session, row: object) -> None:
+        if isinstance(row, Job):
+            redactor.add_worker(row.worker)
+            set_committed_value(row, "worker", None)
+            set_committed_value(row, "progress", redactor.json(row.progress))
+            set_committed_value(row, "report_head", redactor.json(row.report_head))
+        elif isinstance(row, StoredCheck):
+            set_committed_value(row, "fields", redactor.json(row.fields))
+
+    return session
+
+
+def is_for_outsider(session: Session) -> bool:
+    return _REDACTOR in session.info
+
+
+def shown(session: Session, value: Value) -> Value:
+    """For text that is not redacted as it is loaded, such as the reasons that approvals match."""
+    return session.info[_REDACTOR].json(value) if is_for_outsider(session) else value
+
+
+def shown_approvers(session: Session, names: list[str]) -> list[str]:
+    return ["a maintainer"] if names and is_for_outsider(session) else names

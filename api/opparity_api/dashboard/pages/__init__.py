@@ -1,0 +1,31 @@
+"""The dashboard's routes, one module for each page or group of forms.
+
+To add a page, write its module here and its template in ../templates, and list its router below.
+"""
+
+from opparity_api.dashboard.pages import (
+    approval_page,
+    compare_page,
+    curve_routes,
+    job_forms,
+    job_page,
+    project_forms,
+    project_page,
+    projects_page,
+    queue_page,
+    sign_in,
+)
+
+ROUTERS = (
+    projects_page.router,
+    project_page.router,
+    badge.router,
+    compare_page.router,
+    job_page.router,
+    curve_routes.router,
+    queue_page.router,
+    project_forms.router,
+    job_forms.router,
+    approval_page.router,
+    sign_in.router,
+)

@@ -1,0 +1,55 @@
+"""A branch's newest verdict as a picture, for a README."""
+
+from fastapi import APIRouter, Request, Response
+
+from opparity_api.common.access import needs
+from opparity_api.common.history_filters import OnDevice, Text
+from opparity_api.common.lookups import NamedProject, Reader
+from opparity_api.dashboard.render import MARKS, render, tone
+from opparity_db.history.branch_status import BranchStatus, branch_status
+from opparity_db.history.filters import Scope, find_branch
+
+router = APIRouter(dependencies=[needs("read")])
+_COLOURS = {"pass": "#1a7f43", "fail": "#c62b36", "unsure": "#946200", "known": "#946200"}
+_GREY = "#6b7480"
+_LONGEST_NAME = 40
+
+
+@router.get("/projects/{name}/badge.svg")
+def badge(
+    request: Request,
+    project: NamedProject,
+    session: Reader,
+    branch: Text = None,
+    device: OnDevice = None,
+) -> Response:
+    """A picture cannot show an error, so a branch that is unknown has no verdict."""
+    found = find_branch(session, project, branch)
+    look, message = _words(branch_status(session, Scope(project, found), device) if found else None)
+    shown = found.name if found and branch else ""
+    name = "".join(filter(str.isprintable, shown))
+    name = name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"
+    label = " ".join(filter(None, ["opparity", name, device]))
+    message = f"{MARKS[look]} {message}" if look in _COLOURS else message
+    parts = [
+        (label, _width(label), "#3c434d"),
+        (message, _width(message), _COLOURS.get(look, _GREY)),
+    ]
+    return Response(render(request, "badge.svg", parts=parts).body, media_type="image/svg+xml")
+
+
+def _words(standing: BranchStatus | None) -> tuple[str, str]:
+    if standing is None:
+        return "undecided", "no verdict"
+    if standing.is_provisional:
+        return (
+            "undecided",
+            f"{standing.verdict}, {'outdated' if standing.is_outdated else 'so far'}",
+        )
+    return tone(standing.verdict), standing.verdict.value
+
+
+def _width(text: str) -> int:
+    """A guess at it in 11 px Verdana. The picture fits the text to it, whatever the font."""
+    narrow, wide = sum(c in "fijlrt ,./!" for c in text), sum(c > "\u2e80" for c in text)
+    return 7 * len(text) - 3 * narrow + 4 * wide

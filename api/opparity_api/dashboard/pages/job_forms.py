@@ -1,0 +1,106 @@
+"""The forms that submit, bisect, rerun and cancel."""
+
+import glob
+import json
+import secrets
+from contextlib import suppress
+from typing import Any
+
+from fastapi import APIRouter, BackgroundTasks, HTTPException, Request, Response
+from fastapi.responses import RedirectResponse
+
+from opparity.devices.registry import DEFAULT_DEVICE
+from opparity_api.common.access import needs, needs_form
+from opparity_api.common.lookups import NamedProject, Reader, RowId, TheService, find_job
+from opparity_api.dashboard.forms import Form, SentForm
+from opparity_api.dashboard.render import render
+from opparity_api.rest.jobs import JobRequest, cancel_job, enqueue
+from opparity_db.auth.tokens import digest
+from opparity_db.history import queries
+from opparity_db.history.filters import find_branch
+from opparity_db.models import BISECT, EQUIVALENCE, Job, Project
+from opparity_db.models.jobs import RERUN
+
+router = APIRouter()
+_FIELDS = ("kind", "ref", "base", "device", "check", "fresh")
+
+
+@router.get("/projects/{name}/submit", dependencies=[needs("submit")])
+def submit_form(request: Request, project: NamedProject, session: Reader) -> Response:
+    """The query fills it in."""
+    branch, devices = find_branch(session, project, None), project.devices or [DEFAULT_DEVICE]
+    start = {"kind": EQUIVALENCE, "ref": branch.name if branch else "HEAD", "device": devices[0]}
+    return _submit_page(request, project, Form.of(start | dict(request.query_params)))
+
+
+@router.get("/jobs/{job_id}/bisect", dependencies=[needs("submit")])
+def bisect_form(request: Request, job_id: RowId, session: Reader, check: str = "") -> Response:
+    job = find_job(session, job_id)
+    streak = queries.failing_since(session, job, check)
+    start = {"kind": BISECT, "ref": job.sha, "device": job.device, "check": glob.escape(check)}
+    good = streak.last_good.sha if streak and streak.last_good else job.base_sha
+    return _submit_page(request, job.project, Form.of(start | {"base": good}))
+
+
+@router.post("/projects/{name}/submit", dependencies=[needs_form("submit")])
+def submit(
+    request: Request,
+    project: NamedProject,
+    form: SentForm,
+    service: TheService,
+    afterwards: BackgroundTasks,
+) -> Response:
+    with form.noting_refusals(*_FIELDS):
+        fields = JobRequest.model_validate(form.filled(*_FIELDS)).model_dump()
+        job, _ = enqueue(service, afterwards, project, idempotency_key=_key(form, fields), **fields)
+        return to_job(job.id)
+    return _submit_page(request, project, form)
+
+
+@router.post("/jobs/{job_id}/rerun", dependencies=[needs_form("submit")])
+def rerun(
+    job_id: RowId, form: SentForm, service: TheService, afterwards: BackgroundTasks
+) -> Response:
+    with service.database.read() as session:
+        earlier = find_job(session, job_id)
+        project, fields = earlier.project, _same_request(earlier)
+    key = _key(form, {"rerun": job_id})
+    if earlier.delivery is not None and earlier.pull_request is None:
+        # As a base that was asked for, what a forced push replaced would hold the job.
+        fields["delivery"] = f"{RERUN}{key or secrets.token_hex(16)}"
+    job, _ = enqueue(service, afterwards, project, idempotency_key=key, **fields)
+    return to_job(job.id)
+
+
+@router.post("/jobs/{job_id}/cancel", dependencies=[needs_form("submit")])
+def cancel(job_id: RowId, form: SentForm, service: TheService) -> Response:
+    # If the job was done first, its page has the verdict.
+    with suppress(HTTPException):
+        cancel_job(job_id, service)
+        if form.text("from") == "queue":
+            return RedirectResponse("/queue", 303)
+    return to_job(job_id)
+
+
+def to_job(job_id: int) -> Response:
+    return RedirectResponse(f"/jobs/{job_id}", 303)
+
+
+def _submit_page(request: Request, project: Project, form: Form) -> Response:
+    return render(request, "submit.html", form.status, project=project, form=form)
+
+
+def _key(form: Form, fields: dict[str, Any]) -> str | None:
+    """One page's form makes one job however often it is sent, unless it is edited in between."""
+    once = form.text("once")
+    return f"form:{digest(json.dumps([once, fields], sort_keys=True))}" if once else None
+
+
+def _same_request(job: Job) -> dict[str, Any]:
+    """For the same commits, wherever their branches have moved since."""
+    same = ("kind", "device", "sha", "target", "check", "pull_request")
+    # Under its branch's name, an old commit would pass for the branch's newest.
+    ref = job.sha if job.sha and job.pull_request is None else job.ref
+    base = job.base if job.target else job.base_sha or job.base
+    fresh = job.kind == BISECT
+    return {name: getattr(job, name) for name in same} | {"ref": ref, "base": base, "fresh": fresh}

@@ -1,0 +1,70 @@
+"""One job."""
+
+from dataclasses import asdict
+
+from fastapi import APIRouter, HTTPException, Request, Response
+
+from opparity.report.models import Visit
+from opparity.report.tables import modes_of, training_matrix
+from opparity_api.common.access import needs
+from opparity_api.common.lookups import Reader, RowId, TheService, find_job
+from opparity_api.common.outsiders import shown, shown_approvers
+from opparity_api.dashboard.render import render, site_url
+from opparity_api.dashboard.views.check_views import CheckView, view_checks, worst_first
+from opparity_api.dashboard.views.headline import headline, needs_attention
+from opparity_api.statuses.job_status import posting_errors
+from opparity_db.history.curves import checks_with_curves, has_error_maps
+from opparity_db.models import Job
+from opparity_db.queue import approvals
+
+router = APIRouter(dependencies=[needs("read")])
+
+
+@router.get("/jobs/{job_id}")
+def job_page(
+    request: Request, job_id: RowId, session: Reader, service: TheService, check: str | None = None
+) -> Response:
+    """With `check`, the page has that check alone."""
+    job = find_job(session, job_id)
+    report = job.load_report()
+    every = report.checks if report else []
+    checks = [each for each in every if check in (None, each.id)]
+    if report and check is not None and not checks:
+        raise HTTPException(404, f"Job {job_id} has no check '{check}'. /jobs/{job_id} lists them.")
+    views = view_checks(session, job, worst_first(checks), site_url(request, service))
+    worst = [view for view in views if report and view.check.standing is report.verdict]
+    workloads = training_matrix(checks)
+    return render(
+        request,
+        "job.html",
+        job=job,
+        report=report,
+        headline=report and headline(report),
+        began_with=_began_with(worst) if check is None else None,
+        is_one_check=bool(report) and check is not None,
+        failures=[view for view in views if needs_attention(view.check)],
+        others=[view for view in views if not needs_attention(view.check)],
+        workloads=workloads,
+        modes=modes_of(workloads),
+        comparisons=[view.check for view in views if view.check.kind == "compare"],
+        timed=[view.check for view in views if view.check.speed],
+        trail=report.bisect.trail if report and report.bisect else _trail_so_far(job),
+        awaited=shown(session, approvals.awaited(session, job)),
+        approvers=shown_approvers(session, approvals.approvers(session, job)),
+        review=shown(session, asdict(approvals.review_of(job))),
+        posting_errors=posting_errors(session, job),
+        has_curves=bool(checks_with_curves(session, job.id)),
+        has_error_maps=has_error_maps(session, job.id),
+        files={artifact.name: artifact for artifact in job.artifacts},
+    )
+
+
+def _began_with(worst: list[CheckView]) -> str | None:
+    """The one commit at which all of these stopped passing, if that is known."""
+    runs = [view.details and view.details.since for view in worst]
+    firsts = {run.first.sha if run and run.last_good and not run.between else None for run in runs}
+    return firsts.pop() if len(firsts) == 1 else None
+
+
+def _trail_so_far(job: Job) -> list[Visit]:
+    return [Visit.model_validate(visit) for visit in (job.progress or {}).get("trail", ())]

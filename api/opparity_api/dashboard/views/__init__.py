@@ -1,0 +1,1 @@
+"""Turns stored results into what the pages show. Nothing here has a route."""

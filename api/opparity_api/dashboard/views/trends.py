@@ -1,0 +1,150 @@
+"""The figures of a page of commits, as project.js draws them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from opparity.report.models import Verdict
+from opparity_api.dashboard.render import tone
+from opparity_api.dashboard.views.grid import Grid, Row, link_to
+from opparity_db.history.check_summaries import CheckSummary
+from opparity_db.models import BENCHMARK, EQUIVALENCE
+
+# Beyond this, a line stands for the worst of all of an op's or a workload's checks.
+_MOST_LINES = 6
+Point = dict[str, Any]
+# Each has the name of a part of the check, if it has several, and its figure, if it has one.
+Figures = Iterator[tuple[str, dict[str, float] | None]]
+
+
+@dataclass(frozen=True)
+class Measure:
+    name: str
+    title: str
+    meaning: str
+    job_kind: str
+    figures: Callable[[CheckSummary], Figures]
+
+
+@dataclass(frozen=True)
+class Trend:
+    measure: Measure
+    is_grouped: bool
+    data: dict[str, Any]
+
+
+def _single(name: str) -> Callable[[CheckSummary], Figures]:
+    def figures(check: CheckSummary) -> Figures:
+        value = getattr(check, name)
+        yield "", None if value is None else {"value": value}
+
+    return figures
+
+
+def _timed(name: str) -> Callable[[CheckSummary], Figures]:
+    return lambda check: ((each["phase"], each.get(name)) for each in check.timings or ())
+
+
+_MEASURES = (
+    Measure(
+        "gap",
+        "Loss gap",
+        "The largest gap between the candidate's loss and the reference's.",
+        EQUIVALENCE,
+        _single("max_loss_gap"),
+    ),
+    Measure(
+        "precision",
+        "Precision",
+        "The op's error, in times what rounding explains.",
+        EQUIVALENCE,
+        _single("error_ratio"),
+    ),
+    Measure(
+        "reference",
+        "Speed against the reference",
+        "Time ÷ the reference's, with 95% intervals. Below 1 is faster.",
+        BENCHMARK,
+        _timed("to_reference"),
+    ),
+    Measure(
+        "base",
+        "Speed against the base commit",
+        "Time ÷ its own base's, with the interval that judged it.",
+        BENCHMARK,
+        _timed("to_base"),
+    ),
+)
+
+
+def trends_of(grid: Grid) -> list[Trend]:
+    """They leave out what a merge brought in, since the branch never stood there."""
+    rows = [row for row in reversed(grid.rows) if not row.merged]
+    looks: dict[str, int] = {}
+    trends = (_trend(measure, grid, rows, looks) for measure in _MEASURES)
+    return [trend for trend in trends if trend.data["lines"]]
+
+
+def _trend(measure: Measure, grid: Grid, rows: list[Row], looks: dict[str, int]) -> Trend:
+    lines = _lines(measure, grid, rows)
+    is_grouped = len(lines) > _MOST_LINES and len({subject for subject, _ in lines}) > 1
+    by_name: dict[str, dict[int, Point]] = defaultdict(dict)
+    for (subject, label), points in lines.items():
+        line = by_name[subject if is_grouped else label]
+        for point in points:
+            line[point["at"]] = max(line.get(point["at"], point), point, key=_gravity)
+    worst = sorted(by_name, key=lambda n: max(map(_gravity, by_name[n].values())), reverse=True)
+    named = _assign_looks(sorted(worst[:_MOST_LINES]), looks)
+    data = {
+        "commits": [
+            {"sha": row.commit.sha[:8], "subject": row.commit.subject[:72]} for row in rows
+        ],
+        "changes": [
+            {"at": at, "lines": changes}
+            for at, row in enumerate(rows)
+            if (changes := row.changes.get(measure.job_kind))
+        ],
+        "lines": [
+            {
+                "name": name,
+                "look": named.get(name),
+                "points": [line[at] for at in sorted(line)],
+            }
+            for name, line in by_name.items()
+        ],
+    }
+    return Trend(measure, is_grouped, data)
+
+
+def _assign_looks(names: list[str], earlier: dict[str, int]) -> dict[str, int]:
+    """The number of each line's colour and symbol, as in the earlier charts where that can be."""
+    looks: dict[str, int] = {}
+    for name in sorted(names, key=lambda name: name not in earlier):
+        free = [look for look in range(_MOST_LINES) if look not in looks.values()]
+        looks[name] = earlier[name] if earlier.get(name) in free else free[0]
+    earlier |= looks
+    return looks
+
+
+def _lines(measure: Measure, grid: Grid, rows: list[Row]) -> dict[tuple[str, str], list[Point]]:
+    """By subject and label. A fault that left no figure is a point too, or it would not show."""
+    several_devices = len({column.device for column in grid.columns}) > 1
+    lines = defaultdict(list)
+    for column in grid.columns:
+        where = f" on {column.device}" if several_devices else ""
+        for at, row in enumerate(rows):
+            if (check := row.cells.get((column.device, column.id))) is None:
+                continue
+            for part, figure in measure.figures(check):
+                if figure or tone(check.standing) == "fail":
+                    label = f"{column.label} {part}".strip() + where
+                    about = {"label": label, "verdict": check.standing, "link": link_to(check)}
+                    point = {"at": at, "tone": tone(check.standing), **about, **(figure or {})}
+                    lines[column.subject + where, label].append(point)
+    return {key: line for key, line in lines.items() if any("value" in each for each in line)}
+
+
+def _gravity(point: Point) -> tuple[int, float]:
+    rank = Verdict(point["verdict"]).rank if point["tone"] != "pass" else len(Verdict)
+    return -rank, point.get("value", -1)

@@ -1,0 +1,69 @@
+"""All that a result depends on besides its commit. A stored one counts only under the same."""
+
+import functools
+import hashlib
+import json
+import os
+import platform
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import opparity
+from opparity.bisect.outside_files import stamp, surroundings
+from opparity.devices.registry import find_device
+from opparity.engine_client import EngineClient
+from opparity.errors import SetupError
+from opparity.git.export import Layout
+from opparity.system.installation import find_installation, own_installation
+from opparity.system.prerequisites import find_compiler
+from opparity.system.project_env import PROJECT_RUNTIME
+
+
+def conditions_of(engine: EngineClient, layout: Layout) -> str | None:
+    """A digest, or None if they cannot all be known, or this machine cannot run the checks."""
+    python, data = engine.options.project_env.python, engine.options.project_env.data
+    try:
+        found = (
+            find_installation(PROJECT_RUNTIME, python, engine.options.stop)
+            if python
+            else own_installation()
+        )
+        files = surroundings(found.paddle.parent, data or os.environ.get("OPPARITY_DATA"))
+        if files is None:
+            return None
+        facts = [
+            _fixed_facts(),
+            [python, found.paddle_build, files],
+            _compilers(engine.options.device),
+            engine.options.device,
+            list(find_device(engine.options.device).hardware().values()),
+            engine.options.seed,
+            [os.environ.get(name) for name in ("PYTHONPATH", "LD_LIBRARY_PATH")],
+            layout.subfolder,
+            sorted(layout.stored.items()),
+            layout.submodules and sorted(layout.submodules.sources),
+        ]
+    except (SetupError, OSError):
+        return None
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]
+
+
+@functools.cache
+def _fixed_facts() -> list[Any]:
+    """The engine's own source, since its version does not change with every change to it."""
+    source = hashlib.sha256()
+    for path in sorted(Path(opparity.__file__).parent.rglob("*.py")):
+        source.update(path.read_bytes())
+    # Paddle picks its kernels by the processor's features.
+    about = Path("/proc/cpuinfo").read_text()
+    processor = sorted({*re.findall(r"(?m)^(?:model name|flags|Features)\s*:.*", about)})
+    return [source.hexdigest(), platform.platform(), platform.python_version(), processor]
+
+
+def _compilers(device: str) -> list[Any]:
+    programs = find_device(device).compilers()
+    with suppress(SetupError):
+        programs.append(find_compiler())
+    return [stamp(program) for program in programs]

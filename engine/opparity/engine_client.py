@@ -1,0 +1,84 @@
+"""The engine, with all that stays the same from one commit to the next."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from opparity.options import Checkout, Progress, RunOptions
+from opparity.report.run_result import RunResult
+from opparity.run import run_checks
+from opparity.sandbox.host import SandboxedRun
+from opparity.sandbox.policy import Policy
+from opparity.system.installation import locate_python
+from opparity.system.project_env import ProjectEnvironment
+
+Tell = Callable[[Progress], None]
+
+
+@dataclass(frozen=True)
+class Sandboxing:
+    """How a job's runs are sandboxed.
+
+    Attributes:
+        policy: Gives the sandbox's policy for a device and a project's environment.
+        subfolder: Where each commit has its manifest.
+    """
+
+    policy: Callable[[str, ProjectEnvironment], Policy]
+    subfolder: str
+    is_trusted: bool
+
+
+@dataclass(frozen=True)
+class EngineClient:
+    """Runs the engine on one commit after another. Without `sandboxing`, in this process."""
+
+    options: RunOptions
+    sandboxing: Sandboxing | None = None
+
+    def for_subfolder(self, subfolder: str) -> "EngineClient":
+        """The same engine, for a tree that has its manifest in another folder."""
+        sandboxing = self.sandboxing and replace(self.sandboxing, subfolder=subfolder)
+        return replace(self, sandboxing=sandboxing)
+
+    def check(
+        self,
+        root: Path,
+        checkout: Checkout,
+        progress: Tell,
+        only: Sequence[str] = (),
+        artifact_dir: Path | None = None,
+        ops_from: str | None = None,
+    ) -> RunResult:
+        options = replace(self.options, checkout=checkout, progress=progress, only=only)
+        return self._run(
+            "check", root, replace(options, artifact_dir=artifact_dir, ops_from=ops_from)
+        )
+
+    def bench(
+        self,
+        root: Path,
+        checkout: Checkout,
+        progress: Tell,
+        only: Sequence[str] = (),
+        ops_from: str | None = None,
+    ) -> RunResult:
+        options = replace(self.options, checkout=checkout, progress=progress, only=only)
+        return self._run("bench", root, replace(options, ops_from=ops_from))
+
+    def _run(self, kind: Literal["check", "bench"], root: Path, options: RunOptions) -> RunResult:
+        if sandboxing := self.sandboxing:
+            # Inside, the home and the current folder are others.
+            runtimes = {
+                name: locate_python(each) or each for name, each in options.runtimes.items()
+            }
+            policy = sandboxing.policy(options.device, options.project_env)
+            options, subfolder = replace(options, runtimes=runtimes), Path(sandboxing.subfolder)
+            return SandboxedRun(policy, kind, subfolder, options, sandboxing.is_trusted).of(root)
+        if kind == "check":
+            return run_checks(root, options)
+        # It imports SciPy, which no other job should wait for.
+        from opparity.bench import run_benchmarks
+
+        return run_benchmarks(root, options)

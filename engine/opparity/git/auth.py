@@ -1,0 +1,135 @@
+"""Hands git a project's credentials: for its host alone, and never in arguments or on a disk."""
+
+import base64
+import os
+import re
+import shlex
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import urljoin, urlsplit
+
+from opparity.git.credentials import Credentials, DeployKey, Password, is_http, split_url
+from opparity.git.names import is_ssh
+
+NO_REDIRECTS = "http.followRedirects=false"
+
+# `printf` is built into the shell, so the password is no process's argument.
+_HELPER = (
+    '!f() { test "$1" = get && printf "username=%s\\npassword=%s\\n" '
+    '"$PROJECT_USERNAME" "$PROJECT_PASSWORD"; }; f'
+)
+_HOST_ALIAS = "project"
+_SSH_OPTIONS = (
+    "BatchMode=yes",
+    "CheckHostIP=no",
+    "GlobalKnownHostsFile=/dev/null",
+    f"HostKeyAlias={_HOST_ALIAS}",
+    "IdentitiesOnly=yes",
+    "IdentityAgent=none",
+    "PreferredAuthentications=publickey",
+    "StrictHostKeyChecking=yes",
+    "UpdateHostKeys=no",
+)
+_USUAL_PORTS = {"https": 443, "http": 80, "ssh": 22}
+_LOCATION = re.compile(r"<= Recv header: location: *(\S+)", re.IGNORECASE)
+_FIRST_REQUEST = "/info/refs?service=git-upload-pack"
+
+
+@dataclass(frozen=True)
+class Login:
+    """`url` is the project's own."""
+
+    url: str
+    credentials: Credentials
+
+    def covers(self, url: str) -> bool:
+        own, other = _server(self.url), _server(url)
+        if own is None or other is None:
+            return False
+        return other == own or (own[::2] == ("http", 80) and other == ("https", own[1], 443))
+
+
+@dataclass(frozen=True)
+class GitAuthEnv:
+    """What one run of git gets. `trace` is where it notes the headers of its replies."""
+
+    options: tuple[str, ...] = ()
+    environment: dict[str, str] = field(default_factory=dict, repr=False)
+    trace: Path | None = None
+
+    def redirection(self, url: str) -> str | None:
+        """Where the server said that the repository at `url` has moved."""
+        found = self.trace and _LOCATION.search(self.trace.read_text(errors="replace"))
+        if not found or not found[1].endswith(_FIRST_REQUEST):
+            return None
+        try:
+            moved = urljoin(url.rstrip("/") + _FIRST_REQUEST, found[1])
+        except ValueError:
+            return None
+        return split_url(moved.removesuffix(_FIRST_REQUEST))[0]
+
+
+def login_for(url: str, project: Login | None) -> tuple[str, Login | None]:
+    """The URL without any password in it, and the login that goes with it."""
+    bare, password = split_url(url)
+    if project is not None and project.covers(bare):
+        return bare, project
+    return bare, Login(bare, password) if password else None
+
+
+@contextmanager
+def handing_over(credentials: Credentials, url: str) -> Iterator[GitAuthEnv]:
+    with ExitStack() as stack:
+        if isinstance(credentials, DeployKey):
+            known = "".join(f"{_HOST_ALIAS} {key}\n" for key in credentials.host_keys)
+            key, hosts = (_in_memory(stack, text) for text in (credentials.private_key, known))
+            options = (*_SSH_OPTIONS, f"UserKnownHostsFile={hosts}")
+            command = ["ssh", "-F", os.devnull, "-i", str(key), *(f"-o{each}" for each in options)]
+            yield GitAuthEnv((), {"GIT_SSH_COMMAND": shlex.join(command), "GIT_SSH_VARIANT": "ssh"})
+            return
+        parts, trace = urlsplit(url), _in_memory(stack, "")
+        # The empty helper drops the user's own, which would store the password or offer theirs.
+        helpers = (
+            "credential.helper=",
+            f"credential.{parts.scheme}://{parts.netloc}.helper={_HELPER}",
+        )
+        environment = {
+            "PROJECT_USERNAME": credentials.username,
+            "PROJECT_PASSWORD": credentials.password,
+            "GIT_TRACE_CURL": str(trace),
+            "GIT_TRACE_CURL_NO_DATA": "1",
+        }
+        # Having followed a redirect, git may go on to show the new host what it showed the old.
+        yield GitAuthEnv((*helpers, NO_REDIRECTS), environment, trace)
+
+
+def masked(text: str, credentials: Credentials) -> str:
+    """A server may quote what it was sent. A long user's name may be a token."""
+    if isinstance(credentials, Password):
+        username, password = credentials.username, credentials.password
+        basic = base64.b64encode(f"{username}:{password}".encode()).decode()
+        for secret in filter(None, (basic, password, username if len(username) > 6 else "")):
+            # Git reads a reply that names no charset as Latin-1.
+            text = text.replace(secret, "***").replace(secret.encode().decode("latin-1"), "***")
+    return text
+
+
+def _server(url: str) -> tuple[str, str | None, int] | None:
+    if not (is_http(url) or is_ssh(url)):
+        return None
+    try:
+        parts = urlsplit(url if "://" in url else f"ssh://{url.rpartition(':')[0]}")
+        return parts.scheme, parts.hostname, parts.port or _USUAL_PORTS[parts.scheme]
+    except (KeyError, ValueError):
+        return None
+
+
+def _in_memory(stack: ExitStack, text: str) -> Path:
+    """A file that even a killed worker cannot leave behind."""
+    descriptor = os.memfd_create("opparity-login")
+    stack.callback(os.close, descriptor)
+    os.fchmod(descriptor, 0o600)
+    os.write(descriptor, text.encode())
+    return Path(f"/proc/{os.getpid()}/fd/{descriptor}")

@@ -1,0 +1,241 @@
+"""Runs git with a deadline, and so that it never prompts."""
+
+import copy
+import fcntl
+import os
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from opparity.errors import SetupError, Stopped
+from opparity.git.auth import NO_REDIRECTS, Login, handing_over, login_for, masked
+from opparity.git.credentials import Password
+from opparity.git.export_limits import CheckoutSize
+from opparity.git.names import PROTOCOLS
+from opparity.system.home import make_private_folder
+from opparity.system.processes import POLL_SECONDS, run_program
+
+BRANCHES_AND_TAGS = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
+
+_OPTIONS = (
+    "core.fsmonitor=false",
+    "core.hooksPath=/dev/null",
+    "gc.autoDetach=false",
+    "maintenance.autoDetach=false",
+    "log.showSignature=false",
+)
+# Every file as it was committed, and no shared index left in the repository.
+_EXPORT_OPTIONS = ("core.autocrlf=false", "core.sparseCheckout=false", "core.splitIndex=false")
+# The other GIT_ variables would point git at whatever repository the service was started from.
+_KEPT = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_EXEC_PATH", "GIT_SSH", "GIT_SSL_")
+_MOST_REDIRECTS = 5
+_IN_USE = "in-use"
+# With these, a commit's .gitattributes could start the user's filters, outside any sandbox.
+_NO_USERS_CONFIG = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+_WAY_TO_A_HOST = tuple(
+    f"http.{name}\n" for name in ("proxy", "sslcainfo", "sslcapath", "sslverify")
+)
+
+
+class GitError(Exception):
+    """Git's own words."""
+
+
+def git_environment(**extra: str) -> dict[str, str]:
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if name.startswith(_KEPT) or not name.startswith(("GIT_", "OPPARITY_"))
+    }
+    return {
+        **inherited,
+        "GIT_ALLOW_PROTOCOL": ":".join(PROTOCOLS),
+        "GIT_ASKPASS": "",
+        "GIT_TERMINAL_PROMPT": "0",
+        "GCM_INTERACTIVE": "never",
+        "SSH_ASKPASS_REQUIRE": "never",
+        "LC_ALL": "C",
+        **extra,
+    }
+
+
+def run_git(
+    arguments: Sequence[str], stop: threading.Event, seconds: float, **environment: str
+) -> str:
+    """Raises GitError, or what `run_program` raises."""
+    result = run_program(
+        ["git", *_configured(_OPTIONS), *arguments],
+        stop=stop,
+        seconds=seconds,
+        environment=git_environment(**environment),
+    )
+    if result.returncode:
+        lines = result.stderr.decode(errors="replace").strip().splitlines()
+        if "Host key verification failed." in lines:  # After a long banner.
+            lines = ["the host did not show the key that is known for it (`host_key`)"]
+        raise GitError(" ".join(lines[:2]).replace("fatal: ", "").rstrip(". "))
+    return result.stdout.decode(errors="replace")
+
+
+def _configured(options: Sequence[str]) -> list[str]:
+    return [word for option in options for word in ("-c", option)]
+
+
+def _logged_in(login: Login, url: str, attempt: Callable[..., str], may_move: bool) -> str:
+    for _ in range(_MOST_REDIRECTS + 1):
+        with handing_over(login.credentials, url) as handover:
+            try:
+                return attempt(url, *handover.options, **handover.environment)
+            except GitError as error:
+                cause, moved = str(error), handover.redirection(url)
+        if moved is None or not may_move:
+            break
+        if not login.covers(moved):
+            cause = f"it has moved to {moved}, and the credentials are for its own host alone"
+            break
+        url = moved
+    raise GitError(masked(cause, login.credentials))
+
+
+class Git:
+    """Commands on one git directory, which share one deadline and one limit on what they export."""
+
+    def __init__(
+        self, git_dir: Path, seconds: float, stop: threading.Event, login: Login | None = None
+    ) -> None:
+        self.git_dir = git_dir
+        self._login = login
+        self._seconds = seconds
+        self._deadline = time.monotonic() + seconds
+        self._stop = stop
+        self._size = CheckoutSize()
+        self._fetching: dict[str, str] = {}
+
+    def sibling(self, git_dir: Path) -> "Git":
+        """Another git directory, under the same deadline and limit."""
+        sibling = copy.copy(self)
+        sibling.git_dir = git_dir
+        return sibling
+
+    def without_users_logins(self, url: str) -> "Git":
+        """For a fetch of `url` that has the project's login, or else a stranger's rights."""
+        bare, login = login_for(url, self._login)
+        stranger = copy.copy(self)
+        # The home has .netrc, and the configuration may have helpers, headers and cookies.
+        stranger._fetching = _NO_USERS_CONFIG | {"HOME": os.devnull, "NETRC": os.devnull}
+        if login is None:  # SSH would offer the user's keys.
+            stranger._fetching["GIT_ALLOW_PROTOCOL"] = "https:http:git"
+        with suppress(GitError):  # Git fails if it finds none.
+            found = self.run("config", "-z", "--get-urlmatch", "http", bare).split("\0")
+            kept = [each.split("\n", 1) for each in found if each.startswith(_WAY_TO_A_HOST)]
+            # Not as arguments, since a proxy's URL may have a password.
+            stranger._fetching["GIT_CONFIG_COUNT"] = str(len(kept))
+            for number, (key, value) in enumerate(kept):
+                stranger._fetching[f"GIT_CONFIG_KEY_{number}"] = key
+                stranger._fetching[f"GIT_CONFIG_VALUE_{number}"] = os.path.expanduser(value)
+        return stranger
+
+    @property
+    def is_mirror(self) -> bool:
+        """Rather than a clone of the user's own."""
+        return (self.git_dir / _IN_USE).exists()
+
+    def raise_if_over(self) -> None:
+        if self._stop.is_set():
+            raise Stopped
+        if time.monotonic() > self._deadline:
+            raise self._overdue()
+
+    def run(self, *arguments: str, **environment: str) -> str:
+        seconds = self._deadline - time.monotonic()
+        try:
+            return run_git(arguments, self._stop, seconds, GIT_DIR=str(self.git_dir), **environment)
+        except FileNotFoundError:
+            raise SetupError("git is not installed on the worker. Install it there.") from None
+        except TimeoutError:
+            raise self._overdue() from None
+
+    def has(self, name: str) -> bool:
+        try:
+            self.run("cat-file", "-e", f"{name}^{{commit}}")
+        except GitError:
+            return False
+        return True
+
+    def merge_base(self, first: str, second: str) -> str | None:
+        try:
+            return self.run("merge-base", first, second).strip()
+        except GitError:
+            return None
+
+    @contextmanager
+    def sole_use(self) -> Iterator[None]:
+        """Of a mirror, which is made if there is none."""
+        make_private_folder(self.git_dir)
+        with open(self.git_dir / _IN_USE, "w") as lock:
+            while True:
+                try:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                except BlockingIOError:
+                    self.raise_if_over()
+                    time.sleep(POLL_SECONDS)
+            # A git that was killed leaves these, and they would fail every later fetch.
+            for stale in (*self.git_dir.glob("*.lock"), *self.git_dir.glob("refs/**/*.lock")):
+                stale.unlink()
+            if not all((self.git_dir / part).exists() for part in ("HEAD", "refs", "objects")):
+                self.run("init", "--bare", "--quiet", "--template=")
+            yield
+
+    def fetch(
+        self, url: str, refspecs: Sequence[str], *options: str, may_move: bool = True
+    ) -> None:
+        fetch = ("fetch", "--quiet", "--update-shallow", "--no-recurse-submodules", *options)
+        try:
+            self.run_against(url, fetch, refspecs, may_move=may_move)
+        finally:
+            # It names the URL, and would resolve as a ref.
+            (self.git_dir / "FETCH_HEAD").unlink(missing_ok=True)
+
+    def run_against(
+        self, url: str, command: Sequence[str], refs: Sequence[str], *, may_move: bool = True
+    ) -> str:
+        """`may_move` lets the server redirect it, though never with credentials to another host."""
+
+        def attempt(source: str, *configured: str, **environment: str) -> str:
+            environment = self._fetching | environment
+            return self.run(*_configured(configured), *command, "--", source, *refs, **environment)
+
+        url, login = login_for(url, self._login)
+        if login is None:
+            return attempt(url) if may_move else attempt(url, NO_REDIRECTS)
+        try:
+            return _logged_in(login, url, attempt, may_move)
+        except GitError:
+            # A name alone in a URL may be no token, but a hint for the user's own helper.
+            if isinstance(login.credentials, Password) and not login.credentials.password:
+                with suppress(GitError):
+                    return attempt(url, NO_REDIRECTS)
+            raise
+
+    def export(self, sha: str, tree: Path) -> None:
+        """Not by `git archive`, which drops and rewrites files as .gitattributes tells it to."""
+        if self.is_mirror:
+            self._size.add(sha, self.run("ls-tree", "-r", "-t", "-l", "-z", "--full-tree", sha))
+        with tempfile.TemporaryDirectory() as scratch:
+            self.run(
+                *_configured(_EXPORT_OPTIONS),
+                *("read-tree", "--reset", "-u", "--no-recurse-submodules", sha),
+                GIT_INDEX_FILE=f"{scratch}/index",
+                GIT_WORK_TREE=str(tree.absolute()),
+                **_NO_USERS_CONFIG if self.is_mirror else {},
+            )
+
+    def _overdue(self) -> SetupError:
+        return SetupError(
+            f"git did not finish within {self._seconds:g} s. Check that the worker can reach "
+            "the repository, or raise OPPARITY_GIT_TIMEOUT_SECONDS."
+        )

@@ -1,1 +1,0 @@
-"""Finds the first commit at which a check fails. Jobs and `opparity bisect` share all of it."""

@@ -1,0 +1,194 @@
+"""Holds a commit to the checks of its merge base, so that it cannot grade itself."""
+
+import glob
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from sqlalchemy import select, update
+
+from opparity.changes.compare import compare_checks, tally
+from opparity.changes.manifests import about, asked_for, dropped, manifest_changes
+from opparity.changes.moves import earlier_folders
+from opparity.changes.references import edited_references
+from opparity.changes.speed import slower_in_crossed, slower_in_swapped, worth_timing_again
+from opparity.engine_client import EngineClient, Tell
+from opparity.errors import SetupError
+from opparity.git.export import Tree
+from opparity.manifest.loader import MANIFEST_NAME, load_manifest
+from opparity.report.models import Check, Report, Verdict
+from opparity.report.run_result import RunResult
+from opparity.spec.manifest import Manifest
+from opparity.spec.sides import BASE_COMMIT
+from opparity_db.database import Database
+from opparity_db.models import BENCHMARK, Job
+from opparity_db.queue.approvals import Review
+from opparity_db.queue.jobs import Lease
+from opparity_worker.job.baselines import find_baselines, find_target
+from opparity_worker.job.commits import JobCommits
+
+
+class Reviewer:
+    """Finds what a finished job's commit changes about its checks, and stores that with the job.
+
+    Each run gets a tree of its own, since a commit's code may have written to an earlier one.
+    """
+
+    def __init__(
+        self,
+        database: Database,
+        lease: Lease,
+        commits: JobCommits,
+        engine: EngineClient,
+        tell: Tell,
+    ) -> None:
+        self._database, self._lease, self._commits = database, lease, commits
+        self._engine, self._tell, self._job = engine, tell, lease.job
+        self._of_speed = lease.job.kind == BENCHMARK
+        self._subfolder = lease.job.project.subfolder or ""
+
+    def review(self, report: Report, conditions: str | None) -> None:
+        if (target := find_target(self._database, self._job, self._commits)) is None:
+            return
+        found: list[Review] = []
+        for sha in find_baselines(self._database, self._job, self._commits, target):
+            # A branch from before the first manifest is held to the one that its target has now.
+            found += (
+                self._against_commit(sha, report, conditions)
+                or self._against_commit(self._commits.tip(target), report, conditions)
+                or [Review(notes=[f"The merge base {sha[:8]} has no {MANIFEST_NAME}."])]
+            )
+        review = Review(
+            list(dict.fromkeys(reason for each in found for reason in each.loosened)),
+            list(dict.fromkeys(note for each in found for note in each.notes)),
+        )
+        with self._database.write() as session:
+            session.execute(update(Job).where(self._lease.held).values(review=asdict(review)))
+
+    def _against_commit(self, sha: str, report: Report, conditions: str | None) -> list[Review]:
+        """A review for each manifest of that commit from which the job's own may come."""
+        with TemporaryDirectory(prefix="opparity-", ignore_cleanup_errors=True) as name:
+            scratch = Path(name)
+            base = self._commits.export(sha, scratch / "base")
+            head = self._commits.export(self._commits.sha, scratch / "head")
+            if base.has_manifest:
+                return [self._against(base, head, self._subfolder, report, conditions)]
+            reviews = []
+            for folder in earlier_folders(scratch / "base", scratch / "head", head.root):
+                moved = replace(base, root=scratch / "base" / folder)
+                review = self._against(moved, head, folder, report, None)
+                note = f"At the merge base {sha[:8]}, the manifest was in {folder or 'the root'}."
+                reviews.append(Review(review.loosened, [note, *review.notes]))
+            return reviews
+
+    def _against(
+        self, base: Tree, head: Tree, subfolder: str, report: Report, conditions: str | None
+    ) -> Review:
+        sha = base.commit
+        try:
+            old, new = load_manifest(base.root), load_manifest(head.root)
+        except SetupError:
+            return Review([_untold(sha, f"{MANIFEST_NAME} has faults")] if report.passed else [])
+        changes = manifest_changes(old, new, self._of_speed)
+        inner = min(subfolder, self._subfolder, key=lambda each: len(Path(each).parts))
+        edits = edited_references(old, (base.root, head.root), inner)
+        review = Review(changes.loosened, [*edits, *changes.other])
+        if not report.passed:
+            return review
+        earlier = self._base_report(sha, subfolder, old, report, conditions)
+        review.loosened.extend(self._seen_in_reports(sha, earlier, report) if earlier else ())
+        if self._of_speed:
+            doubted = worth_timing_again(report, sha, old, new, self._commits.edited_since(sha))
+            review.loosened.extend(self._time_ops_at(sha, subfolder, doubted))
+        else:
+            self._check_ops_at(sha, subfolder, earlier, report, review)
+        return review
+
+    def _time_ops_at(self, sha: str, subfolder: str, doubted: list[Check]) -> Iterator[str]:
+        """Times both commits' ops on that one's inputs, and in that one's workloads."""
+        own = self._commits.sha
+        if ops := [check.id for check in doubted if check.mode is None]:
+            # The head's inputs are both sides'. `ops_from` would add its own time to each call.
+            yield from slower_in_swapped(sha, self._run(sha, subfolder, ops, base=own))
+        if workloads := [check.id for check in doubted if check.mode is not None]:
+            crossed = self._run(sha, subfolder, workloads, base=sha, ops_from=own)
+            yield from slower_in_crossed(sha, crossed)
+
+    def _check_ops_at(
+        self, sha: str, subfolder: str, earlier: Report | None, head: Report, review: Review
+    ) -> None:
+        """Runs this commit's ops against that one's references, cases, workloads and manifest.
+
+        It does so whatever was edited, since no list of files shows all that a reference reads.
+        """
+        crossed = self._run(sha, subfolder, [], base=sha, ops_from=self._commits.sha)
+        if not crossed.checks:
+            review.loosened.append(_untold(sha, "checks could not run"))
+        ran = {check.id for check in head.checks if check.verdict is not Verdict.SKIPPED}
+        ran_before = {
+            check.id
+            for check in (earlier.checks if earlier else ())
+            if check.verdict is not Verdict.SKIPPED
+        }
+        for check in crossed.checks:
+            is_excused = check.verdict is Verdict.SKIPPED and check.id not in ran_before
+            # A check that the commit drops has a reason of its own.
+            if (check.id in ran or check.kind == "build") and not (
+                check.standing.passed or is_excused
+            ):
+                review.loosened.append(
+                    f"{check.id} does not pass against the references and inputs of the merge "
+                    f"base {sha[:8]}."
+                )
+                review.notes.append(f"Against {sha[:8]}, {check.id}: {check.summary}")
+
+    def _base_report(
+        self, sha: str, subfolder: str, manifest: Manifest, report: Report, conditions: str | None
+    ) -> Report | None:
+        """The merge base's own. Code can drop a check too, as by yielding fewer cases."""
+        job = self._job
+        asked = {name for name, on in asked_for(manifest, self._of_speed) if on == job.device}
+        skipped = {check.id for check in report.checks if check.verdict is Verdict.SKIPPED}
+        # All that code can take from a benchmark is the whole of it.
+        doubted = asked & skipped if self._of_speed else asked
+        if not doubted:
+            return None
+        same = {name: getattr(job, name) for name in ("project_id", "kind", "device")}
+        query = select(Job).filter_by(**same, sha=sha, conditions=conditions, state="done")
+        # A fork's commit that ran beside it could have written the report.
+        query = query.where(Job.trusted.is_not(False))
+        with self._database.read() as session:
+            stored = session.scalar(query.order_by(Job.id.desc()).limit(1)) if conditions else None
+            if stored is not None and stored.verdict != Verdict.ERROR:
+                return stored.load_report()
+        return self._run(sha, subfolder, sorted(doubted) if self._of_speed else [], base=sha)
+
+    def _run(
+        self, sha: str, subfolder: str, only: list[str], base: str, ops_from: str | None = None
+    ) -> Report:
+        """Runs the job's kind of checks at `sha`: those with these ids, or all if there is none."""
+
+        def check_out(name: str, tree: Path) -> Tree:
+            if name != BASE_COMMIT:
+                return self._commits.check_out(name, tree)
+            return self._commits.export(base, tree, subfolder if base == sha else None)
+
+        engine, patterns = self._engine.for_subfolder(subfolder), [*map(glob.escape, only)]
+        with TemporaryDirectory(prefix="opparity-", ignore_cleanup_errors=True) as scratch:
+            root = self._commits.export(sha, Path(scratch), subfolder).root
+            if self._of_speed:
+                return engine.bench(root, check_out, self._tell, patterns, ops_from).report
+            return engine.check(root, check_out, self._tell, patterns, ops_from=ops_from).report
+
+    def _seen_in_reports(self, sha: str, base: Report, head: Report) -> Iterator[str]:
+        if not base.checks:
+            yield _untold(sha, "checks could not run")
+        changes = compare_checks(RunResult(base), RunResult(head), False)
+        yield from (dropped(check_id, self._job.device) for check_id in tally(changes).dropped)
+        for change in changes:
+            yield from (about(change.id, sentence) for sentence in change.loosened or ())
+
+
+def _untold(sha: str, why: str) -> str:
+    return f"Whether it loosens a check cannot be told: the merge base {sha[:8]}'s {why}."

@@ -1,0 +1,1 @@
+"""What this machine offers a job: devices, runtimes, a sandbox and disk space."""

@@ -1,0 +1,46 @@
+"""Which jobs this machine can run, known before it takes one."""
+
+import contextlib
+import threading
+from collections.abc import Iterator, Mapping
+
+from opparity.devices.registry import DEFAULT_DEVICE, DEVICES
+from opparity.errors import SetupError
+from opparity.executor.pool import warm_runners
+from opparity.sandbox.pool import SANDBOXES
+from opparity.system.confinement import ISOLATION, NO_ISOLATION
+from opparity.system.installation import find_installation
+from opparity_db.settings import Settings
+from opparity_worker.machine.sandboxing import sandbox_fault, sandbox_policy
+
+
+def require_device(device: str) -> None:
+    """A worker that lacks its device would take jobs from those that have it, and fail them."""
+    DEVICES[device].require()
+
+
+def require_runtimes(runtimes: Mapping[str, str]) -> None:
+    for name, python in runtimes.items():
+        find_installation(name, python, threading.Event())
+
+
+def isolation(settings: Settings, is_trusted: bool = True) -> str:
+    """What a job has here. One that is not trusted does not run without the sandbox."""
+    is_spared = is_trusted and settings.sandbox == "off"
+    return NO_ISOLATION if is_spared or sandbox_fault(settings) else ISOLATION
+
+
+def require_isolation(settings: Settings) -> None:
+    if settings.sandbox != "off" and (fault := sandbox_fault(settings)):
+        raise SetupError(
+            f"{fault} Or set OPPARITY_SANDBOX=off, to run the projects' own commits with all that "
+            "this user may do."
+        )
+
+
+@contextlib.contextmanager
+def warmed_up(settings: Settings, device: str = DEFAULT_DEVICE) -> Iterator[None]:
+    """For a worker's whole life. It imports Paddle now, ahead of the first job."""
+    is_sandboxed = isolation(settings) == ISOLATION
+    with SANDBOXES.warm(sandbox_policy(settings, device)) if is_sandboxed else warm_runners():
+        yield
