@@ -169,7 +169,7 @@ def _unchecked_ops(
     manifest: Manifest, checks: list[Check], results: list[CheckResult], device: str
 ) -> list[Check]:
     """An op that nothing exercised must not look covered by the report's verdict."""
-    if any(check.standing in (Verdict.FAILED, Verdict.ERROR) for check in checks):
+    if any(check.effective_verdict in (Verdict.FAILED, Verdict.ERROR) for check in checks):
         return []
     called = {op for result in results for op in result.ops_called}
     summary = "No workload calls it, and it has neither `inputs` nor `cases`."

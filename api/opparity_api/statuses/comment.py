@@ -60,11 +60,12 @@ def _title(job: Job) -> str:
 
 
 def _faults(job: Job) -> Iterator[str]:
-    for row in sorted(job.checks, key=lambda row: Verdict(row.standing).rank):
+    for row in sorted(job.checks, key=lambda row: Verdict(row.effective_verdict).rank):
         if not (Verdict(row.verdict).passed or row.verdict == Verdict.SKIPPED):
             check = Check.model_validate(redactor_for(job).json(row.fields))
             cause = f" Likely cause: {_code(check.likely_cause)}" if check.likely_cause else ""
-            yield f"**{check.standing}** {_code(check.id, 150)}: {_code(check.summary)}{cause}"
+            title = f"**{check.effective_verdict}** {_code(check.id, 150)}"
+            yield f"{title}: {_code(check.summary)}{cause}"
 
 
 def _approval(session: Session, jobs: Sequence[Job]) -> str:

@@ -56,7 +56,7 @@ def describe(session: Session, job: Job) -> str:
     if not job.checks:
         summary = redactor_for(job).text((job.report_head or {}).get("summary", ""))
         return _fitted(f"{job.verdict}: {summary}")
-    counts = Counter(check.standing for check in job.checks)
+    counts = Counter(check.effective_verdict for check in job.checks)
     ran = [each for each in Verdict if counts[each.value] and each is not Verdict.SKIPPED]
     tally = ", ".join(f"{counts[each.value]} {each}" for each in ran) or "Nothing was compared"
     if approvals.awaited(session, job):

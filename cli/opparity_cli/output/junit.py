@@ -14,7 +14,10 @@ _TOTALS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 def as_junit(report: Report) -> str:
     cases = [_case(check) for check in report.checks]
-    if not report.passed and {_result(c.standing) for c in report.checks} <= {None, "skipped"}:
+    if not report.passed and {_result(c.effective_verdict) for c in report.checks} <= {
+        None,
+        "skipped",
+    }:
         # A CI system takes a file in which no case failed for a pass.
         whole = Check(
             id="report", kind="run", subject="all", verdict=report.verdict, summary=report.summary
@@ -54,9 +57,9 @@ def _case(check: Check) -> Element:
         time=_seconds(check.seconds or 0),
     )
     text = plain("\n".join(explanation(check)))
-    if tag := _result(check.standing):
+    if tag := _result(check.effective_verdict):
         message = plain(describe_known(check) or check.summary)
-        SubElement(case, tag, type=check.standing.value, message=message).text = text
+        SubElement(case, tag, type=check.effective_verdict.value, message=message).text = text
     else:
         SubElement(case, "system-out").text = f"{check.verdict}: {text}"
     if check.log:
@@ -64,11 +67,11 @@ def _case(check: Check) -> Element:
     return case
 
 
-def _result(standing: Verdict) -> str | None:
+def _result(verdict: Verdict) -> str | None:
     """A known fault is skipped, as pytest reports an expected failure."""
-    if standing in (Verdict.SKIPPED, Verdict.KNOWN):
+    if verdict in (Verdict.SKIPPED, Verdict.KNOWN):
         return "skipped"
-    return _BY_EXIT_CODE.get(standing.exit_code)
+    return _BY_EXIT_CODE.get(verdict.exit_code)
 
 
 def _seconds(seconds: float) -> str:

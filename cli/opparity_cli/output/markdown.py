@@ -25,7 +25,7 @@ def as_markdown(report: Report) -> str:
     """What needs attention comes in full, the worst first, and the rest as a table."""
     text = f"## opparity: {report.verdict} ({'passed' if report.passed else 'not passed'})\n\n"
     text += f"{_inline(report.summary)}\n\n" if report.checks else _block(report.summary)
-    checks = sorted(report.checks, key=lambda check: check.standing.rank)
+    checks = sorted(report.checks, key=lambda check: check.effective_verdict.rank)
     pieces = [_section(check) for check in checks if _needs_attention(check)]
     rows = [_row(check) for check in checks if not _needs_attention(check)]
     pieces += [_TABLE_HEAD + rows[0], *rows[1:]] if rows else []

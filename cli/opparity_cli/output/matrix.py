@@ -36,7 +36,9 @@ def _table(workloads: list[WorkloadChecks]) -> list[Text]:
         rows.append([Text(), *(Text(plain(workload.dtype or "")) for workload in workloads)])
     for mode in modes_of(workloads):
         checks = [workload.by_mode.get(mode) for workload in workloads]
-        cells = [styled_verdict(check.standing) if check else _NOT_ASKED_FOR for check in checks]
+        cells = [
+            styled_verdict(check.effective_verdict) if check else _NOT_ASKED_FOR for check in checks
+        ]
         rows.append([Text(plain(mode)), *cells])
     return aligned(rows)
 

@@ -25,7 +25,7 @@ def speed_lines(checks: Sequence[Check]) -> Iterator[Text]:
     yield from (Text(), next(lines))
     for check, speed in timed:
         name = plain(check.id.removeprefix(f"{check.kind}/"))
-        yield Text.assemble((name, "bold"), "  ", styled_verdict(check.standing))
+        yield Text.assemble((name, "bold"), "  ", styled_verdict(check.effective_verdict))
         yield from (next(lines) for _ in speed.timings)
     yield from (Text(plain(line), "dim") for line in _legend([speed for _, speed in timed]))
 

@@ -19,7 +19,7 @@ _LOG_LINES = 12
 def print_report(console: Console, report: Report) -> None:
     """The worst checks come last, next to the matrix, the verdict and the prompt."""
     lines = []
-    for check in sorted(report.checks, key=lambda check: -check.standing.rank):
+    for check in sorted(report.checks, key=lambda check: -check.effective_verdict.rank):
         if not (_matrix_says_it_all(check) or table_says_it_all(check)):
             lines += check_lines(check)
     lines += matrix_lines(report.checks, console.width)
@@ -38,7 +38,7 @@ def _matrix_says_it_all(check: Check) -> bool:
 
 
 def check_lines(check: Check) -> list[Text]:
-    verdict = styled_verdict(check.standing)
+    verdict = styled_verdict(check.effective_verdict)
     if check.known is not None:
         verdict.append(f" ({check.verdict})")
     return [

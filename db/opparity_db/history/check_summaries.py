@@ -19,7 +19,7 @@ class CheckSummary(NamedTuple):
     subject: str
     mode: str | None
     dtype: str | None
-    standing: str
+    effective_verdict: str
     max_loss_gap: float | None
     error_ratio: float | None
     timings: list[dict[str, Any]] | None

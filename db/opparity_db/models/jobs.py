@@ -152,7 +152,7 @@ class StoredCheck(Base):
     job: Mapped[Job] = relationship(back_populates="checks")
 
     @property
-    def standing(self) -> str:
+    def effective_verdict(self) -> str:
         return self.verdict if self.known is None else Verdict.KNOWN.value
 
     def load(self) -> Check:

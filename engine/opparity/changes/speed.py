@@ -49,9 +49,9 @@ def slower_in_crossed(sha: str, crossed: Report) -> Iterator[str]:
     if not crossed.checks:
         yield _untold("it", sha)
     for check in crossed.checks:
-        if check.standing is Verdict.SLOWER:
+        if check.effective_verdict is Verdict.SLOWER:
             yield _slower(check, sha)
-        elif check.standing in (Verdict.INCONCLUSIVE, Verdict.FAILED, Verdict.ERROR):
+        elif check.effective_verdict in (Verdict.INCONCLUSIVE, Verdict.FAILED, Verdict.ERROR):
             yield _untold(check.id, sha)
 
 

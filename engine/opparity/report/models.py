@@ -116,7 +116,7 @@ class Check(_Record):
     timings: dict[str, float] | None = None
 
     @property
-    def standing(self) -> Verdict:
+    def effective_verdict(self) -> Verdict:
         """The verdict that the check counts as in its report: `known` for a known fault."""
         return self.verdict if self.known is None else Verdict.KNOWN
 
@@ -158,7 +158,7 @@ class Report(_Record):
 
     @classmethod
     def of(cls, checks: Sequence[Check], environment: dict[str, Any]) -> "Report":
-        verdict = worst(check.standing for check in checks)
+        verdict = worst(check.effective_verdict for check in checks)
         return cls(
             verdict=verdict,
             passed=verdict.passed,
@@ -188,7 +188,7 @@ class Report(_Record):
 
 
 def _summarise(checks: Sequence[Check]) -> str:
-    counts = Counter(check.standing for check in checks)
+    counts = Counter(check.effective_verdict for check in checks)
     tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
     if counts[Verdict.SKIPPED] == len(checks):
         return f"Nothing was compared ({tally or 'no checks'})."

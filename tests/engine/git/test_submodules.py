@@ -9,7 +9,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import pytest
 
 from opparity.errors import SetupError
-from opparity.git import export_limits as bounds
+from opparity.git import export_limits
 from opparity.git.command import Git
 from opparity.git.export import Layout
 from opparity.git.submodule_urls import SubmoduleNotAllowed, allowed_url
@@ -137,7 +137,7 @@ def test_each_commit_gets_its_own_version_and_mirrors_are_kept(check_out, librar
 
 def test_a_commit_and_its_submodules_share_one_limit(check_out, library, monkeypatch):
     # Each of the three has fewer.
-    monkeypatch.setattr(bounds, "_FILES", SizeLimit("files in a commit", 6, ""))
+    monkeypatch.setattr(export_limits, "_FILES", SizeLimit("files in a commit", 6, ""))
     assert check_out().left_out
     with pytest.raises(SetupError, match="limit on files in a commit"):
         check_out([str(library.parent)])

@@ -135,7 +135,7 @@ class Reviewer:
             is_excused = check.verdict is Verdict.SKIPPED and check.id not in ran_before
             # A check that the commit drops has a reason of its own.
             if (check.id in ran or check.kind == "build") and not (
-                check.standing.passed or is_excused
+                check.effective_verdict.passed or is_excused
             ):
                 review.loosened.append(
                     f"{check.id} does not pass against the references and inputs of the merge "

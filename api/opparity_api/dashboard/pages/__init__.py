@@ -5,6 +5,7 @@ To add a page, write its module here and its template in ../templates, and list 
 
 from opparity_api.dashboard.pages import (
     approval_page,
+    badge,
     compare_page,
     curve_routes,
     job_forms,

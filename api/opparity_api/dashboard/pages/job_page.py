@@ -32,7 +32,7 @@ def job_page(
     if report and check is not None and not checks:
         raise HTTPException(404, f"Job {job_id} has no check '{check}'. /jobs/{job_id} lists them.")
     views = view_checks(session, job, worst_first(checks), site_url(request, service))
-    worst = [view for view in views if report and view.check.standing is report.verdict]
+    worst = [view for view in views if report and view.check.effective_verdict is report.verdict]
     workloads = training_matrix(checks)
     return render(
         request,

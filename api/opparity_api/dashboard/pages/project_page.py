@@ -89,8 +89,10 @@ def _fault(session: Session, job: Job) -> Fault | None:
         return Verdict(verdict).rank
 
     checks = [] if job.passed else check_summaries(session, [job], Selection())[job.id]
-    faults = [check for check in checks if rank(check.standing) < Verdict.KNOWN.rank]
-    if (worst := min(faults, key=lambda check: rank(check.standing), default=None)) is None:
+    faults = [check for check in checks if rank(check.effective_verdict) < Verdict.KNOWN.rank]
+    if (
+        worst := min(faults, key=lambda check: rank(check.effective_verdict), default=None)
+    ) is None:
         return None
     stored = select(StoredCheck).filter_by(job_id=job.id, check_id=worst.id).limit(1)
     run = queries.failing_since(session, job, worst.id)

@@ -56,7 +56,9 @@ class CheckView:
 
 def worst_first(checks: Sequence[Check]) -> list[Check]:
     """Among equals, first one that names a step and a layer, and can be replayed."""
-    return sorted(checks, key=lambda c: (c.standing.rank, not c.first_divergence, not c.replay))
+    return sorted(
+        checks, key=lambda c: (c.effective_verdict.rank, not c.first_divergence, not c.replay)
+    )
 
 
 def view_checks(session: Session, job: Job, checks: Sequence[Check], site: str) -> list[CheckView]:

@@ -10,7 +10,7 @@ _FAULTS = {Verdict.FAILED: "failed", Verdict.DIVERGED: "diverged", Verdict.SLOWE
 
 
 def needs_attention(check: Check) -> bool:
-    return not check.standing.passed and check.standing is not Verdict.SKIPPED
+    return not check.effective_verdict.passed and check.effective_verdict is not Verdict.SKIPPED
 
 
 def first_bad(bisection: Bisection) -> Visit | None:
@@ -19,7 +19,7 @@ def first_bad(bisection: Bisection) -> Visit | None:
 
 def headline(report: Report) -> str:
     compared = [check for check in report.checks if check.verdict is not Verdict.SKIPPED]
-    worst = [check for check in compared if check.standing is report.verdict]
+    worst = [check for check in compared if check.effective_verdict is report.verdict]
     if report.bisect and (culprit := first_bad(report.bisect)):
         return f'The first bad commit is {culprit.commit[:8]}, "{culprit.subject}".'
     if report.bisect or not worst:
@@ -39,7 +39,7 @@ def headline(report: Report) -> str:
 def _passed(compared: Sequence[Check], skipped: int) -> str:
     """Known faults, skipped checks and bare timings are never counted among the passes."""
     known = sum(check.known is not None for check in compared)
-    measured = sum(check.standing is Verdict.MEASURED for check in compared)
+    measured = sum(check.effective_verdict is Verdict.MEASURED for check in compared)
     passed = len(compared) - known - measured
     if passed > 1 and passed == len(compared) + skipped:
         return f"All {passed:,} checks passed."

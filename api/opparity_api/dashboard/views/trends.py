@@ -137,10 +137,19 @@ def _lines(measure: Measure, grid: Grid, rows: list[Row]) -> dict[tuple[str, str
             if (check := row.cells.get((column.device, column.id))) is None:
                 continue
             for part, figure in measure.figures(check):
-                if figure or tone(check.standing) == "fail":
+                if figure or tone(check.effective_verdict) == "fail":
                     label = f"{column.label} {part}".strip() + where
-                    about = {"label": label, "verdict": check.standing, "link": link_to(check)}
-                    point = {"at": at, "tone": tone(check.standing), **about, **(figure or {})}
+                    about = {
+                        "label": label,
+                        "verdict": check.effective_verdict,
+                        "link": link_to(check),
+                    }
+                    point = {
+                        "at": at,
+                        "tone": tone(check.effective_verdict),
+                        **about,
+                        **(figure or {}),
+                    }
                     lines[column.subject + where, label].append(point)
     return {key: line for key, line in lines.items() if any("value" in each for each in line)}
 
