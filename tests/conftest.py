@@ -10,6 +10,16 @@ from opparity_cli.local.check import local_cache
 pytest_plugins = ["tests.support.service_fixtures"]
 
 
+@pytest.hookimpl(tryfirst=True)  # Before `-m` selects.
+def pytest_collection_modifyitems(items):
+    """Marks the tests whose fixtures start a service. The others that need one say so."""
+    for item in items:
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        on_postgres = parameters.get("database_url") == "postgres"
+        if on_postgres or {"postgres", "redis", "browser"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.services)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not find_gpus():
         pytest.skip("There is no GPU.")
