@@ -56,8 +56,10 @@ def _read(key: str, source: str) -> str:
             text = getpass.getpass(f"{key}: ") if sys.stdin.isatty() else sys.stdin.read()
     except OSError as error:
         raise SetupError(f"{key}: its file cannot be read: {error.strerror}.") from None
-    except (UnicodeDecodeError, EOFError):
-        raise SetupError(f"{key}: what was read is not text. Check the file.") from None
+    except UnicodeDecodeError:
+        raise SetupError(f"{key}: what was read is not text in UTF-8. Save it as UTF-8.") from None
+    except EOFError:
+        text = ""
     if not text.strip():
         raise SetupError(f"{key}: what was read is empty. To clear it, give `{key}=`.")
     return text.strip()

@@ -198,6 +198,6 @@ def _output(command: list[str], stop: threading.Event, seconds: float = _PROGRAM
     except TimeoutError:
         raise OSError(f"{command[0]} did not answer within {seconds} s") from None
     if result.returncode:
-        said = result.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        said = result.stderr.strip().rpartition("\n")[2]
         raise OSError(f"{command[0]} failed: {said[:300] or f'exit code {result.returncode}'}")
-    return result.stdout.decode(errors="replace").strip()
+    return result.stdout.strip()

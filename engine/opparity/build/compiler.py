@@ -12,7 +12,6 @@ import itertools
 import os
 import re
 import shutil
-import subprocess
 import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -29,7 +28,7 @@ from opparity.spec.manifest import BuildSpec
 from opparity.system import files_read
 from opparity.system.installation import Installation, own_installation
 from opparity.system.prerequisites import find_compiler
-from opparity.system.processes import usable_cores
+from opparity.system.processes import ProgramResult, usable_cores
 
 # Part of every key. Raise it when what earlier releases stored can no longer be trusted.
 _KEYS = "2"
@@ -79,7 +78,7 @@ class Compiler:
         self.program = find_compiler()
         self._layer = layer
         about = run_tool([self.program, "--version"], root, stop).stdout
-        self.version = about.decode(errors="replace").partition("\n")[0]
+        self.version = about.partition("\n")[0]
 
     def build_library(self, sources: Sequence[str], folder: Path) -> Path:
         with ThreadPoolExecutor(usable_cores()) as pool:
@@ -105,7 +104,7 @@ class Compiler:
         others = (self._paddles, self._installation.python_include, self._cache_dir, *installed)
         folders = tuple(f"{folder}/" for folder in others)
         files = [path for path in macros.included_files(text) if not path.startswith(folders)]
-        tested = macros.tested_by(self.run(["cat", "--", source, *files]).stdout)
+        tested = macros.tested_by(self.run(["cat", "--", source, *files]).raw_stdout)
         if tested and (unseen := tested & self._macros_left_out()):
             raise CompileError(f"{source} tests {min(unseen).decode()}.")
 
@@ -165,7 +164,7 @@ class Compiler:
         """The preprocessed `text` stands for a source and every header that it includes."""
         # The driver's plan spells out -march=native.
         command = [self.program, *flags, "-###", "-E", "-x", "c++", os.devnull]
-        plan = self.run(command).stderr
+        plan = self.run(command).raw_stderr
         ours = os.fsencode(f' "{self._cache_dir}/')
         reads_more = (
             names_unhashed_files(flags)
@@ -175,7 +174,7 @@ class Compiler:
         salt = self._never_again if reads_more else b""
         return content_key([_KEYS, plan, *flags, self._installation.paddle_build, text, salt])
 
-    def run(self, command: Sequence[str]) -> subprocess.CompletedProcess[bytes]:
+    def run(self, command: Sequence[str]) -> ProgramResult:
         """Any tool of this build."""
         return run_tool(command, self._root, self._stop, layer=self._layer)
 
@@ -194,7 +193,7 @@ class Compiler:
     def system_folders(self) -> list[Path]:
         """Where it looks for headers by itself."""
         command = [self.program, "-v", "-E", "-x", "c++", os.devnull]
-        said = os.fsdecode(self.run(command).stderr)
+        said = os.fsdecode(self.run(command).raw_stderr)
         listed = said.partition("search starts here:")[2].partition("End of search list")[0]
         return [Path(line[1:]) for line in listed.splitlines() if line.startswith(" /")]
 
@@ -235,7 +234,7 @@ class Compiler:
         with contextlib.suppress(TimeoutError):
             text = run_inside(
                 self._layer, command, cwd=self._root, stop=self._stop, seconds=60
-            ).stdout
+            ).raw_stdout
         return pch.accepts_prefix(text, stand_in / pch.PADDLE_HEADER, self._paddles)
 
     def _ahead_of_paddle(self, headers: Path, flags: list[str]) -> list[str]:
@@ -325,4 +324,4 @@ class Compiler:
         return self.preprocess([*flags, *_PREPROCESS, source])
 
     def _run(self, *arguments: str) -> bytes:
-        return self.run([self.program, *arguments]).stdout
+        return self.run([self.program, *arguments]).raw_stdout

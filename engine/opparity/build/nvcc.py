@@ -178,7 +178,7 @@ class Nvcc:
     def _plan(self, source: str, flags: Sequence[str]) -> str:
         command = [self._program, "--dryrun", "-ccbin", self._host.program, *flags]
         command += ["-x", "cu", "-c", source, "-o", "object.o"]
-        return os.fsdecode(self._host.run(command).stderr)
+        return os.fsdecode(self._host.run(command).raw_stderr)
 
     def _run(self, *arguments: str) -> str:
-        return os.fsdecode(self._host.run([self._program, *arguments]).stdout)
+        return self._host.run([self._program, *arguments]).stdout

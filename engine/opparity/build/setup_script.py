@@ -129,7 +129,7 @@ class SetupScript:
         try:
             with files_read.listed_in(work):
                 log = run_tool(command, script.parent, self.stop, environment, layer).stderr
-            ending = _Ending(log.decode(errors="replace"))
+            ending = _Ending(log)
         except CompileError as error:
             ending = _Ending(error.log, error.log[-300:] or "it said nothing")
         if (report := work / "error.json").exists():

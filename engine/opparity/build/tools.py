@@ -1,7 +1,6 @@
 """Runs the programs of a build: the compilers, the linker and a setup script."""
 
 import re
-import subprocess
 import threading
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,7 +9,7 @@ from opparity.errors import SetupError
 from opparity.protection.layer import Layer
 from opparity.protection.programs import run_inside
 from opparity.system.cleanup.guard import temporary_folder
-from opparity.system.processes import clean_environment
+from opparity.system.processes import ProgramResult, clean_environment
 
 COMPILE_SECONDS = 900
 
@@ -36,7 +35,7 @@ def run_tool(
     stop: threading.Event,
     environment: dict[str, str] | None = None,
     layer: Layer | None = None,
-) -> subprocess.CompletedProcess[bytes]:
+) -> ProgramResult:
     """Raises SetupError for a failure that is the machine's, and CompileError for any other."""
     try:
         # A compiler that is killed leaves its temporary files.
@@ -51,7 +50,7 @@ def run_tool(
         ) from None
     if result.returncode == 0:
         return result
-    log = result.stderr.decode(errors="replace")
+    log = result.stderr
     for pattern, fault in _MACHINE_FAULTS.items():
         if line := re.search(f".*({pattern}).*", log):
             raise SetupError(f"{fault}: {line[0].strip()[-300:]}")

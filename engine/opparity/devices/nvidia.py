@@ -57,12 +57,12 @@ def _installed() -> list[Gpu]:
             "nvidia-smi is not installed. Use a machine that has a GPU and the NVIDIA driver."
         ) from None
     gpus = []
-    for line in result.stdout.decode(errors="replace").splitlines():
+    for line in result.stdout.splitlines():
         if row := _ROW.fullmatch(line.strip()):
             uuid, major, minor, name = row.groups()
             gpus.append(Gpu(name, (int(major), int(minor)), uuid))
     if not gpus:
-        said = " ".join((result.stdout + result.stderr).decode(errors="replace").split())
+        said = " ".join((result.stdout + result.stderr).split())
         raise SetupError(f'nvidia-smi says "{said[:200]}". Check the NVIDIA driver.')
     return gpus
 

@@ -73,11 +73,11 @@ def run_git(
         environment=git_environment(**environment),
     )
     if result.returncode:
-        lines = result.stderr.decode(errors="replace").strip().splitlines()
+        lines = result.stderr.strip().splitlines()
         if "Host key verification failed." in lines:  # After a long banner.
             lines = ["the host did not show the key that is known for it (`host_key`)"]
         raise GitError(" ".join(lines[:2]).replace("fatal: ", "").rstrip(". "))
-    return result.stdout.decode(errors="replace")
+    return result.stdout
 
 
 def _configured(options: Sequence[str]) -> list[str]:

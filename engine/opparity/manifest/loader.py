@@ -1,6 +1,5 @@
 """Reads opparity.toml, and says what is wrong with one."""
 
-import codecs
 import dataclasses
 import functools
 import itertools
@@ -126,14 +125,12 @@ def _parse(root: Path) -> dict[str, Any]:
             raise SetupError(
                 f"{MANIFEST_NAME} is larger than {size}, the limit on {size.name}. {size.remedy}"
             )
-        raw = path.read_bytes()
-        is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = raw.decode("utf-16" if is_utf16 else "utf-8-sig")
-        return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+        text = path.read_text(encoding="utf-8-sig")
+        return tomllib.loads(text)
     except OSError as error:
         raise SetupError(f"{MANIFEST_NAME} cannot be read: {error.strerror}.") from error
     except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise SetupError(
             f"{MANIFEST_NAME}: line {line} is not UTF-8. Save the file as UTF-8."
         ) from error

@@ -66,7 +66,7 @@ def why_not(method: str) -> str | None:
         except TimeoutError:
             return "its trial hung"
         is_intact = all(file.exists() and file.read_text() == "old\n" for file in files)
-    if is_intact and result.returncode == 0 and result.stdout == b"old\nnew\n":
+    if is_intact and result.returncode == 0 and result.stdout == "old\nnew\n":
         return None
-    said = result.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    said = result.stderr.strip().rpartition("\n")[2]
     return said.removeprefix(f"{FAILED_TO_ENTER}: ")[:200] or "its trial gave a wrong result"

@@ -1,13 +1,12 @@
 """Runs a program inside a layer."""
 
-import subprocess
 import threading
 from collections.abc import Sequence
 from pathlib import Path
 
 from opparity.protection.entry import command_inside
 from opparity.protection.layer import Layer
-from opparity.system.processes import clean_environment, run_program
+from opparity.system.processes import ProgramResult, clean_environment, run_program
 
 
 def run_inside(
@@ -18,7 +17,7 @@ def run_inside(
     seconds: float,
     cwd: Path | None = None,
     environment: dict[str, str] | None = None,
-) -> subprocess.CompletedProcess[bytes]:
+) -> ProgramResult:
     """Does what `run_program` does, with the program's writes kept in `layer` if there is one."""
     name, environment = Path(command[0]).name, environment or clean_environment()
     if layer:

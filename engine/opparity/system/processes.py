@@ -7,6 +7,7 @@ import subprocess
 import threading
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from opparity import limits
@@ -18,6 +19,27 @@ POLL_SECONDS = 0.1
 
 # The caller's environment may hold the service's secrets, and Paddle flags that change results.
 _INHERITED = ("PATH", "HOME", "TMPDIR", "LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONUSERBASE")
+
+
+@dataclass(frozen=True)
+class ProgramResult:
+    """How a program ended, and what it printed.
+
+    `stdout` and `stderr` are text, for messages and parsing. The raw bytes are for what must stay
+    exact, such as preprocessed source and paths. `text=True` would also rewrite line ends in those.
+    """
+
+    returncode: int
+    raw_stdout: bytes
+    raw_stderr: bytes
+
+    @property
+    def stdout(self) -> str:
+        return self.raw_stdout.decode(errors="replace")
+
+    @property
+    def stderr(self) -> str:
+        return self.raw_stderr.decode(errors="replace")
 
 
 def clean_environment() -> dict[str, str]:
@@ -37,7 +59,7 @@ def run_program(
     cwd: Path | None = None,
     environment: dict[str, str] | None = None,
     name: str | None = None,
-) -> subprocess.CompletedProcess[bytes]:
+) -> ProgramResult:
     """Raises TimeoutError, Stopped or SetupError, having ended it and all that it started."""
     deadline, environment = time.monotonic() + seconds, environment or clean_environment()
     name = name or Path(command[0]).name
@@ -58,7 +80,7 @@ def run_program(
             while not stop.is_set():
                 try:
                     stdout, stderr = process.communicate(timeout=POLL_SECONDS)
-                    return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
+                    return ProgramResult(process.returncode, stdout, stderr)
                 except subprocess.TimeoutExpired as running:
                     printed = len(running.stdout or b"") + len(running.stderr or b"")
                 limits.LOG_BYTES.require(printed, f"The output of {name}")

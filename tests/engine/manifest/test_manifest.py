@@ -63,12 +63,17 @@ def test_every_key_of_the_contract_is_read(tmp_path):
         lambda text: codecs.BOM_UTF8 + text.encode(),
         lambda text: text.replace("\n", "\r\n").encode(),
         lambda text: text.replace("\n", "\r").encode(),
-        lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     ],
-    ids=["bom", "crlf", "cr", "utf-16"],
+    ids=["bom", "crlf", "cr"],
 )
 def test_a_manifest_means_the_same_however_it_was_saved(tmp_path, encode):
     assert load(tmp_path, encode((KERNELS / "opparity.toml").read_text())) == load_manifest(KERNELS)
+
+
+@pytest.mark.parametrize(("encoding", "line"), [("utf-16", 1), ("gbk", 2)])
+def test_a_manifest_in_another_encoding_is_refused_with_its_line(tmp_path, encoding, line):
+    with pytest.raises(SetupError, match=f"line {line} is not UTF-8. Save the file as UTF-8"):
+        load(tmp_path, f"# ops\n# 算子\n{OP}".encode(encoding))
 
 
 @pytest.mark.parametrize(
