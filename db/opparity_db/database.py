@@ -1,6 +1,5 @@
 """Opens Postgres or SQLite, and brings its schema up to date."""
 
-import fcntl
 import os
 import re
 import sqlite3
@@ -19,6 +18,7 @@ from sqlalchemy.orm import Session, sessionmaker
 
 from opparity.errors import SetupError
 from opparity.system.home import make_private, protect_home
+from opparity.system.locks import locked
 from opparity_db.models import utc_now
 from opparity_db.settings import Settings
 
@@ -199,8 +199,7 @@ def _migration_lock(engine: Engine) -> Iterator[Connection]:
         return
     # A lock file, because the first switch to WAL ignores SQLite's own busy timeout.
     path = Path(str(engine.url.database))
-    with open(f"{path}.lock", "a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked(f"{path}.lock"):
         make_private_file(path)
         with engine.execution_options(writes=True).begin() as connection:
             yield connection

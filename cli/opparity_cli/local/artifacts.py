@@ -1,7 +1,5 @@
 """Where `opparity check` keeps replay files and captures: never in the user's tree unasked."""
 
-import fcntl
-import os
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -15,6 +13,7 @@ from opparity.report.models import Report
 from opparity.report.run_result import RunResult
 from opparity.system.home import default_home, make_private_folder, private_home
 from opparity.system.inventory import file_sizes, is_all_ours, make_folder, take_inventory
+from opparity.system.locks import is_locked, locked
 
 KEPT_RUNS = 20
 KEPT_BYTES = 5 * 2**30
@@ -59,11 +58,11 @@ def _writable(folder: Path) -> Path:
 def _new_run() -> Iterator[Path]:
     make_private_folder(runs := private_home() / "runs")
     with ExitStack() as stack:
-        with _locked(runs):
+        with locked(runs):
             _make_room(runs)
             folder = runs / f"{datetime.now(timezone.utc):%Y%m%d-%H%M%S.%f}"
             make_folder(folder)
-            stack.enter_context(_locked(folder))
+            stack.enter_context(locked(folder))
         try:
             yield folder
         finally:
@@ -79,17 +78,9 @@ def _make_room(runs: Path) -> None:
     total = 0
     ours = [folder for folder in runs.iterdir() if is_all_ours(folder, is_replay_or_capture)]
     for newer, folder in enumerate(sorted(ours, reverse=True)):
-        with suppress(OSError), _locked(folder, fcntl.LOCK_NB):
+        with suppress(OSError):
+            if is_locked(folder):
+                continue
             total += sum(file_sizes(folder).values())
             if newer >= KEPT_RUNS or (newer and total > KEPT_BYTES):
                 shutil.rmtree(folder)
-
-
-@contextmanager
-def _locked(folder: Path, flags: int = 0) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | flags)
-        yield
-    finally:
-        os.close(descriptor)

@@ -1,7 +1,6 @@
 """A folder of build outputs, each named by a hash of all that went into it."""
 
 import contextlib
-import fcntl
 import hashlib
 import os
 import shutil
@@ -13,6 +12,7 @@ from opparity.errors import SetupError
 from opparity.system import confinement
 from opparity.system.home import make_private_folder
 from opparity.system.inventory import is_all_ours, make_folder, take_inventory
+from opparity.system.locks import is_locked, lock, locked
 
 DEFAULT_MEGABYTES = 2048
 
@@ -39,13 +39,13 @@ def cached(cache_dir: Path, key: str, make: Callable[[Path], None]) -> Path:
     """
     entry = cache_dir / key
     make_private_folder(cache_dir)
-    with _locked(cache_dir / _GUARD, fcntl.LOCK_SH):
+    with locked(cache_dir / _GUARD, shared=True):
         if entry.exists():
             os.utime(entry)
             return entry
         # Written anew, so that no trim takes it from under those who wait for it.
-        (lock := cache_dir / f"{key}.lock").write_bytes(_LOCK_TEXT)
-    with _locked(lock, fcntl.LOCK_EX):
+        (lock_file := cache_dir / f"{key}.lock").write_bytes(_LOCK_TEXT)
+    with locked(lock_file):
         confinement.restore(entry)
         if not entry.exists():
             draft = cache_dir / f"{key}.draft"
@@ -74,7 +74,7 @@ def new_draft(cache_dir: Path) -> Iterator[Path]:
 
 def mark_used(cache_dir: Path, name: str) -> bool:
     """Whether there is such an entry. If so, it stays until this run is over."""
-    with _locked(cache_dir / _GUARD, fcntl.LOCK_SH), contextlib.suppress(FileNotFoundError):
+    with locked(cache_dir / _GUARD, shared=True), contextlib.suppress(FileNotFoundError):
         os.utime(cache_dir / name)
         return True
     return False
@@ -86,18 +86,18 @@ def using_cache(cache_dir: Path) -> Iterator[None]:
     limit = _limit()
     make_private_folder(cache_dir / _RUNS)
     with contextlib.ExitStack() as stack:
-        with _locked(cache_dir / _GUARD, fcntl.LOCK_SH):
+        with locked(cache_dir / _GUARD, shared=True):
             # Its time says when this run began, and its lock that the run is alive.
             marker, name = tempfile.mkstemp(prefix=_RUN_PREFIX, dir=cache_dir / _RUNS)
             stack.callback(os.close, marker)
             # Removed while it is locked, or another run's trim could get there first.
             stack.callback(Path(name).unlink, missing_ok=True)
-            fcntl.flock(marker, fcntl.LOCK_SH)
+            lock(marker, shared=True)
         try:
             yield
         finally:
             # A cache that is too large is no reason to lose a verdict.
-            with contextlib.suppress(OSError), _locked(cache_dir / _GUARD, fcntl.LOCK_EX):
+            with contextlib.suppress(OSError), locked(cache_dir / _GUARD):
                 _trim(cache_dir, limit)
 
 
@@ -136,12 +136,11 @@ def _is_ours(path: Path) -> bool:
 def _start_of_oldest_run(runs: Path) -> int:
     starts = []
     for marker in runs.glob(f"{_RUN_PREFIX}*"):
-        with contextlib.suppress(FileNotFoundError), marker.open() as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        with contextlib.suppress(FileNotFoundError):
+            if is_locked(marker):
+                starts.append(marker.stat().st_mtime_ns)
+            else:
                 marker.unlink()
-            except BlockingIOError:
-                starts.append(os.fstat(file.fileno()).st_mtime_ns)
     return min(starts, default=0)
 
 
@@ -157,10 +156,3 @@ def _remove(path: Path) -> None:
             path.rename(draft / path.name)
     else:
         path.unlink()
-
-
-@contextlib.contextmanager
-def _locked(path: Path, kind: int) -> Iterator[None]:
-    with path.open("a") as file:
-        fcntl.flock(file, kind)
-        yield

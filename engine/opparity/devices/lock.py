@@ -13,6 +13,7 @@ from pathlib import Path
 from opparity.devices.cpu import Cpu
 from opparity.devices.registry import device_label, find_device
 from opparity.errors import SetupError, Stopped
+from opparity.system.locks import lock
 from opparity.system.processes import POLL_SECONDS
 
 FOLDER_VARIABLE = "OPPARITY_LOCK_DIR"
@@ -34,17 +35,16 @@ def holding_device(
         else "Waiting for a benchmark to end"
     ]
 
-    def take(descriptor: int, operation: int) -> None:
-        while not _try_lock(descriptor, operation):
-            if news:
-                announce(news.pop())
-            if stop.wait(POLL_SECONDS):
-                raise Stopped
+    def pause() -> None:
+        if news:
+            announce(news.pop())
+        if stop.wait(POLL_SECONDS):
+            raise Stopped
 
     with contextlib.ExitStack() as held:
         for name, is_exclusive in wanted.items():
             try:
-                queue, lock = (held.enter_context(_opened(name, k)) for k in ("queue", "lock"))
+                queue, use = (held.enter_context(_opened(name, k)) for k in ("queue", "lock"))
             except OSError as error:
                 if not alone:
                     continue
@@ -53,18 +53,10 @@ def holding_device(
                     "writable folder, the same for every opparity on this machine."
                 ) from error
             # Whoever waits holds the queue, or checks that overlap would keep a benchmark out.
-            take(queue, fcntl.LOCK_EX)
-            take(lock, fcntl.LOCK_EX if is_exclusive else fcntl.LOCK_SH)
+            lock(queue, pause=pause)
+            lock(use, shared=not is_exclusive, pause=pause)
             fcntl.flock(queue, fcntl.LOCK_UN)
         yield
-
-
-def _try_lock(descriptor: int, operation: int) -> bool:
-    try:
-        fcntl.flock(descriptor, operation | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 @contextlib.contextmanager

@@ -1,7 +1,6 @@
 """Runs git with a deadline, and so that it never prompts."""
 
 import copy
-import fcntl
 import os
 import tempfile
 import threading
@@ -16,6 +15,7 @@ from opparity.git.credentials import Password
 from opparity.git.export_limits import CheckoutSize
 from opparity.git.names import PROTOCOLS
 from opparity.system.home import make_private_folder
+from opparity.system.locks import locked
 from opparity.system.processes import POLL_SECONDS, run_program
 
 BRANCHES_AND_TAGS = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
@@ -175,14 +175,12 @@ class Git:
     def sole_use(self) -> Iterator[None]:
         """Of a mirror, which is made if there is none."""
         make_private_folder(self.git_dir)
-        with open(self.git_dir / _IN_USE, "w") as lock:
-            while True:
-                try:
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    break
-                except BlockingIOError:
-                    self.raise_if_over()
-                    time.sleep(POLL_SECONDS)
+
+        def pause() -> None:
+            self.raise_if_over()
+            time.sleep(POLL_SECONDS)
+
+        with locked(self.git_dir / _IN_USE, pause=pause):
             # A git that was killed leaves these, and they would fail every later fetch.
             for stale in (*self.git_dir.glob("*.lock"), *self.git_dir.glob("refs/**/*.lock")):
                 stale.unlink()

@@ -1,10 +1,7 @@
 """Calls into the C library that Python's `os` lacks."""
 
-import contextlib
 import ctypes
-import fcntl
 import os
-from collections.abc import Iterator
 
 _LIBC = ctypes.CDLL(None, use_errno=True)
 
@@ -16,14 +13,3 @@ def call(function: str, *arguments: object) -> None:
     if getattr(_LIBC, function)(*words) == -1:
         code = ctypes.get_errno()
         raise OSError(code, f"{function}: {os.strerror(code)}")
-
-
-@contextlib.contextmanager
-def locked(folder: str) -> Iterator[None]:
-    """Holds a lock on the folder, against other processes."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)

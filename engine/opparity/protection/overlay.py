@@ -10,7 +10,8 @@ import struct
 import zlib
 
 from opparity.protection.layer import MEMORY, Layer, is_within
-from opparity.protection.linux import call, locked
+from opparity.protection.linux import call
+from opparity.system.locks import locked
 
 _NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
 _BIND, _RECURSIVE, _SLAVE = 0x1000, 0x4000, 0x80000

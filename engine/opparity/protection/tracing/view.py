@@ -12,7 +12,7 @@ import stat
 from typing import NamedTuple
 
 from opparity.protection.layer import Layer, is_within
-from opparity.protection.linux import locked
+from opparity.system.locks import locked
 
 _MOST_LINKS = 40
 _KERNELS = ("/proc", "/sys")

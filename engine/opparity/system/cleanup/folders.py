@@ -1,10 +1,11 @@
 """The mark by which a temporary folder is known as opparity's, and as in use or abandoned."""
 
 import contextlib
-import fcntl
 import os
 import shutil
 import stat
+
+from opparity.system.locks import lock, try_lock
 
 PREFIX = "opparity-"
 MARKER = ".opparity-temporary"
@@ -14,7 +15,7 @@ def mark(folder: str) -> int:
     """The folder counts as in use until the descriptor is closed, as the kernel does at a kill."""
     marker = os.open(f"{folder}/{MARKER}", os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
     try:
-        fcntl.flock(marker, fcntl.LOCK_EX)
+        lock(marker)
         os.write(marker, _identity(folder))
     except OSError:
         os.close(marker)
@@ -61,6 +62,6 @@ def is_abandoned(folder: str) -> bool:
         status = os.lstat(folder)
         if stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid():
             with open(os.open(f"{folder}/{MARKER}", os.O_RDWR | os.O_NOFOLLOW), "rb") as marker:
-                fcntl.flock(marker, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                return os.pread(marker.fileno(), 512, 0) == _identity(folder)
+                is_free = try_lock(marker.fileno())
+                return is_free and os.pread(marker.fileno(), 512, 0) == _identity(folder)
     return False
