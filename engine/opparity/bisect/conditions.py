@@ -5,7 +5,6 @@ import hashlib
 import json
 import os
 import platform
-import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ from opparity.devices.registry import find_device
 from opparity.engine_client import EngineClient
 from opparity.errors import SetupError
 from opparity.git.export import Layout
+from opparity.system.hardware import find_processor
 from opparity.system.installation import find_installation, own_installation
 from opparity.system.prerequisites import find_compiler
 from opparity.system.project_env import PROJECT_RUNTIME
@@ -57,8 +57,7 @@ def _fixed_facts() -> list[Any]:
     for path in sorted(Path(opparity.__file__).parent.rglob("*.py")):
         source.update(path.read_bytes())
     # Paddle picks its kernels by the processor's features.
-    about = Path("/proc/cpuinfo").read_text()
-    processor = sorted({*re.findall(r"(?m)^(?:model name|flags|Features)\s*:.*", about)})
+    processor = find_processor()
     return [source.hexdigest(), platform.platform(), platform.python_version(), processor]
 
 

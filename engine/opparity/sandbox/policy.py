@@ -1,15 +1,15 @@
 """What a sandbox shows and allows. Runs with equal policies could use the same one."""
 
-import os
 from dataclasses import dataclass, field
 
+from opparity.system.hardware import memory_bytes
 from opparity.system.project_env import ProjectEnvironment
 
 MIB = 1 << 20
 
 
 def default_memory_mb() -> int:
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") * 3 // 4 // MIB
+    return memory_bytes() * 3 // 4 // MIB
 
 
 @dataclass(frozen=True)
