@@ -1,13 +1,18 @@
 """The system calls that name files, and the seccomp filter that hands them to the tracer."""
 
-import errno
-import os
-import struct
 from typing import NamedTuple
 
-# Each pair of numbers is for x86-64, and then for 64-bit ARM.
-_MACHINES = ("x86_64", "aarch64")
-_ARCHITECTURES = (0xC000003E, 0xC00000B7)
+from opparity.system.seccomp import (
+    ALLOW,
+    IF_ANY_BIT,
+    REFUSE,
+    TRACE,
+    assemble,
+    machine,
+    rule,
+    rule_by_argument,
+)
+
 AT_SYMLINK_NOFOLLOW, AT_SYMLINK_FOLLOW, AT_EMPTY_PATH = 0x100, 0x400, 0x1000
 
 
@@ -35,6 +40,7 @@ def _at(action: str, flags: int | None = None, buffer: int | None = None) -> Sys
     return Syscall(action, (1,), at=True, flags=flags, buffer=buffer)
 
 
+# Each has its numbers on x86-64 and on 64-bit ARM, which lacks the older calls.
 _TRACED: dict[str, tuple[int, int | None, Syscall]] = {
     "open": (2, None, Syscall("open", flags=1)),
     "creat": (85, None, Syscall("open")),
@@ -115,19 +121,6 @@ _REFUSED = {
 # From here on they are newer than this table, and several change files.
 _FIRST_UNKNOWN = 452
 
-_LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
-_NUMBER, _ARCHITECTURE, _ARGUMENTS = 0, 4, 16
-# An instruction is a code, how many to skip if its test holds and if not, and an operand.
-_ALLOW, _TRACE = (_RETURN, 0, 0, 0x7FFF0000), (_RETURN, 0, 0, 0x7FF00000)
-_REFUSE = (_RETURN, 0, 0, 0x00050000 | errno.ENOSYS)
-
-
-def machine() -> int:
-    """Which of each pair of numbers holds here."""
-    if (name := os.uname().machine) not in _MACHINES:
-        raise OSError(errno.ENOSYS, f"there is no table of system calls for {name}")
-    return _MACHINES.index(name)
-
 
 def traced() -> dict[int, Syscall]:
     """By their numbers on this machine."""
@@ -135,16 +128,14 @@ def traced() -> dict[int, Syscall]:
     return {number: syscall for number, syscall in numbered if number is not None}
 
 
-def seccomp_filter() -> bytes:
-    program = [(_LOAD, 0, 0, _ARCHITECTURE), (_IF_EQUAL, 1, 0, _ARCHITECTURES[machine()]), _REFUSE]
-    program += [(_LOAD, 0, 0, _NUMBER), (_IF_AT_LEAST, 0, 1, _FIRST_UNKNOWN), _REFUSE]
-    for numbers in _REFUSED.values():
-        program += [(_IF_EQUAL, 0, 1, numbers[machine()]), _REFUSE]
+def tracer_filter() -> bytes:
+    rules = [rule(numbers[machine()], REFUSE) for numbers in _REFUSED.values()]
     for number, syscall in traced().items():
         if syscall.action in ("stat", "statx") and syscall.flags is not None:
             # The C library's `fstat`, which is frequent and names no path.
-            program += [(_IF_EQUAL, 0, 4, number), (_LOAD, 0, 0, _ARGUMENTS + 8 * syscall.flags)]
-            program += [(_IF_ANY_BIT, 0, 1, AT_EMPTY_PATH), _ALLOW, _TRACE]
+            rules.append(
+                rule_by_argument(number, syscall.flags, IF_ANY_BIT, AT_EMPTY_PATH, ALLOW, TRACE)
+            )
         else:
-            program += [(_IF_EQUAL, 0, 1, number), _TRACE]
-    return b"".join(struct.pack("HBBI", *step) for step in [*program, _ALLOW])
+            rules.append(rule(number, TRACE))
+    return assemble(rules, refused_from=_FIRST_UNKNOWN)

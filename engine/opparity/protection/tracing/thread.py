@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from opparity.protection.linux import call
-from opparity.protection.tracing.syscalls import machine
+from opparity.system.seccomp import machine
 
 _GET_REGISTERS, _SET_REGISTERS, _GENERAL = 0x4204, 0x4205, 1
 _PATH_MAX = 4096

@@ -16,7 +16,7 @@ from typing import NoReturn
 from opparity.protection.layer import Layer
 from opparity.protection.linux import call
 from opparity.protection.tracing.redirector import Redirector
-from opparity.protection.tracing.syscalls import seccomp_filter
+from opparity.protection.tracing.syscalls import tracer_filter
 from opparity.protection.tracing.thread import Thread
 
 _CONTINUE, _TO_CALLS_END, _SEIZE, _LISTEN = 7, 24, 0x4206, 0x4208
@@ -29,7 +29,7 @@ _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS, _PR_SET_PTRACER, _FILTER = 22, 38, 0x5961
 
 
 def enter(layer: Layer) -> None:
-    rules, process = seccomp_filter(), os.getpid()
+    rules, process = tracer_filter(), os.getpid()
     (from_tracer, to_process), (from_process, to_tracer) = os.pipe(), os.pipe()
     # A grandchild, or a script that waits for all its children would wait for it too.
     if (child := os.fork()) == 0:
