@@ -1,6 +1,6 @@
-"""Gives a benchmark its device to itself, among all the opparity processes of one machine.
+"""Locks that give a benchmark its device to itself, among all opparity processes of a machine.
 
-Checks share a device. The locks are the kernel's, so they end with the process that holds them.
+Checks share a device with each other, and wait only for a benchmark.
 """
 
 import contextlib
@@ -25,19 +25,22 @@ _DEFAULT_FOLDER = "/tmp"
 def holding_device(
     device: str, stop: threading.Event, announce: Callable[[str], None], *, alone: bool
 ) -> Iterator[None]:
-    """Waits for its turn, and says so once. Raises Stopped if `stop` is set meanwhile."""
+    """Reserves the device during the block: `alone` for a benchmark, and else shared.
+
+    If it has to wait, it announces that once. It raises Stopped if `stop` is set meanwhile.
+    """
     gpus = sorted(find_device(device).hardware())
     # A run for a GPU compiles and judges on the CPU.
     wanted = {Cpu.name: alone and not gpus} | dict.fromkeys(gpus, alone)
-    news = [
+    unannounced = [
         f"Waiting for other runs to leave the {device_label(device)}"
         if alone
         else "Waiting for a benchmark to end"
     ]
 
     def pause() -> None:
-        if news:
-            announce(news.pop())
+        if unannounced:
+            announce(unannounced.pop())
         if stop.wait(POLL_SECONDS):
             raise Stopped
 
@@ -61,6 +64,7 @@ def holding_device(
 
 @contextlib.contextmanager
 def _opened(name: str, kind: str) -> Iterator[int]:
+    """Opens a lock file that every user of the machine can open too."""
     path = Path(os.environ.get(FOLDER_VARIABLE) or _DEFAULT_FOLDER) / f"opparity-{name}.{kind}"
     flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
     try:

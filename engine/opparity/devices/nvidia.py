@@ -17,6 +17,8 @@ _NO_FALLBACK = "A run that asks for a GPU never falls back to the CPU."
 
 @dataclass(frozen=True)
 class Gpu:
+    """A GPU as nvidia-smi lists it. `capability` is its compute capability, such as (8, 6)."""
+
     name: str
     capability: tuple[int, int]
     # Unlike an index, it means the same GPU in every process's CUDA_VISIBLE_DEVICES.
@@ -24,6 +26,7 @@ class Gpu:
 
 
 def find_gpus() -> list[Gpu]:
+    """Lists the visible GPUs. There are none if the driver is missing or broken."""
     try:
         return _visible(_installed())
     except SetupError:
@@ -31,6 +34,7 @@ def find_gpus() -> list[Gpu]:
 
 
 def require_gpus(installation: Installation) -> list[Gpu]:
+    """Lists the visible GPUs, or raises a SetupError that says why this Paddle can use none."""
     faults, gpus = [], []
     try:
         gpus = _visible(_installed())
@@ -62,13 +66,13 @@ def _installed() -> list[Gpu]:
             uuid, major, minor, name = row.groups()
             gpus.append(Gpu(name, (int(major), int(minor)), uuid))
     if not gpus:
-        said = " ".join((result.stdout + result.stderr).split())
-        raise SetupError(f'nvidia-smi says "{said[:200]}". Check the NVIDIA driver.')
+        printed = " ".join((result.stdout + result.stderr).split())
+        raise SetupError(f'nvidia-smi says "{printed[:200]}". Check the NVIDIA driver.')
     return gpus
 
 
 def _visible(installed: list[Gpu]) -> list[Gpu]:
-    """As CUDA reads the variable: it stops at a bad entry, and shows nothing after a repeat."""
+    """Applies CUDA_VISIBLE_DEVICES as CUDA does: a bad entry ends the list, a repeat voids it."""
     setting = os.environ.get("CUDA_VISIBLE_DEVICES")
     if setting is None:
         return installed

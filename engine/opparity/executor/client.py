@@ -1,4 +1,4 @@
-"""One run's handle on a runner."""
+"""Runs one task on a runner, and returns its result."""
 
 import tempfile
 import threading
@@ -16,13 +16,17 @@ from opparity.system import files_read
 
 @dataclass(frozen=True)
 class Runner:
-    """Each task gets a new folder for its results, and a new layer. Safe to share among threads."""
+    """One run's handle on a runner process. It is safe to share among threads.
+
+    Each task gets a new folder for its results, and a new layer that takes its other writes.
+    """
 
     process: RunnerProcess
     layers: Layers
     stop: threading.Event
 
     def run(self, task: Task, *, timeout: float, ranks: int = 1) -> TaskResult:
+        """Runs a task to its end. A crash or a hang is a result too, and raises nothing."""
         folder = Path(tempfile.mkdtemp(prefix="task", dir=self.layers.shared))
         request = Request(task, ranks, timeout, folder, self.layers.new())
         (folder / "request").write_bytes(request.pickled())
@@ -32,6 +36,6 @@ class Runner:
         finally:
             if not any(folder.glob(f"*/{KEEP_LAYER_FILE}")):
                 self.layers.discard(request.layer)
-        answer = TaskResult(request, parser(TaskExit).validate_json(reply))
-        self.layers.review(request.layer, answer.all_output())
-        return answer
+        result = TaskResult(request, parser(TaskExit).validate_json(reply))
+        self.layers.review(request.layer, result.all_output())
+        return result

@@ -1,4 +1,4 @@
-"""What must be settled before Paddle is imported. Sides that differ in it need separate runners."""
+"""The command and the environment with which a runner process starts."""
 
 import os
 from dataclasses import dataclass
@@ -31,7 +31,11 @@ _SANITIZED = {
 
 @dataclass(frozen=True)
 class RunnerConfig:
-    """`runtime` is the operator's name for `installation`, if that is not this process's own."""
+    """The settings that Paddle reads at import. Sides that differ in one need separate runners.
+
+    `runtime` is the operator's name for `installation`, if that is not this process's own.
+    `preload` has the sanitizer's libraries, and `timed` is set for a benchmark.
+    """
 
     installation: Installation
     runtime: str | None = None
@@ -51,6 +55,7 @@ class RunnerConfig:
         return [self.installation.python, "-m", "opparity.runner", str(descriptor), self.device]
 
     def environment(self, scratch: Path) -> dict[str, str]:
+        """The `variables`, and a path by which another interpreter can import opparity."""
         if self.runtime is None:
             return self.variables()
         # Another interpreter sees this package, and none of those that lie beside it.

@@ -14,10 +14,12 @@ from opparity.system.installation import find_installation, own_installation
 from opparity.system.project_env import PROJECT_RUNTIME, ProjectEnvironment
 
 # Each holds an imported Paddle, and takes seconds to start again.
-_AWAKE = 4
+_MOST_RUNNING = 4
 
 
 class RunnerPool:
+    """The pool holds one runner process for each RunnerConfig that has been asked for."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._holders = 0
@@ -27,7 +29,7 @@ class RunnerPool:
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
-        """The runners end when the last holder leaves."""
+        """Keeps the runners alive during the block. They end when the last holder leaves."""
         with self._lock:
             self._holders += 1
         try:
@@ -38,10 +40,10 @@ class RunnerPool:
                 if not self._holders:
                     self._empty()
 
-    def process(self, launch: RunnerConfig) -> RunnerProcess:
-        """Starts it if need be, without waiting for its import."""
+    def process(self, config: RunnerConfig) -> RunnerProcess:
+        """The runner for this config. It is started if need be, and may still be importing."""
         # One that imported another Paddle, or has other variables, is no longer the one asked for.
-        key = (launch, launch.installation.stamp, tuple(launch.variables().items()))
+        key = (config, config.installation.stamp, tuple(config.variables().items()))
         with self._lock:
             assert self._holders
             self._folder = self._folder or self._stack.enter_context(
@@ -49,11 +51,11 @@ class RunnerPool:
             )
             if key not in self._processes:
                 folder = self._folder / str(len(self._processes))
-                self._processes[key] = RunnerProcess(launch, folder)
-            self._processes[key].wake()
+                self._processes[key] = RunnerProcess(config, folder)
+            self._processes[key].start()
             by_use = sorted(self._processes.values(), key=lambda process: process.last_used)
-            for process in by_use[:-_AWAKE]:
-                process.rest()
+            for process in by_use[:-_MOST_RUNNING]:
+                process.end_if_idle()
             return self._processes[key]
 
     def process_ids(self) -> set[int]:
@@ -62,7 +64,7 @@ class RunnerPool:
 
     def _empty(self) -> None:
         while self._processes:
-            self._processes.popitem()[1].rest()
+            self._processes.popitem()[1].end_if_idle()
         self._stack.close()
         self._folder = None
 
@@ -73,15 +75,15 @@ RUNNERS = RunnerPool()
 
 @contextlib.contextmanager
 def warm_runners() -> Iterator[None]:
-    """For a process that makes many runs. It imports Paddle now, ahead of the first."""
+    """Imports Paddle now and keeps it imported, for a process that makes many runs."""
     with RUNNERS.held():
         wake_runner(ProjectEnvironment())
         yield
 
 
 def wake_runner(project_env: ProjectEnvironment) -> None:
-    """Starts the one that most sides need."""
-    # A run meets the same fault, and reports it.
+    """Starts the runner that most sides need, ahead of the first task."""
+    # A run will meet the same error, and report it.
     with contextlib.suppress(SetupError, OSError):
         name, installation = None, own_installation()
         if project_env.python is not None:

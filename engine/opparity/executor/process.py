@@ -1,4 +1,4 @@
-"""A runner's process: it imports Paddle once, and forks for each task."""
+"""Starts and stops a runner process, and hands it tasks over a socket."""
 
 import contextlib
 import os
@@ -21,14 +21,15 @@ IMPORT_SECONDS = 300
 
 
 class RunnerProcess:
-    """It never runs a commit's code itself, so any number of threads and runs may share it.
+    """The engine's handle on one runner process, which imports Paddle and forks for each task.
 
-    It starts when it is first needed, and again if it is needed after it has rested or died.
+    The runner never runs a commit's code itself, so any number of threads and runs may share it. It
+    starts when it is first needed, and again if it is needed after it has ended.
     """
 
-    def __init__(self, launch: RunnerConfig, folder: Path) -> None:
+    def __init__(self, config: RunnerConfig, folder: Path) -> None:
         self.last_used = 0.0
-        self._launch, self._folder = launch, folder
+        self._config, self._folder = config, folder
         self._lock = threading.Lock()
         self._tasks = 0
         self._live: tuple[subprocess.Popen[bytes], socket.socket] | None = None
@@ -37,22 +38,26 @@ class RunnerProcess:
     def process_id(self) -> int | None:
         return self._live[0].pid if self._live else None
 
-    def wake(self) -> socket.socket:
+    def start(self) -> socket.socket:
+        """Starts the process unless it is running, and returns its control socket."""
         with self._lock:
             self.last_used = time.monotonic()
             if self._live is not None and self._live[0].poll() is not None and not self._tasks:
                 self._end()
-            self._live = self._live or self._start()
+            self._live = self._live or self._spawn()
             return self._live[1]
 
-    def rest(self) -> None:
+    def end_if_idle(self) -> None:
         """Ends the process, unless a task is running."""
         with self._lock:
             if not self._tasks:
                 self._end()
 
     def run(self, request_file: Path, stop: threading.Event) -> bytes:
-        """The supervisor's reply. Raises Stopped once the task's processes are gone."""
+        """Runs a task, and returns its supervisor's reply.
+
+        If `stop` is set, it raises Stopped once the task's processes are gone.
+        """
         try:
             with self._in_use() as control:
                 # It says once that it has imported Paddle. Nobody reads that, so all can see it.
@@ -64,25 +69,25 @@ class RunnerProcess:
             reply = b""
         except TimeoutError:
             # Its import hangs, and the next task deserves another try.
-            self.rest()
+            self.end_if_idle()
             reply = b""
         if not reply:
             raise SetupError(
-                f"The process that runs Paddle ended. Check that `{self._launch.python_name} -c "
+                f"The process that runs Paddle ended. Check that `{self._config.python_name} -c "
                 "'import paddle'` works, that memory is free, and any `flags` in the manifest. "
                 f"It said: {read_tail(self._folder / 'runner.log', 600) or 'nothing'}"
             )
         return reply
 
-    def _start(self) -> tuple[subprocess.Popen[bytes], socket.socket]:
+    def _spawn(self) -> tuple[subprocess.Popen[bytes], socket.socket]:
         # A cleaner of old temporary files may have been here since the last start.
         self._folder.mkdir(parents=True, exist_ok=True)
         control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs, (self._folder / "runner.log").open("wb") as log:
             process = start_program(
-                self._launch.command(theirs.fileno()),
+                self._config.command(theirs.fileno()),
                 cwd=self._folder,
-                env=self._launch.environment(self._folder),
+                env=self._config.environment(self._folder),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -102,11 +107,11 @@ class RunnerProcess:
 
     @contextlib.contextmanager
     def _in_use(self) -> Iterator[socket.socket]:
-        self.wake()
+        self.start()
         with self._lock:
             self._tasks += 1
         try:
-            yield self.wake()
+            yield self.start()
         finally:
             with self._lock:
                 self._tasks -= 1
@@ -114,7 +119,7 @@ class RunnerProcess:
 
 @contextlib.contextmanager
 def _channel(control: socket.socket, request_file: Path) -> Iterator[socket.socket]:
-    """The task's processes live only as long as this socket stays open."""
+    """Sends a task with a new socket. Its processes live only while that stays open."""
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with ours:
         with theirs:

@@ -35,6 +35,11 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class TaskResult:
+    """How a task ended, and the files that its ranks wrote.
+
+    A file that is missing, malformed or too large raises SetupError.
+    """
+
     request: Request
     ending: TaskExit
 
@@ -47,6 +52,7 @@ class TaskResult:
         return range(self.request.ranks)
 
     def result(self, kind: type[T], rank: int = 0, name: str = RESULT_FILE) -> T:
+        """Reads what a rank returned, as the type `kind`."""
         try:
             with self._file(rank, name).open("rb") as file:
                 return parser(kind).validate_json(file.read(MAX_JSON_BYTES))
@@ -66,6 +72,7 @@ class TaskResult:
         return array
 
     def case(self, rank: int = 0) -> Path | None:
+        """The file of the failing case that the rank saved, unless it is too large to keep."""
         path = self._file(rank, CASE_FILE)
         return path if path.exists() and path.stat().st_size <= limits.SAVED_CASE_BYTES else None
 
@@ -74,10 +81,12 @@ class TaskResult:
         return path if path.exists() else None
 
     def raised(self) -> Raised | None:
+        """The exception that ended the task, if one did."""
         ending = self.ending
         return self.result(Raised, ending.rank, ERROR_FILE) if ending.status == "raised" else None
 
     def log(self, size: int = limits.KEPT_LOG_BYTES) -> str:
+        """The end of the output of the rank that ended the task."""
         return read_tail(self._file(self.ending.rank, LOG_FILE), size)
 
     def all_output(self) -> str:
@@ -94,6 +103,7 @@ class TaskResult:
 
 
 def parser(kind: type[T]) -> TypeAdapter[T]:
+    """The Pydantic validator for a type."""
     found: TypeAdapter[T] = _adapter(kind)
     return found
 
@@ -103,6 +113,7 @@ _adapter: Callable[[type], TypeAdapter[Any]] = functools.cache(TypeAdapter)
 
 
 def read_tail(path: Path, size: int) -> str:
+    """The last `size` bytes of a file as text, or nothing if it is missing."""
     if not path.exists():
         return ""
     with path.open("rb") as file:

@@ -1,4 +1,7 @@
-"""What the engine does differently inside a sandbox. Anywhere else, these change nothing."""
+"""Confines the programs that the engine starts inside a sandbox, away from the engine itself.
+
+Outside a sandbox, these functions change nothing.
+"""
 
 import contextlib
 import errno
@@ -30,6 +33,7 @@ _draft: ContextVar[Path | None] = ContextVar("draft", default=None)
 
 
 def enter(bwrap: str, restore: Callable[[Path], None]) -> None:
+    """Records that this process is in a sandbox. `restore` fetches a cache entry from outside."""
     global _sandbox
     _sandbox = _Sandbox(bwrap, restore)
 
@@ -37,7 +41,10 @@ def enter(bwrap: str, restore: Callable[[Path], None]) -> None:
 def start_program(
     command: Sequence[str], env: dict[str, str], pass_fds: Sequence[int] = (), **options: Any
 ) -> "subprocess.Popen[bytes]":
-    """In a user namespace of its own, a program cannot trace the engine or open its socket."""
+    """Starts a program as `subprocess.Popen` does, and confines it if this is a sandbox.
+
+    In a user namespace of its own, a program cannot trace the engine or open its socket.
+    """
     if _sandbox is None:
         return subprocess.Popen(command, env=env, pass_fds=pass_fds, **options)
     if shutil.which(command[0], path=env.get("PATH")) is None:
@@ -57,7 +64,7 @@ def start_program(
 
 @contextlib.contextmanager
 def writing(draft: Path) -> Iterator[None]:
-    """The programs that this thread starts may write to this one folder of the cache."""
+    """Lets the programs that this thread starts write to one unfinished entry of the cache."""
     token = _draft.set(draft)
     try:
         yield
@@ -66,12 +73,13 @@ def writing(draft: Path) -> Iterator[None]:
 
 
 def restore(entry: Path) -> None:
-    """Copies a missing entry from the project's cache outside, if that has it."""
+    """Copies a missing cache entry into the sandbox, if the project's cache outside has it."""
     if _sandbox is not None and not entry.exists():
         _sandbox.restore(entry)
 
 
 def private_folder() -> Path | None:
+    """The folder that only the engine may write, or None outside a sandbox."""
     return PRIVATE if _sandbox is not None else None
 
 

@@ -21,7 +21,7 @@ _OLD_CONSTRUCTOR = re.compile(r"paddle::(experimental::)?Tensor::Tensor\((phi|pa
 
 
 class Symbols:
-    """Of a file that is no 64-bit ELF library, there are none."""
+    """The symbol tables of a shared library. A file that is no 64-bit ELF library has none."""
 
     def __init__(self, path: Path) -> None:
         self._tables = dict(_tables(path, (_SYMTAB, _DYNSYM)))
@@ -37,7 +37,7 @@ class Symbols:
         return b"\0libpaddle.so\0" in self._table(_DYNSYM)[1]
 
     def needed(self) -> list[str]:
-        """What it uses, and leaves to other libraries to define."""
+        """The symbols that it uses, and leaves to other libraries to define."""
         entries, names = self._table(_DYNSYM)
         symbols = np.frombuffer(entries, _SYMBOL)
         starts = symbols["name"][(symbols["at"] == 0) & (symbols["info"] >> 4 == _GLOBAL)]
@@ -48,7 +48,7 @@ class Symbols:
 
 
 def import_slots(path: Path, function: str) -> list[int]:
-    """Where the loader puts the address of another library's function, from this one's start."""
+    """Finds the offsets in a library at which the loader stores an imported function's address."""
     entries, names = dict(_tables(path, (_DYNSYM,))).get(_DYNSYM, (b"", b""))
     symbols, name = np.frombuffer(entries, _SYMBOL), function.encode() + b"\0"
     numbers = [
@@ -62,7 +62,7 @@ def import_slots(path: Path, function: str) -> list[int]:
 
 
 def _tables(path: Path, kinds: tuple[int, ...]) -> Iterator[tuple[int, tuple[bytes, bytes]]]:
-    """Each table of these kinds, with the one that it refers to, such as its symbols' names."""
+    """Yields each table of these kinds, with the table that it refers to, such as its names."""
     with path.open("rb") as file:
 
         def read(start: int, size: int) -> bytes:
@@ -81,7 +81,7 @@ def _tables(path: Path, kinds: tuple[int, ...]) -> Iterator[tuple[int, tuple[byt
 
 
 def demangled(symbol: str) -> str:
-    """As C++ spells it, less the standard library's default arguments."""
+    """Spells a symbol as C++ does, without the standard library's default arguments."""
     if not symbol.startswith("_Z"):
         return symbol
     try:
@@ -99,7 +99,7 @@ def is_paddles(function: str) -> bool:
 
 
 def remedy(function: str) -> str:
-    """For a function that a library uses and nothing defines."""
+    """Says what to do about a function that a library uses and nothing defines."""
     if _OLD_CONSTRUCTOR.match(function):
         return "Paddle no longer defines that constructor: use paddle::empty(shape, dtype, place)."
     if is_paddles(function):

@@ -1,4 +1,4 @@
-"""The files that a run reads, which `--watch` follows wherever they lie."""
+"""Records the files that a run reads, so that `--watch` can follow them wherever they lie."""
 
 import contextlib
 import os
@@ -11,7 +11,7 @@ from opparity.system.startup.sitecustomize import LIST_FILE, WRITTEN
 
 @dataclass
 class Recording:
-    """Absolute paths, of which some may not exist."""
+    """The files that a run read and wrote, by absolute path. Some may not exist."""
 
     read: set[str] = field(default_factory=set)
     written: set[str] = field(default_factory=set)
@@ -22,7 +22,7 @@ _recordings: list[Recording] = []
 
 @contextlib.contextmanager
 def recording() -> Iterator[Recording]:
-    """Gives what any thread records meanwhile."""
+    """Collects what any thread records during the block."""
     _recordings.append(Recording())
     try:
         yield _recordings[-1]
@@ -35,14 +35,14 @@ def is_recording() -> bool:
 
 
 def record(paths: Iterable[str | Path], start: Path) -> None:
-    """Relative paths begin at `start`."""
+    """Notes that these files were read, if anyone is recording. Relative paths begin at `start`."""
     if _recordings:
         _recordings[-1].read.update([str(start.absolute() / path) for path in paths])
 
 
 @contextlib.contextmanager
 def listed_in(folder: Path) -> Iterator[None]:
-    """Records the list of a process that calls `sitecustomize.prepare` with this folder."""
+    """Records the files of a child process that calls `sitecustomize.prepare(folder)`."""
     if not _recordings:
         yield
         return

@@ -1,4 +1,4 @@
-"""Where state and caches live, and how they are kept from the machine's other users."""
+"""Finds OPPARITY_HOME, which holds all state and caches, and keeps other users out of it."""
 
 import contextlib
 import os
@@ -28,14 +28,14 @@ _HOME: _Layout = {
 
 
 def default_home() -> Path:
-    """`OPPARITY_HOME`, or `opparity` in the user's data folder."""
+    """The home's path: `OPPARITY_HOME`, or `opparity` in the user's data folder."""
     if named := os.environ.get("OPPARITY_HOME"):
         return Path(named).expanduser().absolute()
     return _usual_home()
 
 
 def private_home() -> Path:
-    """The default home, for a command that is about to use it."""
+    """Creates the home if need be, closes it to other users, and returns its path."""
     home = default_home()
     # Whatever then writes there says why it cannot.
     with contextlib.suppress(OSError):

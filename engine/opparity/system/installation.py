@@ -1,4 +1,4 @@
-"""A Python interpreter with Paddle in it: this one, or a runtime that the operator has named."""
+"""Finds and describes a Python that has Paddle: this one, or a runtime that the operator names."""
 
 import json
 import os
@@ -18,7 +18,7 @@ from opparity.system.processes import clean_environment, run_program
 ANSWER_SECONDS = 60
 
 # Any Python can run this, so that an old one is told apart from a program that is no Python.
-_QUESTION = """
+_DESCRIBE_ITSELF = """
 import json, sys, sysconfig
 del sys.path[0]
 found = {}
@@ -32,6 +32,8 @@ print("\\n" + json.dumps([sys.version_info[:3], sysconfig.get_path("include"), f
 
 @dataclass(frozen=True)
 class Installation:
+    """A Python interpreter, with the folders of its Paddle and of its C headers."""
+
     python: str
     paddle: Path
     python_include: Path
@@ -44,7 +46,7 @@ class Installation:
 
     @property
     def stamp(self) -> tuple[int, ...]:
-        """Changes when a package is installed or removed beside Paddle, or Paddle is rebuilt."""
+        """A value that changes when Paddle is rebuilt, or a package beside it comes or goes."""
         paths = (self.paddle.parent, self.paddle / "base/libpaddle.so")
         return tuple(path.stat().st_mtime_ns for path in paths)
 
@@ -67,16 +69,19 @@ class Installation:
 
 
 def own_installation() -> Installation:
+    """The installation that runs this process. Raises SetupError if it lacks Paddle."""
     return Installation(sys.executable, find_paddle(), Path(sysconfig.get_path("include")))
 
 
 def locate_python(python: str) -> str | None:
-    """Not resolved: a venv's python is a link, and its target knows nothing of the venv."""
+    """Finds a Python's path, and leaves links alone: a venv's target knows nothing of the venv."""
     program = shutil.which(os.path.expanduser(python))
     return program and os.path.abspath(program)
 
 
 def find_installation(name: str, python: str, stop: threading.Event) -> Installation:
+    """Asks another Python about its Paddle. Raises SetupError if it cannot run checks."""
+
     def fault(text: str) -> SetupError:
         return SetupError(f'The runtime "{name}" cannot be used: {python} {text}')
 
@@ -85,7 +90,7 @@ def find_installation(name: str, python: str, stop: threading.Event) -> Installa
         raise fault(f"does not exist or cannot be run. {remedy}")
     try:
         result = run_program(
-            [program, "-c", _QUESTION],
+            [program, "-c", _DESCRIBE_ITSELF],
             stop=stop,
             seconds=ANSWER_SECONDS,
             environment=isolated_environment(),
@@ -108,5 +113,5 @@ def find_installation(name: str, python: str, stop: threading.Event) -> Installa
 
 
 def isolated_environment() -> dict[str, str]:
-    """For another interpreter, which must not see this one's packages."""
+    """The environment for another interpreter, which must not see this one's packages."""
     return {name: value for name, value in clean_environment().items() if name != "PYTHONPATH"}

@@ -1,6 +1,7 @@
-"""The proof that opparity made a folder: a file in it that lists what opparity put there.
+"""Proves that opparity made a folder, by a file in it that lists what opparity put there.
 
-A name proves nothing, since a user's own folder may be called by a date or a hash too.
+Nothing is deleted without that proof. A name proves nothing, since a user's own folder may be
+called by a date or a hash too.
 """
 
 import json

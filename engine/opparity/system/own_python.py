@@ -11,6 +11,6 @@ _START = (
 
 
 def module_command(module: str) -> list[str]:
-    """Like `python -m`, for a module that needs only the standard library."""
+    """The command that runs a module as `python -m` does, with only the standard library."""
     packages = str(Path(os.path.abspath(__file__)).parents[2])
     return [sys.executable, "-I", "-S", "-c", _START, packages, module]

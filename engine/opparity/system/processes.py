@@ -1,4 +1,4 @@
-"""How the engine starts other programs: a clean environment, a deadline and a way to stop."""
+"""Runs other programs, with a clean environment, a deadline and a way to stop them."""
 
 import contextlib
 import os
@@ -43,6 +43,7 @@ class ProgramResult:
 
 
 def clean_environment() -> dict[str, str]:
+    """The few variables that a started program inherits."""
     inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     return {**inherited, "LC_ALL": "C.UTF-8", "PYTHONUTF8": "1"}
 
@@ -60,7 +61,11 @@ def run_program(
     environment: dict[str, str] | None = None,
     name: str | None = None,
 ) -> ProgramResult:
-    """Raises TimeoutError, Stopped or SetupError, having ended it and all that it started."""
+    """Runs a program to its end, and returns what it printed, whatever its exit code.
+
+    It raises TimeoutError after `seconds`, Stopped if `stop` is set, and SetupError if the program
+    prints too much. By then it has killed the program and all that it started.
+    """
     deadline, environment = time.monotonic() + seconds, environment or clean_environment()
     name = name or Path(command[0]).name
     with contextlib.ExitStack() as stack:

@@ -1,4 +1,4 @@
-"""What an operator gives one project's runs in place of this process's own."""
+"""The Python and the data folder that an operator can set for one project's jobs."""
 
 import os
 from dataclasses import dataclass
@@ -13,19 +13,22 @@ PROJECT_RUNTIME = "project"
 
 @dataclass(frozen=True)
 class ProjectEnvironment:
-    """`python` runs every side that names no runtime. `data` becomes OPPARITY_DATA."""
+    """What a project's runs use in place of the worker's own Python and data.
+
+    `python` runs every side that names no runtime. `data` becomes OPPARITY_DATA.
+    """
 
     python: str | None = None
     data: Path | None = None
 
     def describe(self, installation: Installation, is_protected: bool) -> dict[str, Any]:
-        """For a report's environment."""
-        said: dict[str, Any] = {}
+        """The entries that it adds to a report's environment."""
+        entries: dict[str, Any] = {}
         if self.python is not None:
-            said |= {"python": installation.python_version, "interpreter": installation.python}
+            entries |= {"python": installation.python_version, "interpreter": installation.python}
         if self.data is not None:
-            said["data_read_only"] = is_protected
-        return said
+            entries["data_read_only"] = is_protected
+        return entries
 
     def data_folders(self) -> list[str]:
         """The data folder, and those that it links to directly."""

@@ -1,4 +1,4 @@
-"""Where the repository around a manifest begins, which may be some folders above it."""
+"""Finds the top of the repository around a manifest, which may be some folders above it."""
 
 from pathlib import Path
 
@@ -7,7 +7,10 @@ TOP_MARKER = ".opparity-top"
 
 
 def repository_top(root: Path) -> Path:
-    """`root` itself if it is in no repository, or only in one that is the user's whole home."""
+    """The top of the repository that holds `root`.
+
+    That is `root` itself if it is in no repository, or only in one that is the user's whole home.
+    """
     for folder in (root, *root.parents):
         if any((folder / name).exists() for name in (".git", TOP_MARKER)):
             return root if folder == Path.home() else folder

@@ -1,4 +1,4 @@
-"""Reads the runtimes that an operator names. `opparity check` and the workers share the form."""
+"""Parses the runtimes that an operator names: other Pythons with a Paddle, as NAME=PYTHON."""
 
 import re
 from collections.abc import Iterable
@@ -7,7 +7,7 @@ _ENTRY = re.compile(r"([\w.+-]+)\s*=\s*(.+)")
 
 
 def parse_runtimes(entries: Iterable[str]) -> dict[str, str]:
-    """Each name's Python program. Raises ValueError."""
+    """Maps each runtime's name to its Python program. Raises ValueError."""
     runtimes: dict[str, str] = {}
     for entry in entries:
         if not (match := _ENTRY.fullmatch(entry.strip())):
@@ -19,5 +19,5 @@ def parse_runtimes(entries: Iterable[str]) -> dict[str, str]:
 
 
 def parse_runtime_list(setting: str) -> dict[str, str]:
-    """OPPARITY_RUNTIMES, whose entries are parted by commas."""
+    """Parses OPPARITY_RUNTIMES, whose entries are separated by commas."""
     return parse_runtimes(entry for entry in setting.split(",") if entry.strip())

@@ -61,9 +61,9 @@ def runner(folder):
     process = RunnerProcess(RunnerConfig(own_installation()), folder)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYTHONPATH", str(lab), prepend=os.pathsep)
-        process.wake()
+        process.start()
     yield Runner(process, layers_for(folder), threading.Event())
-    process.rest()
+    process.end_if_idle()
 
 
 def has_struck(runner, fault):

@@ -1,1 +1,1 @@
-"""Temporary folders and started programs that do not outlast this process, however it ends."""
+"""Removes temporary folders and kills started programs, however this process ends."""

@@ -1,6 +1,7 @@
-"""The guard's process. Each line of its input lists the folders and process groups in its care.
+"""The guard process, which cleans up after an opparity process that was killed.
 
-It clears away those of the last line when the input ends, as it does when the writer is killed.
+Each line of its input lists all the folders and process groups that are in use. When the input
+ends, it removes and kills those of the last line.
 """
 
 import contextlib

@@ -1,4 +1,4 @@
-"""The mark by which a temporary folder is known as opparity's, and as in use or abandoned."""
+"""Marks temporary folders as opparity's, and removes those whose process has ended."""
 
 import contextlib
 import os
@@ -12,7 +12,7 @@ MARKER = ".opparity-temporary"
 
 
 def mark(folder: str) -> int:
-    """The folder counts as in use until the descriptor is closed, as the kernel does at a kill."""
+    """Marks a folder as ours, and returns a descriptor. It is in use until that is closed."""
     marker = os.open(f"{folder}/{MARKER}", os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
     try:
         lock(marker)
@@ -35,7 +35,7 @@ def remove_abandoned(parent: str) -> list[str]:
 
 
 def remove(folder: str) -> None:
-    """As far as it can. The mark goes last, so that another process can finish the work."""
+    """Removes as much of a folder as it can. The mark goes last, so that others can finish."""
     for parent, names, _ in os.walk(folder):
         for path in (f"{parent}/{name}" for name in names):
             # A script, or an overlay, leaves folders that their owner may not enter or change.
@@ -53,11 +53,12 @@ def remove(folder: str) -> None:
 
 
 def _identity(folder: str) -> bytes:
-    """Neither a copy of the folder has it, nor one that was renamed in order to be kept."""
+    """The mark's content, which fits neither a copy of the folder nor a renamed one."""
     return b"%d %s" % (os.lstat(folder).st_ino, os.fsencode(os.path.basename(folder)))
 
 
 def is_abandoned(folder: str) -> bool:
+    """Whether the folder is a marked one of this user's, and its process has ended."""
     with contextlib.suppress(OSError):
         status = os.lstat(folder)
         if stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid():

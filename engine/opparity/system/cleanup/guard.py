@@ -1,4 +1,4 @@
-"""Hands temporary folders and process groups to a guard process, which outlives this one."""
+"""Registers temporary folders and process groups with the guard process (`__main__.py`)."""
 
 import contextlib
 import json
@@ -15,7 +15,7 @@ from opparity.system.own_python import module_command
 
 
 class _Guard:
-    """Its process runs only while it has something in its care."""
+    """This process's handle on the guard process, which runs only while it has work."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -23,7 +23,7 @@ class _Guard:
         self._process: subprocess.Popen[bytes] | None = None
 
     @contextlib.contextmanager
-    def holding(self, thing: int | str) -> Iterator[None]:
+    def holding(self, folder_or_group: int | str) -> Iterator[None]:
         # All that a sandbox holds ends with it.
         if private_folder() is not None:
             yield
@@ -38,16 +38,16 @@ class _Guard:
                 stderr=subprocess.DEVNULL,
                 start_new_session=True,
             )
-            self._held.append(thing)
-            self._tell()
+            self._held.append(folder_or_group)
+            self._send_list()
         try:
             yield
         finally:
             with self._lock:
-                self._held.remove(thing)
-                self._tell()
+                self._held.remove(folder_or_group)
+                self._send_list()
 
-    def _tell(self) -> None:
+    def _send_list(self) -> None:
         assert self._process is not None
         assert self._process.stdin is not None
         # If it was killed, the next run still finds the folders by their marks.
@@ -63,13 +63,16 @@ _GUARD = _Guard()
 
 
 def ending_with_us(process_group: int) -> contextlib.AbstractContextManager[None]:
-    """The group is killed if this process ends before the block does."""
+    """Has the guard kill a process group if this process ends before the block does."""
     return _GUARD.holding(process_group)
 
 
 @contextlib.contextmanager
 def temporary_folder(name: str = "", parent: Path | None = None) -> Iterator[Path]:
-    """A new empty folder, removed afterwards. Those that a lost machine left go on the way."""
+    """Gives a new empty folder, and removes it afterwards, even if this process is killed.
+
+    It also removes the folders beside it that a crash of the machine left behind.
+    """
     holder = os.path.realpath(tempfile.mkdtemp(prefix=f"{folders.PREFIX}{name}", dir=parent))
     with contextlib.ExitStack() as stack:
         stack.callback(folders.remove, holder)

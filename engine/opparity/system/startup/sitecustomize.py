@@ -24,7 +24,10 @@ _USES = {os.O_RDONLY: [READ], os.O_WRONLY: [WRITTEN], os.O_RDWR: [READ, WRITTEN]
 
 
 def prepare(folder: str) -> None:
-    """`folder` is the task's own. Files are listed only if it has a `LIST_FILE`."""
+    """Sets this process, and each Python that it starts, up for the user's code.
+
+    `folder` is the task's own. Opened files are listed only if it has a `LIST_FILE`.
+    """
     _ignore_cached_bytecode()
     if os.path.exists(file := os.path.join(folder, LIST_FILE)):
         _list_opened(file)
@@ -35,8 +38,10 @@ def prepare(folder: str) -> None:
 
 
 def _ignore_cached_bytecode() -> None:
-    """Python trusts a `__pycache__` entry if its source has the same size and second as before,
-    and some entries without any look at the source. Installed packages keep theirs.
+    """Makes Python compile the user's modules anew. Installed packages keep their bytecode.
+
+    Python trusts a `__pycache__` entry if its source has the same size and second as before, and
+    some entries without any look at the source.
     """
     standard_library = os.path.join(os.path.dirname(os.__file__), "")
     cached_code = importlib.machinery.SourceFileLoader.get_code
@@ -51,7 +56,7 @@ def _ignore_cached_bytecode() -> None:
 
 
 def _list_opened(file: str) -> None:
-    """Each path is written at once, since the process may crash."""
+    """Appends each path that this process opens to `file`, at once, since it may crash."""
     listed = set()
 
     def audit(event: str, args: tuple[Any, ...]) -> None:
