@@ -12,7 +12,7 @@ ARCHITECTURE_FLAG = re.compile(
 
 
 def architecture_flags(gpus: Sequence[Gpu], supported: Collection[int]) -> list[str]:
-    """`supported` is nvcc's list, in which 86 stands for the capability 8.6."""
+    """The -gencode flags for these GPUs. In `supported`, 86 stands for the capability 8.6."""
     flags = set()
     for gpu in gpus:
         major, minor = gpu.capability
@@ -31,7 +31,7 @@ def architecture_flags(gpus: Sequence[Gpu], supported: Collection[int]) -> list[
 
 
 def planned_architectures(plan: str) -> str:
-    """What `nvcc --dryrun` would embed: sm_90 is machine code, and compute_90 is PTX."""
+    """Lists what `nvcc --dryrun` would embed: sm_90 is machine code, and compute_90 is PTX."""
     names = re.findall(r"profile=(\w+)", plan)
     for kind, number in re.findall(r"kind=(elf|ptx),sm=(\w+)", plan):
         names.append(f"{'sm' if kind == 'elf' else 'compute'}_{number}")

@@ -1,4 +1,4 @@
-"""A folder of build outputs, each named by a hash of all that went into it."""
+"""The build cache: a folder of outputs, each named by a hash of all that went into it."""
 
 import contextlib
 import hashlib
@@ -25,6 +25,7 @@ _FILE_STARTS = (_LOCK_TEXT, b'{"libraries":[')
 
 
 def content_key(parts: Iterable[str | bytes]) -> str:
+    """Hashes the parts into the name of a cache entry."""
     digest = hashlib.sha256()
     for part in parts:
         data = part.encode(errors="surrogateescape") if isinstance(part, str) else part
@@ -33,7 +34,7 @@ def content_key(parts: Iterable[str | bytes]) -> str:
 
 
 def cached(cache_dir: Path, key: str, make: Callable[[Path], None]) -> Path:
-    """The entry for `key`. If it is missing, `make` fills a folder that then becomes the entry.
+    """Returns the entry for `key`. If it is missing, `make` fills a folder that becomes it.
 
     An entry appears whole or not at all, and concurrent runs make it once between them.
     """
@@ -64,7 +65,7 @@ def cached(cache_dir: Path, key: str, make: Callable[[Path], None]) -> Path:
 
 @contextlib.contextmanager
 def new_draft(cache_dir: Path) -> Iterator[Path]:
-    """A scratch folder in the cache. If its run is killed, a later trim removes it."""
+    """Gives a scratch folder in the cache. If its run is killed, a later trim removes it."""
     make_folder(draft := cache_dir / f"{os.urandom(8).hex()}.draft")
     try:
         yield draft
@@ -73,7 +74,7 @@ def new_draft(cache_dir: Path) -> Iterator[Path]:
 
 
 def mark_used(cache_dir: Path, name: str) -> bool:
-    """Whether there is such an entry. If so, it stays until this run is over."""
+    """Keeps an entry until this run is over, and says whether there is such an entry."""
     with locked(cache_dir / _GUARD, shared=True), contextlib.suppress(FileNotFoundError):
         os.utime(cache_dir / name)
         return True
@@ -82,12 +83,15 @@ def mark_used(cache_dir: Path, name: str) -> bool:
 
 @contextlib.contextmanager
 def using_cache(cache_dir: Path) -> Iterator[None]:
-    """What is used inside stays. On leaving, the entries that were used longest ago make room."""
+    """Marks a run that uses the cache, and trims the cache to its limit afterwards.
+
+    The entries that were used longest ago go first. None goes that a live run has used.
+    """
     limit = _limit()
     make_private_folder(cache_dir / _RUNS)
     with contextlib.ExitStack() as stack:
         with locked(cache_dir / _GUARD, shared=True):
-            # Its time says when this run began, and its lock that the run is alive.
+            # The marker's time says when this run began, and its lock that the run is alive.
             marker, name = tempfile.mkstemp(prefix=_RUN_PREFIX, dir=cache_dir / _RUNS)
             stack.callback(os.close, marker)
             # Removed while it is locked, or another run's trim could get there first.
@@ -111,7 +115,7 @@ def _limit() -> int:
 
 
 def _trim(cache_dir: Path, limit: int) -> None:
-    horizon = _start_of_oldest_run(cache_dir / _RUNS)
+    oldest_run_start = _start_of_oldest_run(cache_dir / _RUNS)
     entries = []
     for path in cache_dir.iterdir():
         with contextlib.suppress(FileNotFoundError):
@@ -120,13 +124,13 @@ def _trim(cache_dir: Path, limit: int) -> None:
     excess = sum(size for _, size, _ in entries) - limit
     for used, size, path in sorted(entries):
         # An old lock or draft was left by a run that is over.
-        if used < horizon and (excess > 0 or path.suffix in (".lock", ".draft")):
+        if used < oldest_run_start and (excess > 0 or path.suffix in (".lock", ".draft")):
             _remove(path)
             excess -= size
 
 
 def _is_ours(path: Path) -> bool:
-    """The folder may be one of the user's own, and nothing of theirs is counted or removed."""
+    """Whether opparity wrote it. The cache's folder may hold the user's own files too."""
     if path.suffix in (".lock", ".interface", ".draft") and path.is_file():
         with contextlib.suppress(PermissionError), path.open("rb") as file:
             return not path.is_symlink() and file.read(len(_LOCK_TEXT)).startswith(_FILE_STARTS)

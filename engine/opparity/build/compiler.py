@@ -31,13 +31,13 @@ from opparity.system.prerequisites import find_compiler
 from opparity.system.processes import ProgramResult, usable_cores
 
 # Part of every key. Raise it when what earlier releases stored can no longer be trusted.
-_KEYS = "2"
+_KEY_VERSION = "2"
 
 _ENTERED_FILE = re.compile(rb'^# 1 "([^<].*[^/])"', re.MULTILINE)
 _PLACE_IN_A_MESSAGE = re.compile(r"^(\S[^:\n]*):\d+:", re.MULTILINE)
 _PREPROCESS = ("-E", "-dD", "-fno-working-directory", "-x", "c++")
 # Neither changes the object. Each collection of garbage would walk the whole precompiled header.
-_IN_LESS_TIME = ("-pipe", "--param=ggc-min-heapsize=524288")
+_FASTER_COMPILE = ("-pipe", "--param=ggc-min-heapsize=524288")
 # These make an object depend on files that the preprocessor never reads, so no key can cover it.
 _OPAQUE_FLAG = re.compile(
     r"(^|[,=])(@|-B|--?specs|--prefix|-wrapper|-optf|--options-file"
@@ -70,9 +70,9 @@ class Compiler:
     ) -> None:
         self._root, self._build, self._cache_dir, self._stop = root, build, cache_dir, stop
         self._installation = installation or own_installation()
-        self._paddles = self._installation.paddle / "include"
+        self._paddle_include = self._installation.paddle / "include"
         self._optimisation = paddle_flags.SANITIZE if sanitize else paddle_flags.RELEASE
-        self._never_again = os.urandom(16)
+        self._unique_salt = os.urandom(16)
         self._prefixes: dict[tuple[str, ...], Path | None] = {}
         self._prefix_lock = threading.Lock()
         self.program = find_compiler()
@@ -81,11 +81,15 @@ class Compiler:
         self.version = about.partition("\n")[0]
 
     def build_library(self, sources: Sequence[str], folder: Path) -> Path:
+        """Compiles and links C++ sources into a library in `folder`."""
         with ThreadPoolExecutor(usable_cores()) as pool:
             return self.link(list(pool.map(self.compile, sources)), folder)
 
     def compile(self, source: str, cuda_flags: Sequence[str] = ()) -> Path:
-        """Tries with fewer headers, which is several times faster, then as Paddle does."""
+        """Compiles a C++ source, and returns its object. Raises CompileError.
+
+        It first tries with fewer headers, which is several times faster, and then as Paddle does.
+        """
         source = paddle_flags.as_operand(source)
         flags = self._flags(self._build, cuda_flags)
         quick = [*flags, paddle_flags.NO_PYTHON]
@@ -101,7 +105,12 @@ class Compiler:
         """Raises CompileError if the source, preprocessed as `text` with fewer headers than Paddle
         gives it, may test a macro of the others. What lies in `installed` is not the user's.
         """
-        others = (self._paddles, self._installation.python_include, self._cache_dir, *installed)
+        others = (
+            self._paddle_include,
+            self._installation.python_include,
+            self._cache_dir,
+            *installed,
+        )
         folders = tuple(f"{folder}/" for folder in others)
         files = [path for path in macros.included_files(text) if not path.startswith(folders)]
         tested = macros.tested_by(self.run(["cat", "--", source, *files]).raw_stdout)
@@ -109,12 +118,13 @@ class Compiler:
             raise CompileError(f"{source} tests {min(unseen).decode()}.")
 
     def compile_text(self, text: str, flags: Sequence[str]) -> Path:
-        """For code of our own, which the manifest's flags must not touch."""
+        """Compiles code of our own, which the manifest's flags must not touch."""
         return self._compile(
             str(self._stored({"source.cc": text}) / "source.cc"), ["-fPIC", *flags]
         )
 
     def link(self, objects: Sequence[Path], folder: Path, cuda_flags: Sequence[str] = ()) -> Path:
+        """Links objects into a library in `folder`."""
         # Linked every time: no key could cover whatever libraries the link flags bring in.
         library = folder / f"{self._build.library}.so"
         # Reading the symbols of Paddle's library is most of a link, and matters only to others.
@@ -153,7 +163,7 @@ class Compiler:
         return [str(folder / "throws.o"), exception_hook.WRAP_FLAG, "-lstdc++"]
 
     def sanitizer_runtimes(self) -> list[str]:
-        """What a process must preload before it loads a sanitized library."""
+        """The libraries that a process must preload before it loads a sanitized one."""
         names = ("libasan.so", "libstdc++.so")
         paths = [os.fsdecode(self._run(f"-print-file-name={name}")).strip() for name in names]
         if not all(map(os.path.isabs, paths)):
@@ -161,7 +171,7 @@ class Compiler:
         return paths
 
     def key(self, text: bytes, flags: Sequence[str]) -> str:
-        """The preprocessed `text` stands for a source and every header that it includes."""
+        """The cache key of an object. The preprocessed `text` stands for all its headers too."""
         # The driver's plan spells out -march=native.
         command = [self.program, *flags, "-###", "-E", "-x", "c++", os.devnull]
         plan = self.run(command).raw_stderr
@@ -171,15 +181,17 @@ class Compiler:
             or any(word in text for word in _OPAQUE_WORDS)
             or not all(name.startswith(ours) for name in _PRECOMPILED.findall(text))
         )
-        salt = self._never_again if reads_more else b""
-        return content_key([_KEYS, plan, *flags, self._installation.paddle_build, text, salt])
+        salt = self._unique_salt if reads_more else b""
+        return content_key(
+            [_KEY_VERSION, plan, *flags, self._installation.paddle_build, text, salt]
+        )
 
     def run(self, command: Sequence[str]) -> ProgramResult:
-        """Any tool of this build."""
+        """Runs any tool of this build."""
         return run_tool(command, self._root, self._stop, layer=self._layer)
 
     def preprocess(self, arguments: Sequence[str]) -> bytes:
-        """The output of a command line that has `-E`."""
+        """Runs a command line that has `-E`, and returns the preprocessed text."""
         try:
             text = self._run(*arguments)
         except CompileError as error:
@@ -191,10 +203,10 @@ class Compiler:
 
     @functools.cached_property
     def system_folders(self) -> list[Path]:
-        """Where it looks for headers by itself."""
+        """The folders in which it looks for headers without being told."""
         command = [self.program, "-v", "-E", "-x", "c++", os.devnull]
-        said = os.fsdecode(self.run(command).raw_stderr)
-        listed = said.partition("search starts here:")[2].partition("End of search list")[0]
+        printed = os.fsdecode(self.run(command).raw_stderr)
+        listed = printed.partition("search starts here:")[2].partition("End of search list")[0]
         return [Path(line[1:]) for line in listed.splitlines() if line.startswith(" /")]
 
     def _flags(self, build: BuildSpec, cuda_flags: Sequence[str]) -> list[str]:
@@ -208,7 +220,7 @@ class Compiler:
         header: Path | None = None,
         has_fewer_headers: bool = False,
     ) -> Path:
-        """With a precompiled `header`, one line of the text names that header's own key."""
+        """Compiles through the cache. A precompiled `header` adds its own key to the text."""
         # Added late, so that libraries share a precompiled header.
         flags = [*flags, paddle_flags.extension_name(self._build)]
         first = ["-include", str(header), "-fpch-preprocess"] if header else []
@@ -218,15 +230,18 @@ class Compiler:
 
         def make(draft: Path) -> None:
             (preprocessed := draft / "source.ii").write_bytes(text)
-            quicker = _IN_LESS_TIME if header else ()
+            quicker = _FASTER_COMPILE if header else ()
             self._run(*flags, *quicker, "-c", str(preprocessed), "-o", f"{draft}/object.o")
             preprocessed.unlink()
 
         return cached(self._cache_dir, self.key(text, flags), make) / "object.o"
 
     def _accepts_prefix(self, source: str, flags: list[str]) -> bool:
-        """Preprocesses only as far as Paddle's header, where a stand-in for it ends the run."""
-        if not self._paddles.is_dir():
+        """Whether the source can use the precompiled header.
+
+        It preprocesses only as far as Paddle's header, where a stand-in for that ends the run.
+        """
+        if not self._paddle_include.is_dir():
             return False
         stand_in = self._stored({pch.PADDLE_HEADER: pch.END_OF_PROBE})
         command = [self.program, *self._ahead_of_paddle(stand_in, flags), *_PREPROCESS, source]
@@ -235,27 +250,27 @@ class Compiler:
             text = run_inside(
                 self._layer, command, cwd=self._root, stop=self._stop, seconds=60
             ).raw_stdout
-        return pch.accepts_prefix(text, stand_in / pch.PADDLE_HEADER, self._paddles)
+        return pch.accepts_prefix(text, stand_in / pch.PADDLE_HEADER, self._paddle_include)
 
     def _ahead_of_paddle(self, headers: Path, flags: list[str]) -> list[str]:
-        """Only just ahead, so that a header of the user's by the same name still wins."""
-        at = flags.index(f"-I{self._paddles}")
+        """Adds an include folder just ahead of Paddle's, so that the user's own still win."""
+        at = flags.index(f"-I{self._paddle_include}")
         return [*flags[:at], f"-I{headers}", *flags[at:]]
 
     def _with_c_headers(self, flags: list[str]) -> list[str]:
-        if not self._paddles.is_dir():
+        if not self._paddle_include.is_dir():
             return flags
         stand_in = self._stored({pch.PADDLE_HEADER: pch.WITH_C_HEADERS})
         return self._ahead_of_paddle(stand_in, flags)
 
     def _with_fewest_headers(self, flags: list[str]) -> list[str]:
         """For Paddle's header alone, so that a source which names another gets the real one."""
-        left_out = dict.fromkeys(pch.pass_headers(self._paddles), pch.INSTEAD_OF_PASSES)
+        left_out = dict.fromkeys(pch.pass_headers(self._paddle_include), pch.INSTEAD_OF_PASSES)
         return self._ahead_of_paddle(self._stored(left_out), [*flags, paddle_flags.NO_PYTHON])
 
     def _macros_left_out(self) -> set[bytes]:
         """Those that Paddle's header defines otherwise in the precompiled one."""
-        if not self._paddles.is_dir():
+        if not self._paddle_include.is_dir():
             return set()
         header = self._stored({"prefix.h": pch.PREFIX_HEADER}) / "prefix.h"
         flags = self._flags(BuildSpec(), ())
@@ -311,7 +326,7 @@ class Compiler:
         return cached(self._cache_dir, content_key([self.version, *command]), make)
 
     def _stored(self, files: dict[str, str]) -> Path:
-        """A folder with these texts, by name."""
+        """Writes these files into the cache, and returns their folder."""
 
         def write(draft: Path) -> None:
             for name, text in files.items():

@@ -1,4 +1,4 @@
-"""Turns an extension that the user's Python describes into what a [build] table would say."""
+"""Converts an extension that the user's Python describes into a [build] table."""
 
 import os
 import re
@@ -19,7 +19,7 @@ _PATH_IN_A_FLAG = re.compile(r"(^-[IL]|^-isystem|^@|^|[,=])([^-,=@][^,=]*)")
 
 
 def needing_cuda(build: BuildSpec) -> re.Pattern[str]:
-    """The flags that a build for the CPU leaves out, along with the CUDA sources."""
+    """A pattern for the flags that a build for the CPU leaves out with the CUDA sources."""
     macros = "|".join([_CUDA_GUARD, *build.cuda_macros])
     return re.compile(rf"-D({macros})(=1)?|{_CUDA_LIBRARY}")
 
@@ -34,9 +34,9 @@ def as_build(
     cuda: bool,
     exists: Callable[[str], bool] = os.path.exists,
 ) -> BuildSpec:
-    """`added` has the manifest's own flags.
+    """The [build] table that stands for `extension`, with the manifest's own flags, `added`.
 
-    Paths under `top` come to start at `root`, so that two copies of a tree share cached objects.
+    Paths under `top` become relative to `root`, so that two copies of a tree share cached objects.
     """
     unwanted = re.compile(r"(?!)") if cuda else needing_cuda(added)
 

@@ -70,7 +70,7 @@ def may_write_files(build: BuildSpec) -> bool:
 
 
 def run_paths(link_flags: Sequence[str], root: Path, layer: Layer | None = None) -> list[str]:
-    """Lets the loader find a third party's library wherever the linker did, in a layer too."""
+    """The flags that let the loader find a third party's library where the linker did."""
     following = [*link_flags[1:], ""]
     named = [
         f[2:] or after for f, after in zip(link_flags, following, strict=False) if f[:2] == "-L"
@@ -83,5 +83,5 @@ def run_paths(link_flags: Sequence[str], root: Path, layer: Layer | None = None)
 
 
 def as_operand(path: str) -> str:
-    """A file called -o.cc or @x.cc must not be read as an option."""
+    """Spells a path so that a file called -o.cc or @x.cc is not read as an option."""
     return f"./{path}" if path.startswith(("-", "@")) else path

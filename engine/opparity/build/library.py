@@ -34,7 +34,11 @@ _CUDA_HEADER = re.compile(r"error: (cu(da|blas|dnn|rand|b/)|thrust/)\S*: No such
 
 @dataclass(frozen=True)
 class Built:
-    """`left_out` has the CUDA files, in a build for the CPU."""
+    """The libraries that a build made.
+
+    `left_out` has the CUDA files, if the build had no toolchain for them. `tools` has the
+    compilers' versions, for the report.
+    """
 
     libraries: list[BuiltLibrary]
     left_out: list[str]
@@ -42,7 +46,7 @@ class Built:
 
     @property
     def library(self) -> Path | None:
-        """The first, and in most repositories the only one."""
+        """The first library, which in most repositories is the only one."""
         return self.libraries[0].path
 
     @classmethod
@@ -58,11 +62,18 @@ class Built:
         )
 
     def named(self, *names: str | None) -> "Built":
+        """The same libraries, importable under these names."""
         known = list(dict.fromkeys(filter(None, names)))
         return replace(self, libraries=[replace(each, names=known) for each in self.libraries])
 
 
 class Builder:
+    """The builder makes a tree's libraries for one Paddle, from whatever describes them.
+
+    Without a `toolchain`, it leaves the CUDA sources out. Its methods raise CompileError if the
+    sources are at fault, and SetupError if the manifest or the machine is.
+    """
+
     def __init__(
         self,
         root: Path,
@@ -88,7 +99,7 @@ class Builder:
         return self._compiler(BuildSpec()).sanitizer_runtimes()
 
     def build(self, folder: Path) -> Built:
-        """All that the manifest names."""
+        """Builds all the libraries that the manifest names."""
         parts = []
         for key, part in self._build.parts().items():
             require_submodules(self._root, [*part.sources, *filter(None, [part.setup])])
@@ -100,7 +111,7 @@ class Builder:
         return Built.together(parts)
 
     def build_order(self, extension: BuildRequest, folder: Path) -> Built:
-        """What the user's code asks of `cpp_extension.load`."""
+        """Builds the library that the user's code asks of `cpp_extension.load`."""
         layer = self._layers.find(extension.layer) if extension.layer else None
         layer = layer if layer and layer.holds_files() else None
         build = self._as_build(extension, BuildSpec(), layer)
@@ -152,7 +163,7 @@ class Builder:
     def _compile(
         self, build: BuildSpec, sources: Sources, folder: Path, layer: Layer | None = None
     ) -> Built:
-        """`layer` has the files that the user's Python wrote for this build."""
+        """Builds one library. `layer` has the files that the user's Python wrote for it."""
         folder = Path(tempfile.mkdtemp(dir=folder))
         with_cuda = bool(self._make_toolchain and sources.cuda)
         guards = [f"-D{name}" for name in build.cuda_macros if with_cuda]
@@ -177,7 +188,7 @@ class Builder:
 
     @contextlib.contextmanager
     def _explaining(self, build: BuildSpec, layer: Layer | None = None) -> Iterator[None]:
-        """Says what lies behind a file that is missing, or that could not be written."""
+        """Adds the likely cause to an error about a missing or unwritable file."""
         try:
             yield
         except (CompileError, SetupError) as error:

@@ -1,4 +1,4 @@
-"""Calls nvcc, and tells the C++ compiler where the same toolkit's headers and runtime are."""
+"""The toolchain of real GPUs: nvcc, and the headers and runtime of its CUDA toolkit."""
 
 import contextlib
 import os
@@ -50,6 +50,8 @@ class _NotWhatWasHashed(Exception):
 
 
 class Nvcc:
+    """This `Toolchain` compiles .cu files for the machine's GPUs, through the build cache."""
+
     def __init__(
         self,
         root: Path,
@@ -92,7 +94,7 @@ class Nvcc:
         )
 
     def compile(self, source: str) -> Path:
-        """Tries without Python's headers, which is faster, then as Paddle does."""
+        """Compiles without Python's headers, which is faster, and failing that as Paddle does."""
         source, own = paddle_flags.as_operand(source), self._build.nvcc_flags
         flags = [
             *([] if any(re.match("--?std", flag) for flag in own) else [paddle_flags.STANDARD]),
@@ -124,7 +126,11 @@ class Nvcc:
         return {"nvcc": self._version, "architectures": architectures}
 
     def _compile(self, source: str, flags: list[str], has_fewer_headers: bool = False) -> Path:
-        """nvcc takes no preprocessed text, so what it did compile is compared with the key's."""
+        """Compiles through the cache.
+
+        nvcc takes no preprocessed text, so what it did compile is compared with the key's
+        afterwards.
+        """
         plan = _SETTING.sub("", self._plan(source, flags))
         # A source is preprocessed for the host and for each architecture; `nvcc -E` shows one.
         steps = [shlex.split(line[2:]) for line in plan.splitlines() if " -E " in line]
@@ -163,7 +169,7 @@ class Nvcc:
         return cached(self._cache_dir, content_key([os.urandom(16)]), make) / "object.o"
 
     def _read_only_installed_headers(self, draft: Path) -> bool:
-        """nvcc's last step includes headers again, and looks in the user's folders too."""
+        """Whether nvcc's last step, which includes headers again, read none of the user's."""
         if not (rule := draft / "object.d").exists():
             return False
         listed = os.fsdecode(rule.read_bytes()).replace("\\\n", " ").partition(": ")[2]

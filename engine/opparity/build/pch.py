@@ -1,4 +1,4 @@
-"""The precompiled header, and whether a source means the same with it."""
+"""The precompiled header of Paddle's API, and whether a source means the same with it."""
 
 import os
 import re
@@ -41,7 +41,10 @@ def flags_without_files(flags: Sequence[str]) -> list[str]:
 
 
 def pass_headers(paddle_include: Path) -> list[str]:
-    """No op needs them, and their templates would be a third of its compile, precompiled or not."""
+    """Lists Paddle's headers for graph passes, which the precompiled header leaves out.
+
+    No op needs them, and their templates would be a third of its compile, precompiled or not.
+    """
     return _PASS_HEADER.findall((paddle_include / PADDLE_HEADER).read_text(errors="replace"))
 
 

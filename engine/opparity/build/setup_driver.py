@@ -1,11 +1,11 @@
-"""Runs a setup script, and answers each of its calls to `setup`.
+"""Runs a setup script in a process of its own, and intercepts its calls to `setup`.
 
 An extension that Paddle would build in its plain way is only described, since the engine builds
 that faster and caches it. Any other goes through the script's own `build_ext`.
 
-Any installation's interpreter runs this file by its path, so it imports nothing of opparity's.
-Its argument is a folder that holds the request. The answers are files there, one for each
-extension, since a script may call `setup` in child processes.
+Any installation's interpreter runs this file by its path, so it imports nothing of opparity's. Its
+argument is a folder that holds the request. It writes a JSON file there for each extension, since a
+script may call `setup` in child processes.
 """
 
 import importlib
@@ -29,6 +29,7 @@ def compile_flags(extension: Any) -> dict[str, list[str]]:
 
 
 def is_plain(extension: Any, builder: Any, request: dict[str, Any]) -> bool:
+    """Whether Paddle's own builder would compile the extension, with nothing added."""
     packages = {each.__module__.partition(".")[0] for each in getattr(builder, "__mro__", ())}
     return (
         "paddle" in packages
@@ -39,6 +40,7 @@ def is_plain(extension: Any, builder: Any, request: dict[str, Any]) -> bool:
 
 
 def describe(extension: Any) -> dict[str, Any]:
+    """The extension as the fields of a `BuildRequest`."""
     flags = compile_flags(extension)
     macros = [f"-D{k}" if v is None else f"-D{k}={v}" for k, v in extension.define_macros]
     macros += [f"-U{name}" for name in extension.undef_macros]
@@ -59,6 +61,8 @@ def describe(extension: Any) -> dict[str, Any]:
 
 
 def leave_cuda_out(extension: Any, request: dict[str, Any]) -> list[str]:
+    """Removes the CUDA sources, macros and libraries, and returns those sources."""
+
     def kept(flags: list[str], prefix: str = "") -> list[str]:
         return [flag for flag in flags if not re.fullmatch(request["needing_cuda"], prefix + flag)]
 
@@ -72,8 +76,8 @@ def leave_cuda_out(extension: Any, request: dict[str, Any]) -> list[str]:
 
 
 def adjust(extension: Any, request: dict[str, Any]) -> dict[str, Any]:
-    """Adds what this run asks for. Returns the answer, but for the library."""
-    answer = {"left_out": [] if request["cuda"] else leave_cuda_out(extension, request)}
+    """Adds this run's flags to the extension, and returns what the engine must know of that."""
+    target = {"left_out": [] if request["cuda"] else leave_cuda_out(extension, request)}
     extension.include_dirs += request["include_dirs"]
     extension.extra_link_args += request["link"]
     # A library that the script has just built is found where its layer keeps it.
@@ -83,21 +87,22 @@ def adjust(extension: Any, request: dict[str, Any]) -> dict[str, Any]:
     flags = compile_flags(extension)
     extension.extra_compile_args = cxx = [*flags["cxx"], *request["cxx"]]
     if any(source.endswith(".cu") for source in extension.sources):
-        nvcc = answer["nvcc_flags"] = [*flags["nvcc"], *request["nvcc"]]
+        nvcc = target["nvcc_flags"] = [*flags["nvcc"], *request["nvcc"]]
         if not any(re.match(request["architecture_flag"], flag) for flag in nvcc):
             nvcc += request["architectures"]
         extension.extra_compile_args = flags | {"cxx": cxx, "nvcc": nvcc}
-    return answer
+    return target
 
 
-def answer_setup(work: Path, request: dict[str, Any]) -> None:
+def intercept_setup(work: Path, request: dict[str, Any]) -> None:
+    """Replaces `setuptools.setup` with one that describes or builds each extension."""
     setuptools: Any = importlib.import_module("setuptools")
     original = setuptools.setup
 
-    def toolchain() -> list[str | None]:
+    def compiler_variables() -> list[str | None]:
         return [os.environ.get(name) for name in _READ_BY_SETUPTOOLS]
 
-    ours = toolchain()
+    ours = compiler_variables()
 
     def setup(**attributes: Any) -> None:
         builder = attributes.get("cmdclass", {}).get("build_ext")
@@ -107,16 +112,16 @@ def answer_setup(work: Path, request: dict[str, Any]) -> None:
             for source in extension.sources:
                 os.stat(source)
             folder = work / f"target-{time.monotonic_ns():020}"
-            answer = {"name": extension.name}
-            if toolchain() == ours and is_plain(extension, builder, request):
-                answer["extension"] = describe(extension)
+            target = {"name": extension.name}
+            if compiler_variables() == ours and is_plain(extension, builder, request):
+                target["extension"] = describe(extension)
             else:
                 # Tells the engine that a failure from here on is the build's.
-                folder.with_suffix(".json").write_text(json.dumps(answer))
-                answer |= adjust(extension, request)
+                folder.with_suffix(".json").write_text(json.dumps(target))
+                target |= adjust(extension, request)
                 if extension.sources:
-                    answer["library"] = build(attributes | {"ext_modules": [extension]}, folder)
-            folder.with_suffix(".json").write_text(json.dumps(answer))
+                    target["library"] = build(attributes | {"ext_modules": [extension]}, folder)
+            folder.with_suffix(".json").write_text(json.dumps(target))
 
     def build(attributes: dict[str, Any], folder: Path) -> str:
         arguments = ["build_ext", f"--build-lib={folder}/lib", f"--build-temp={folder}/objects"]
@@ -137,7 +142,7 @@ def main(work: Path) -> None:
     os.environ.pop("LD_PRELOAD", None)
     startup = Path(__file__).parents[1] / "system/startup/sitecustomize.py"
     runpy.run_path(str(startup))["prepare"](str(work))
-    answer_setup(work, request)
+    intercept_setup(work, request)
     try:
         runpy.run_path(script, run_name="__main__")
     except (Exception, SystemExit) as error:

@@ -1,4 +1,4 @@
-"""Runs the user's own setup script, in every run: no key could cover a script."""
+"""Builds by the user's own setup script. It runs every time: no cache key could cover a script."""
 
 import json
 import os
@@ -49,7 +49,7 @@ PATH=${PATH#*:} exec git "$@"
 
 @dataclass(frozen=True)
 class Target:
-    """One extension of the script: described, if its build is Paddle's plain one, or else built."""
+    """One extension of a script. It has been described if it is a plain one, and else built."""
 
     name: str
     extension: BuildRequest | None = None
@@ -64,14 +64,14 @@ class Target:
 
 @dataclass(frozen=True)
 class ScriptOutput:
-    """`layer` has the files that the script wrote."""
+    """A script's extensions, and the layer that has the files which it wrote."""
 
     layer: Layer
     targets: list[Target]
 
 
 @dataclass(frozen=True)
-class _Ending:
+class _ScriptExit:
     log: str
     error: str = ""
     line: int | None = None
@@ -79,6 +79,11 @@ class _Ending:
 
 @dataclass(frozen=True)
 class SetupScript:
+    """A setup script of the user's, which `setup_driver.py` runs inside a layer.
+
+    `key` is its table in the manifest, for messages.
+    """
+
     root: Path
     key: str
     build: BuildSpec
@@ -90,22 +95,23 @@ class SetupScript:
     layers: Layers
 
     def run(self, folder: Path) -> ScriptOutput:
+        """Runs the script. Raises CompileError or SetupError unless it gives its extensions."""
         root = self.root.resolve()
         script = (root / str(self.build.setup)).resolve()
         if not script.is_file():
-            raise self._fault("does not exist. Paths start at the manifest's folder.")
-        layer, targets, ending = self._drive(folder, root, script, {})
-        if self.toolchain is None and "Not found CUDA runtime" in ending.log:
+            raise self._error("does not exist. Paths start at the manifest's folder.")
+        layer, targets, script_exit = self._run_driver(folder, root, script, {})
+        if self.toolchain is None and "Not found CUDA runtime" in script_exit.log:
             # CUDAExtension insists on a toolkit, which a build for the CPU never uses.
             nowhere = {"CUDA_HOME": str(folder / "no-cuda")}
-            layer, targets, ending = self._drive(folder, root, script, nowhere)
+            layer, targets, script_exit = self._run_driver(folder, root, script, nowhere)
         wanted = [each for each in targets if self._is_named(each)]
         # What a script does after `setup`, such as moving the library, is no part of the build.
         if not wanted or not all(each.is_done for each in wanted):
-            self._require_success(targets, ending, script)
+            self._require_success(targets, script_exit, script)
         if self.build.module is not None and len(targets) > 1 and not wanted:
             names = [each.name for each in targets]
-            raise self._fault(
+            raise self._error(
                 f'builds no "{self.build.module}". {nearest(self.build.library, names)}'
             )
         return ScriptOutput(layer, wanted or targets)
@@ -114,9 +120,9 @@ class SetupScript:
         module = self.build.module or ""
         return target.name.rpartition(".")[2] == module.rpartition(".")[2]
 
-    def _drive(
+    def _run_driver(
         self, folder: Path, root: Path, script: Path, variables: dict[str, str]
-    ) -> tuple[Layer, list[Target], _Ending]:
+    ) -> tuple[Layer, list[Target], _ScriptExit]:
         work = Path(tempfile.mkdtemp(prefix="setup-", dir=folder)).resolve()
         layer = self.layers.new().sharing(work)
         (work / "request.json").write_text(json.dumps(self._request(layer, root, script)))
@@ -129,32 +135,40 @@ class SetupScript:
         try:
             with files_read.listed_in(work):
                 log = run_tool(command, script.parent, self.stop, environment, layer).stderr
-            ending = _Ending(log)
+            script_exit = _ScriptExit(log)
         except CompileError as error:
-            ending = _Ending(error.log, error.log[-300:] or "it said nothing")
+            script_exit = _ScriptExit(error.log, error.log[-300:] or "it said nothing")
         if (report := work / "error.json").exists():
-            ending = _Ending(ending.log, *json.loads(report.read_text()))
-        log_text, said = (text.replace(f"{root}/", "") for text in (ending.log, ending.error))
+            script_exit = _ScriptExit(script_exit.log, *json.loads(report.read_text()))
+        log_text, message = (
+            text.replace(f"{root}/", "") for text in (script_exit.log, script_exit.error)
+        )
         self.layers.review(layer, log_text)
         files = sorted(work.glob("target-*.json"))
         targets = [parser(Target).validate_json(file.read_bytes()) for file in files]
-        return layer, targets, _Ending(log_text, " ".join(said.split())[:600], ending.line)
+        return (
+            layer,
+            targets,
+            _ScriptExit(log_text, " ".join(message.split())[:600], script_exit.line),
+        )
 
-    def _require_success(self, targets: list[Target], ending: _Ending, script: Path) -> None:
+    def _require_success(
+        self, targets: list[Target], script_exit: _ScriptExit, script: Path
+    ) -> None:
         if not all(each.is_done for each in targets):
-            if not self.installation.has_python_headers and "Python.h" in ending.log:
-                raise self._fault("needs Python's headers. Install them (on Debian, python3-dev).")
-            raise CompileError(ending.log, otherwise=ending.error)
+            if not self.installation.has_python_headers and "Python.h" in script_exit.log:
+                raise self._error("needs Python's headers. Install them (on Debian, python3-dev).")
+            raise CompileError(script_exit.log, otherwise=script_exit.error)
         # A script that builds in child processes may not notice that they failed.
-        raised = re.findall(r"^\w+(?:Error|Exception): .*", ending.log, re.MULTILINE)
-        if ending.error or (raised and not targets):
-            said = ending.error or raised[-1][:600]
-            place = f" at line {ending.line}" if ending.line else ""
+        raised = re.findall(r"^\w+(?:Error|Exception): .*", script_exit.log, re.MULTILINE)
+        if script_exit.error or (raised and not targets):
+            message = script_exit.error or raised[-1][:600]
+            place = f" at line {script_exit.line}" if script_exit.line else ""
             when = "after `setup`" if targets else "before it built anything"
-            advice = next((text for sign, text in _ADVICE.items() if re.search(sign, said)), "")
+            advice = next((text for sign, text in _ADVICE.items() if re.search(sign, message)), "")
             if targets:
                 advice = f'If the rest does not matter, set `module = "{targets[-1].name}"`.'
-            raise self._fault(f"failed{place}, {when}: {said.rstrip('.')}. {advice}".strip())
+            raise self._error(f"failed{place}, {when}: {message.rstrip('.')}. {advice}".strip())
         if not targets:
             others = [
                 path.name
@@ -162,7 +176,7 @@ class SetupScript:
                 if path != script and b"cpp_extension" in path.read_bytes()
             ]
             hint = f" {others[0]}, beside it, may be the one." if others else ""
-            raise self._fault(f"built nothing. {_EXAMPLE}{hint}")
+            raise self._error(f"built nothing. {_EXAMPLE}{hint}")
 
     def _request(self, layer: Layer, root: Path, script: Path) -> dict[str, Any]:
         # Python's own flags ask for debug information, which only costs time.
@@ -218,12 +232,12 @@ class SetupScript:
             environment["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
         return environment
 
-    def _fault(self, text: str) -> SetupError:
+    def _error(self, text: str) -> SetupError:
         return SetupError(f'{MANIFEST_NAME}: {self.key}.setup: "{self.build.setup}" {text}')
 
 
 def _c_compiler(cxx: str) -> str:
-    """Older setuptools compiles C++ with CC, so that must be the same toolchain's."""
+    """The C compiler that belongs to `cxx`. Older setuptools compiles C++ with that."""
     folder, name = os.path.split(cxx)
     name = name.replace("clang++", "clang").replace("g++", "gcc").replace("c++", "cc")
     return shutil.which(os.path.join(folder, name)) or cxx

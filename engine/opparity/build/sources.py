@@ -1,4 +1,4 @@
-"""Expands the manifest's globs."""
+"""Finds the source files that the manifest's globs name."""
 
 import glob
 import os
@@ -15,7 +15,10 @@ CXX_SUFFIXES = (".cc", ".cpp", ".cxx")
 
 @dataclass(frozen=True)
 class Sources:
-    """Paths relative to the root, so that two checkouts of one commit share cached objects."""
+    """A library's C++ and CUDA files.
+
+    The paths are relative to the root, so that two checkouts of one commit share cached objects.
+    """
 
     cxx: list[str]
     cuda: list[str]

@@ -1,4 +1,4 @@
-"""Tells when a build fails for want of a git submodule."""
+"""Explains a build that fails because a git submodule is not checked out."""
 
 import os
 import re
@@ -11,7 +11,7 @@ _PATH = re.compile(r'^\s*path\s*=\s*"?(.+?)"?/?\s*$', re.MULTILINE)
 
 
 def missing_submodules(root: Path) -> list[str]:
-    """Their folders, from `root`, which may lie below the top of its repository."""
+    """Lists the empty submodules, relative to `root`, which may lie below the repository's top."""
     missing = []
     for folder in (root, *root.parents):
         if (listing := folder / ".gitmodules").is_file():

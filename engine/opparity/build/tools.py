@@ -36,7 +36,10 @@ def run_tool(
     environment: dict[str, str] | None = None,
     layer: Layer | None = None,
 ) -> ProgramResult:
-    """Raises SetupError for a failure that is the machine's, and CompileError for any other."""
+    """Runs a program of the build, which must succeed.
+
+    It raises SetupError for a failure that is the machine's, and CompileError for any other.
+    """
     try:
         # A compiler that is killed leaves its temporary files.
         with temporary_folder() as folder:
