@@ -1,4 +1,4 @@
-"""The ways into a layer: for this process, for a new program, and for a spawned process."""
+"""Moves a process into a layer: this one, a new program, or one that `multiprocessing` spawns."""
 
 import json
 import os
@@ -34,7 +34,10 @@ def current_layer() -> Layer | None:
 
 
 def call_inside(layer: Layer, pickled_function: bytes, *arguments: Any) -> None:
-    """A target for `multiprocessing`. Unpickling imports Paddle, whose threads must start later."""
+    """Enters the layer and calls a function, as a target for `multiprocessing`.
+
+    The function comes pickled, because unpickling imports Paddle, whose threads must start later.
+    """
     import pickle
 
     enter(layer)

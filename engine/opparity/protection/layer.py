@@ -1,4 +1,4 @@
-"""A layer over the file system, which keeps what the processes inside it write."""
+"""Describes one copy-on-write layer over the file system."""
 
 import os
 from typing import NamedTuple
@@ -8,7 +8,9 @@ OVERLAY, TRACER, OFF = "overlay", "ptrace", "off"
 
 
 class Layer(NamedTuple):
-    """Plain data, so that it can be handed to any process. Its paths hold no symbolic links.
+    """A layer keeps what the processes inside it write, so that no real file changes.
+
+    It is plain data, so that it can be handed to any process. Its paths hold no symbolic links.
 
     Attributes:
         method: How writes reach it: by the kernel's overlay file system, by a tracer, or never.
@@ -40,7 +42,7 @@ class Layer(NamedTuple):
         return os.path.exists(path) or os.path.lexists(self.stored(os.path.realpath(path)))
 
     def holds_files(self) -> bool:
-        """Ask from outside: an overlay hides its own folder from those inside."""
+        """Whether any file was written. Ask from outside: an overlay hides its own folder."""
         tops = filter(None, (self.upper, self.memory))
         return any(files for top in tops for _, _, files in os.walk(top))
 
@@ -49,7 +51,7 @@ class Layer(NamedTuple):
         return self._replace(shared=tuple(map(os.path.realpath, folders)))
 
     def numbered(self, number: int) -> "Layer":
-        """Another, empty one, which is discarded with this."""
+        """A further empty layer, which is discarded with this one."""
         memory = self.memory and f"{self.memory}/{number}"
         return self._replace(folder=f"{self.folder}/{number}", memory=memory)
 

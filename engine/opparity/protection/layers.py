@@ -1,4 +1,4 @@
-"""The layers of one run, and its change to the tracer when an overlay cannot take a write."""
+"""Makes the layers of one run, and falls back to the tracer when an overlay refuses a write."""
 
 import contextlib
 import itertools
@@ -30,12 +30,14 @@ _REFUSAL = re.compile(
 _NAME = re.compile(r"\d{1,9}(/\d{1,9})?")
 
 
-class _Again(Exception):
+class _Retry(Exception):
     """The work must be repeated, now that the run uses the tracer."""
 
 
 class Layers:
-    """Safe to share among threads.
+    """A run gets a new layer from here for each task and each build that can write files.
+
+    It is safe to share among threads.
 
     Attributes:
         shared: The one folder in which the user's code and the engine see each other's files.
@@ -59,7 +61,7 @@ class Layers:
     @classmethod
     @contextlib.contextmanager
     def open(cls, root: Path, places: Iterable[str | Path] = ()) -> Iterator["Layers"]:
-        """`places` are folders besides the usual ones in which the user's code may well write."""
+        """Gives a run its layers. `places` are further folders that its code may well write."""
         with temporary_folder() as folder:
             layers = cls(root, folder, places)
             with layers._stack:
@@ -67,12 +69,12 @@ class Layers:
 
     @property
     def method(self) -> str:
-        """Raises SetupError if the machine allows none."""
+        """The method that new layers use. Raises SetupError if the machine allows none."""
         with self._lock:
             return self._method or self._use(methods.best_method())
 
     def new(self) -> Layer:
-        """It lasts until the run ends, unless it is discarded."""
+        """Makes an empty layer, which lasts until it is discarded or the run ends."""
         return self._layer(str(next(self._numbers)))
 
     def find(self, folder: str) -> Layer:
@@ -87,13 +89,16 @@ class Layers:
             folders.remove(folder)
 
     def review(self, layer: Layer, output: str) -> None:
-        """Raises if the output of a process in the layer shows that a write was refused."""
+        """Raises if the output of a process in the layer shows that a write was refused.
+
+        If the tracer can take over, `repeating` catches that error. Otherwise it is a SetupError.
+        """
         if layer.method != OVERLAY or not (refusal := _REFUSAL.search(output)):
             return
         if TRACER in methods.allowed_methods() and methods.why_not(TRACER) is None:
             with self._lock:
                 self._use(TRACER)
-            raise _Again
+            raise _Retry
         start = output.rfind("\n", 0, refusal.start()) + 1
         line = output[start:].partition("\n")[0].strip()[:400]
         raise SetupError(
@@ -102,8 +107,8 @@ class Layers:
         )
 
     def repeating(self, work: Callable[[], T]) -> T:
-        """Does it again if `review` has made the run change to the tracer."""
-        with contextlib.suppress(_Again):
+        """Does the work, and does it again if `review` made the run fall back to the tracer."""
+        with contextlib.suppress(_Retry):
             return work()
         return work()
 

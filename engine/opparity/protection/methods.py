@@ -1,4 +1,4 @@
-"""Finds by trial which method of protection works on this machine."""
+"""Finds out which method of protection works on this machine, by trying each."""
 
 import functools
 import os
@@ -13,12 +13,12 @@ from opparity.system.processes import clean_environment
 
 VARIABLE = "OPPARITY_PROTECT_FILES"
 
-_TRIAL = "echo new >> file && rm -r folder && mkdir folder && cat file && ls folder"
-_TRIAL_SECONDS = 120
+_TEST_SCRIPT = "echo new >> file && rm -r folder && mkdir folder && cat file && ls folder"
+_TEST_SECONDS = 120
 
 
 def allowed_methods() -> tuple[str, ...]:
-    """In order of preference."""
+    """The methods that the user's setting allows, in order of preference."""
     choices = {"auto": (OVERLAY, TRACER), **{each: (each,) for each in (OVERLAY, TRACER, OFF)}}
     if (choice := os.environ.get(VARIABLE, "").strip().lower() or "auto") not in choices:
         raise SetupError(
@@ -29,7 +29,7 @@ def allowed_methods() -> tuple[str, ...]:
 
 
 def best_method() -> str:
-    """Raises SetupError if none works."""
+    """The first allowed method that works. Raises SetupError if none does."""
     faults = []
     for method in allowed_methods():
         if (fault := why_not(method)) is None:
@@ -45,7 +45,10 @@ def best_method() -> str:
 
 @functools.cache
 def why_not(method: str) -> str | None:
-    """None if a shell in such a layer sees its own changes, and the real files have none."""
+    """Tries a method, and says why it does not work, or None if it does.
+
+    It works if a shell in such a layer sees its own changes, and the real files have none.
+    """
     if method == OFF:
         return None
     with temporary_folder() as scratch:
@@ -57,9 +60,9 @@ def why_not(method: str) -> str | None:
         try:
             result = run_inside(
                 Layer(method, str(scratch / "layer"), str(tree), ()),
-                ["/bin/sh", "-c", _TRIAL],
+                ["/bin/sh", "-c", _TEST_SCRIPT],
                 stop=threading.Event(),
-                seconds=_TRIAL_SECONDS,
+                seconds=_TEST_SECONDS,
                 cwd=tree,
                 environment=clean_environment() | {"PATH": os.defpath},
             )
@@ -68,5 +71,5 @@ def why_not(method: str) -> str | None:
         is_intact = all(file.exists() and file.read_text() == "old\n" for file in files)
     if is_intact and result.returncode == 0 and result.stdout == "old\nnew\n":
         return None
-    said = result.stderr.strip().rpartition("\n")[2]
-    return said.removeprefix(f"{FAILED_TO_ENTER}: ")[:200] or "its trial gave a wrong result"
+    last_line = result.stderr.strip().rpartition("\n")[2]
+    return last_line.removeprefix(f"{FAILED_TO_ENTER}: ")[:200] or "its trial gave a wrong result"

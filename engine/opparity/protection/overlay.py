@@ -1,4 +1,4 @@
-"""A layer made of mounts: overlays where writes are likely, and all else read-only."""
+"""Makes a layer from mounts: overlayfs where writes are likely, and all else read-only."""
 
 import contextlib
 import errno
@@ -23,6 +23,7 @@ _SYSTEM = re.compile(r"s?bin|boot|dev|etc|lib\w*|lost\+found|proc|run|snap|sys|u
 
 
 def enter(layer: Layer) -> None:
+    """Moves this process into a mount namespace that has the layer's overlays."""
     folder = os.getcwd()
     # Its lock tells later processes where the mounts are, so it stays open, across `exec` too.
     name = f"members-{zlib.crc32(ascii(list(layer.shared)).encode())}"
@@ -56,13 +57,14 @@ def _join(members: int) -> bool:
 
 
 def _member(members: int) -> int | None:
-    answer = fcntl.fcntl(members, fcntl.F_GETLK, _FLOCK.pack(fcntl.F_WRLCK, 0, 0, 0, 0))
-    kind, *_, process = _FLOCK.unpack(answer)
+    """The id of a process that is in the layer, found by its lock on the members' file."""
+    holder = fcntl.fcntl(members, fcntl.F_GETLK, _FLOCK.pack(fcntl.F_WRLCK, 0, 0, 0, 0))
+    kind, *_, process = _FLOCK.unpack(holder)
     return None if kind == fcntl.F_UNLCK else int(process)
 
 
 def _has_ended(process: int) -> bool:
-    """An ending process loses its memory before its locks."""
+    """Whether the process has no memory left. An ending one loses that before its locks."""
     with contextlib.suppress(OSError), open(f"/proc/{process}/statm") as sizes:
         return sizes.read().startswith("0 ")
     return True
@@ -122,6 +124,7 @@ def _mount(layer: Layer) -> None:
 
 
 def _cover(target: str, options: str) -> bool:
+    """Mounts an overlay on the target, and says whether the kernel allowed it."""
     # Without `volatile`, each unmount would wait for the whole disk to be synced.
     options += ",userxattr,volatile"
     try:
@@ -165,7 +168,10 @@ def _ancestors(path: str) -> list[str]:
 
 
 def _make_ancestors(target: str, places: tuple[str, ...], top: str) -> None:
-    """In a user namespace, the kernel cannot copy up a folder that another user owns."""
+    """Creates the places' folders in the layer beforehand.
+
+    In a user namespace, the kernel cannot copy up a folder that another user owns.
+    """
     for place in (target, *places):
         for folder in _ancestors(place) if is_within(place, target) else ():
             with contextlib.suppress(FileExistsError, FileNotFoundError):
@@ -175,7 +181,7 @@ def _make_ancestors(target: str, places: tuple[str, ...], top: str) -> None:
 
 
 def _set_read_only(path: str, read_only: bool) -> None:
-    """Sets it on every mount below the path too, or clears it on this one alone."""
+    """Makes every mount below the path read-only, or this one mount writable."""
     attributes = struct.pack("4Q", *((_READ_ONLY, 0) if read_only else (0, _READ_ONLY)), 0, 0)
     flags = _AT_RECURSIVE if read_only else 0
     call("syscall", _MOUNT_SETATTR, _AT_CWD, os.fsencode(path), flags, attributes, len(attributes))

@@ -1,4 +1,4 @@
-"""A layer for machines that allow no mounts, such as a default Docker container.
+"""Makes a layer with ptrace, for machines that allow no mounts, such as a Docker container.
 
 A seccomp filter stops each system call that names a file, and a tracer points it at the layer.
 """

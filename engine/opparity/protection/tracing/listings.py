@@ -1,4 +1,4 @@
-"""Listings of real folders in which the layer has added or removed entries."""
+"""Shows the layer's changes in the listings of real folders."""
 
 import os
 import stat
@@ -13,13 +13,18 @@ _ENTRY = struct.Struct("QqHB")
 
 
 class Listings:
+    """This class answers `getdents64` for folders in which the layer added or removed entries."""
+
     def __init__(self, view: View) -> None:
         self._view = view
         # What is still to be read, by process and descriptor.
         self._unread: dict[tuple[str, int], deque[bytes]] = {}
 
-    def answer(self, thread: Thread) -> None:
-        """The real call goes ahead, so that the descriptor's position shows a new listing."""
+    def handle(self, thread: Thread) -> None:
+        """Replaces the result of a call that lists a changed folder.
+
+        The real call goes ahead, so that the descriptor's position shows when a new listing begins.
+        """
         view, descriptor = self._view, thread.descriptor(0)
         location = os.readlink(f"/proc/{thread.id}/fd/{descriptor}")
         folder = view.seen_as(location)

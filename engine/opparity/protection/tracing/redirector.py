@@ -1,4 +1,4 @@
-"""What the tracer does with each kind of system call, so that no write reaches a real file."""
+"""Handles each kind of traced system call, so that no write reaches a real file."""
 
 import contextlib
 import errno
@@ -15,7 +15,7 @@ from opparity.protection.tracing.syscalls import (
     traced,
 )
 from opparity.protection.tracing.thread import StackTooShort, Thread
-from opparity.protection.tracing.view import Found, View, names_a_file
+from opparity.protection.tracing.view import ResolvedPath, View, names_a_file
 
 _AT_CWD, _AT_REMOVEDIR = -100, 0x200
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
@@ -26,7 +26,11 @@ _UNIX_SOCKET, _ADDRESS_BYTES = struct.pack("H", 1), 110
 
 
 class Redirector:
-    """Each handler changes the call's arguments, or raises the OSError that the call returns."""
+    """The redirector points a stopped thread's system call at the layer.
+
+    It has a method for each `Syscall.action`, which changes the call's arguments, or raises the
+    OSError that the call is to return.
+    """
 
     def __init__(self, layer: Layer) -> None:
         self._layer, self._view = layer, View(layer)
@@ -44,9 +48,11 @@ class Redirector:
             is_a_socket = syscall.action in ("bind", "connect")
             thread.grow_stack((1,) if is_a_socket else syscall.paths, short.address)
         except OSError as error:
-            thread.answer(-(error.errno or errno.EIO))
+            thread.skip_with(-(error.errno or errno.EIO))
 
-    def _read(self, thread: Thread, syscall: Syscall, follows: bool | None = None) -> Found | None:
+    def _read(
+        self, thread: Thread, syscall: Syscall, follows: bool | None = None
+    ) -> ResolvedPath | None:
         if not (name := thread.read_path(position := syscall.paths[0])):
             return None
         follows = _follows(thread, syscall) if follows is None else follows
@@ -57,7 +63,7 @@ class Redirector:
         return found
 
     def _stat(self, thread: Thread, syscall: Syscall) -> None:
-        """A folder's time must move with its entries, or Python would miss a new module."""
+        """Reports a changed folder's time from the layer, or Python would miss a new module."""
         found, view = self._read(thread, syscall), self._view
         if found and view.has_changed_entries(found.path) and not view.is_changed(found.path):
             modified = divmod(os.stat(self._layer.stored(found.path)).st_mtime_ns, 10**9)
@@ -114,7 +120,7 @@ class Redirector:
         if stat.S_ISREG(mode) or stat.S_ISLNK(mode) or view.is_changed(path) or view.is_real(path):
             return self._point(thread, syscall, view.for_writing(path))
         # The mode and times of a folder are not worth a copy of all that is in it.
-        return thread.answer(0)
+        return thread.skip_with(0)
 
     def _truncate(self, thread: Thread, syscall: Syscall) -> None:
         if stat.S_ISDIR(self._view.mode(self._path(thread, syscall, follows=True))):
@@ -122,11 +128,11 @@ class Redirector:
         self._change(thread, syscall)
 
     def _change_open_file(self, thread: Thread, syscall: Syscall) -> None:
-        """One that is open at its real place was opened for reading, and stays as it is."""
+        """Skips a change to a real file, which can only have been opened for reading."""
         location = _opened(thread, thread.descriptor(0))
         is_in_the_layer = self._view.seen_as(location) != location.rstrip("/")
         if names_a_file(location) and not is_in_the_layer and not self._view.is_real(location):
-            thread.answer(0)
+            thread.skip_with(0)
 
     def _create(self, thread: Thread, syscall: Syscall) -> None:
         self._point(thread, syscall, self._new(self._path(thread, syscall)))
@@ -144,7 +150,7 @@ class Redirector:
         self._point(thread, syscall, self._removable(self._path(thread, syscall), True))
 
     def _removable(self, path: str, is_a_folder: bool) -> str:
-        """The copy has no content, so what would make the call fail is looked for first."""
+        """Where a path can be removed. Its copy has no content, so errors are raised here."""
         if not (mode := self._view.mode(path)):
             raise OSError(errno.ENOENT, "")
         if stat.S_ISDIR(mode) != is_a_folder:
@@ -164,7 +170,7 @@ class Redirector:
             self._point(thread, syscall, source, view.for_writing(new))
 
     def _link(self, thread: Thread, syscall: Syscall) -> None:
-        """The old name is copied first, or a write by the new one would reach the real file."""
+        """Copies the old name first, or a write by the new one would reach the real file."""
         old = self._path(thread, syscall, 0, bool(_flags(thread, syscall) & AT_SYMLINK_FOLLOW))
         if not (mode := self._view.mode(old)) or stat.S_ISDIR(mode):
             raise OSError(errno.EPERM if mode else errno.ENOENT, "")
@@ -172,7 +178,7 @@ class Redirector:
         self._point(thread, syscall, self._view.for_writing(old), new)
 
     def _list_folder(self, thread: Thread, syscall: Syscall) -> None:
-        self._listings.answer(thread)
+        self._listings.handle(thread)
 
     def _getcwd(self, thread: Thread, syscall: Syscall) -> None:
         location = _opened(thread, _AT_CWD)
@@ -180,7 +186,7 @@ class Redirector:
             if len(text := os.fsencode(path) + b"\0") > thread.arguments[1]:
                 raise OSError(errno.ERANGE, "")
             thread.write(thread.arguments[0], text)
-            thread.answer(len(text))
+            thread.skip_with(len(text))
 
     def _bind(self, thread: Thread, syscall: Syscall) -> None:
         if (found := self._socket(thread, follows=False)) is not None:
@@ -192,8 +198,8 @@ class Redirector:
         if (found := self._socket(thread, follows=True)) is not None and found.redirected:
             self._address(thread, self._view.location(_required(found)))
 
-    def _socket(self, thread: Thread, follows: bool) -> Found | None:
-        """None unless the call's address is a file."""
+    def _socket(self, thread: Thread, follows: bool) -> ResolvedPath | None:
+        """Resolves the call's address, if that is a file."""
         size = max(0, min(thread.descriptor(2), _ADDRESS_BYTES))
         address = thread.read(thread.arguments[1], size)
         if address[:2] != _UNIX_SOCKET or not (name := address[2:].partition(b"\0")[0]):
@@ -202,7 +208,7 @@ class Redirector:
         return self._view.find(path, follows, thread.id)
 
     def _address(self, thread: Thread, location: str) -> None:
-        """A path in the layer is too long for an address, so it goes by way of a descriptor."""
+        """Sets the call's address. A path in the layer is too long, so it names a descriptor."""
         folder, name = os.path.split(location)
         if folder not in self._socket_folders:
             self._socket_folders[folder] = os.open(folder, os.O_PATH)
@@ -247,7 +253,7 @@ def _opened(thread: Thread, descriptor: int) -> str:
         raise OSError(errno.EBADF, "") from None
 
 
-def _required(found: Found) -> str:
+def _required(found: ResolvedPath) -> str:
     if found.error:
         raise OSError(found.error, "")
     return found.path

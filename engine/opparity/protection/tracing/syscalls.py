@@ -17,7 +17,9 @@ AT_SYMLINK_NOFOLLOW, AT_SYMLINK_FOLLOW, AT_EMPTY_PATH = 0x100, 0x400, 0x1000
 
 
 class Syscall(NamedTuple):
-    """Arguments are given by their position.
+    """A system call's entry says how to handle it, and which of its arguments are what.
+
+    Arguments are given by their position.
 
     Attributes:
         action: The method of `Redirector` that handles it.
@@ -123,12 +125,13 @@ _FIRST_UNKNOWN = 452
 
 
 def traced() -> dict[int, Syscall]:
-    """By their numbers on this machine."""
+    """The traced system calls, by their numbers on this machine."""
     numbered = (((x86, arm)[machine()], syscall) for x86, arm, syscall in _TRACED.values())
     return {number: syscall for number, syscall in numbered if number is not None}
 
 
 def tracer_filter() -> bytes:
+    """The seccomp filter that stops each of them, and refuses those that cannot be redirected."""
     rules = [rule(numbers[machine()], REFUSE) for numbers in _REFUSED.values()]
     for number, syscall in traced().items():
         if syscall.action in ("stat", "statx") and syscall.flags is not None:

@@ -1,4 +1,4 @@
-"""A traced thread that is stopped in a system call: its registers and its memory."""
+"""Reads and changes the registers and the memory of a traced thread."""
 
 import contextlib
 import ctypes
@@ -44,7 +44,10 @@ class StackTooShort(Exception):
 
 
 class Thread:
-    """Changes to `arguments` take effect in `start`, and are undone in `finish`."""
+    """A traced thread, which is stopped in a system call.
+
+    Changes to `arguments` take effect in `start`, and are undone in `finish`.
+    """
 
     def __init__(self, identity: int) -> None:
         self.id = identity
@@ -59,6 +62,7 @@ class Thread:
         self._repeats = False
 
     def descriptor(self, position: int) -> int:
+        """An argument as a C int, such as a file descriptor."""
         return ctypes.c_int(self.arguments[position]).value
 
     def read(self, address: int, size: int) -> bytes:
@@ -66,7 +70,7 @@ class Thread:
             return os.pread(memory, size, address)
 
     def read_path(self, position: int) -> str:
-        """Empty for a null pointer."""
+        """Reads the string that an argument points to. A null pointer gives an empty one."""
         if not self.arguments[position]:
             return ""
         path, end, _ = self.read(self.arguments[position], _PATH_MAX).partition(b"\0")
@@ -91,20 +95,20 @@ class Thread:
     def afterwards(self, change_result: Callable[[int], int]) -> None:
         self._afterwards = change_result
 
-    def answer(self, result: int) -> None:
-        """The call does nothing, and returns this."""
+    def skip_with(self, result: int) -> None:
+        """Makes the call do nothing, and return this result."""
         self.arguments = [_INVALID] * len(self.arguments)
         self._afterwards = lambda _: result
 
     def grow_stack(self, positions: tuple[int, ...], address: int) -> None:
-        """The kernel reads an empty name at the address, and then the call is made again."""
+        """Has the kernel grow the stack by reading an empty name there, and repeats the call."""
         self.arguments = [self._before[index] for index in self._layout.arguments]
         for position in positions:
             self.arguments[position] = address
         self._repeats = True
 
     def start(self) -> bool:
-        """Whether `finish` must follow the call."""
+        """Writes the changed arguments, and says whether `finish` must follow the call."""
         for index, value in zip(self._layout.arguments, self.arguments, strict=True):
             self._registers[index] = value
         if is_changed := list(self._registers) != self._before:
@@ -112,6 +116,7 @@ class Thread:
         return is_changed or self._afterwards is not None
 
     def finish(self) -> None:
+        """Restores the arguments after the call, and sets its result."""
         layout, registers = self._layout, self._registers
         self._transfer(_GET_REGISTERS)
         result = registers[layout.result]

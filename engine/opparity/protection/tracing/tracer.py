@@ -29,6 +29,7 @@ _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS, _PR_SET_PTRACER, _FILTER = 22, 38, 0x5961
 
 
 def enter(layer: Layer) -> None:
+    """Starts a tracer for this process, and installs the filter that hands it the calls."""
     rules, process = tracer_filter(), os.getpid()
     (from_tracer, to_process), (from_process, to_tracer) = os.pipe(), os.pipe()
     # A grandchild, or a script that waits for all its children would wait for it too.
@@ -84,7 +85,7 @@ def _let_go_of_output() -> None:
 
 
 def _trace(redirector: Redirector, first: int) -> None:
-    """Returns when the last traced process has ended."""
+    """Handles each stop of a traced thread, until the last of them has ended."""
     in_a_call: dict[int, Thread] = {}
     while True:
         try:

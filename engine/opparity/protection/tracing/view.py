@@ -15,11 +15,14 @@ from opparity.protection.layer import Layer, is_within
 from opparity.system.locks import locked
 
 _MOST_LINKS = 40
-_KERNELS = ("/proc", "/sys")
+_KERNEL_FOLDERS = ("/proc", "/sys")
 
 
-class Found(NamedTuple):
-    """`path` has no links, and is empty for "/". If it is not `redirected`, the kernel agrees."""
+class ResolvedPath(NamedTuple):
+    """A resolved path, which has no links and is empty for "/".
+
+    Unless it is `redirected`, the kernel would find the same file. `error` is an errno, or 0.
+    """
 
     path: str
     redirected: bool
@@ -27,10 +30,12 @@ class Found(NamedTuple):
 
 
 class View:
+    """A view resolves paths through one layer, and copies files into it when they are written."""
+
     def __init__(self, layer: Layer) -> None:
         self._layer = layer
         self._tops = tuple(filter(None, (layer.upper, layer.memory)))
-        self._real = tuple(f"{folder}/" for folder in (*layer.shared, *_KERNELS))
+        self._real = tuple(f"{folder}/" for folder in (*layer.shared, *_KERNEL_FOLDERS))
         flags = os.O_RDWR | os.O_CREAT | os.O_APPEND
         self._journal, self._offset = os.open(f"{layer.folder}/changed", flags, 0o600), 0
         self._changed: set[str] = set()
@@ -42,18 +47,18 @@ class View:
         return not self._changed
 
     def refresh(self) -> None:
-        """Takes in what any tracer has listed since."""
-        while news := os.pread(self._journal, 1 << 16, self._offset).rpartition(b"\0")[0]:
-            self._offset += len(news) + 1
+        """Reads the changed paths that any tracer has listed since the last time."""
+        while listed := os.pread(self._journal, 1 << 16, self._offset).rpartition(b"\0")[0]:
+            self._offset += len(listed) + 1
             self._folders.clear()
             # Checked again, since in a sandbox the list may have been written by a commit's code.
-            for path in filter(self.may_change, map(os.fsdecode, news.split(b"\0"))):
+            for path in filter(self.may_change, map(os.fsdecode, listed.split(b"\0"))):
                 folder, _, name = path.rpartition("/")
                 self._changed.add(path)
                 self._names.setdefault(folder, set()).add(name)
 
     def is_real(self, path: str) -> bool:
-        """Whether writes to it pass the layer by."""
+        """Whether writes to the path bypass the layer."""
         return f"{path}/".startswith(self._real)
 
     def is_changed(self, path: str) -> bool:
@@ -67,11 +72,11 @@ class View:
         return folder in self._names
 
     def location(self, path: str) -> str:
-        """Where its content is now."""
+        """Where the path's content is now: in the layer, or at the path itself."""
         return self._layer.stored(path) if self.is_changed(path) else path or "/"
 
     def mode(self, path: str) -> int:
-        """0 if nothing is there."""
+        """The path's `st_mode`, or 0 if nothing is there."""
         try:
             return os.lstat(self.location(path)).st_mode
         except FileNotFoundError:
@@ -83,7 +88,7 @@ class View:
         return location.removeprefix(top).rstrip("/")
 
     def entries(self, folder: str) -> list[tuple[str, int, int]]:
-        """Each name, with its inode and its kind of file."""
+        """Lists a folder: each name, with its inode and its kind of file."""
         changed = set() if self.is_changed(folder) else self._names.get(folder, set())
         with os.scandir(self.location(folder)) as listing:
             found = [(e.name, e.inode(), _kind(e)) for e in listing if e.name not in changed]
@@ -93,7 +98,7 @@ class View:
                 found.append((name, status.st_ino, stat.S_IFMT(status.st_mode)))
         return found
 
-    def find(self, path: str, follows: bool, process: int) -> Found:
+    def find(self, path: str, follows: bool, process: int) -> ResolvedPath:
         """Resolves an absolute path as the kernel would for that process."""
         folder, _, name = path.rpartition("/")
         if (known := self._folders.get(folder)) is not None:
@@ -106,8 +111,8 @@ class View:
             return self._walk(parent.path, [name], follows, process)
         return self._walk("", path.split("/")[::-1], follows, process)
 
-    def _walk(self, here: str, waiting: list[str], follows: bool, process: int) -> Found:
-        """`waiting` has the names that are still to come, last first."""
+    def _walk(self, here: str, waiting: list[str], follows: bool, process: int) -> ResolvedPath:
+        """Resolves the `waiting` names, which are in reverse order, from the folder `here`."""
         redirected, links = False, 0
         while waiting:
             name = waiting.pop()
@@ -123,28 +128,28 @@ class View:
             location = self.location(step)
             redirected |= location != step
             if not waiting and not follows:
-                return Found(step, redirected)
+                return ResolvedPath(step, redirected)
             try:
                 mode = os.lstat(location).st_mode
                 target = os.readlink(location) if stat.S_ISLNK(mode) else None
             except OSError as error:
                 is_only_missing = error.errno == errno.ENOENT and not any(waiting)
-                return Found(step, redirected, 0 if is_only_missing else error.errno or 0)
+                return ResolvedPath(step, redirected, 0 if is_only_missing else error.errno or 0)
             if target is None:
                 if waiting and not stat.S_ISDIR(mode):
-                    return Found(step, redirected, errno.ENOTDIR)
+                    return ResolvedPath(step, redirected, errno.ENOTDIR)
                 here = step
             elif step.startswith("/proc/") and not names_a_file(target):
-                return Found("/".join([step, *waiting[::-1]]), redirected)
+                return ResolvedPath("/".join([step, *waiting[::-1]]), redirected)
             elif (links := links + 1) > _MOST_LINKS:
-                return Found(step, redirected, errno.ELOOP)
+                return ResolvedPath(step, redirected, errno.ELOOP)
             else:
                 here = "" if target.startswith("/") else here
                 waiting += target.split("/")[::-1]
-        return Found(here, redirected)
+        return ResolvedPath(here, redirected)
 
     def may_change(self, path: str) -> bool:
-        """A read-only mount stays so, away from the repository.
+        """Whether the layer may take a path. Outside the repository, read-only mounts stay so.
 
         In a sandbox the toolchain is on one, and what it builds goes into a cache that others use.
         """
@@ -163,7 +168,7 @@ class View:
             return False
 
     def for_writing(self, path: str, with_content: bool = True) -> str:
-        """Where it can be changed, once the layer has its own copy."""
+        """Copies a path into the layer if need be, and returns where it can be changed."""
         if self.is_real(path):
             return path
         stored = self._layer.stored(path)
@@ -199,12 +204,12 @@ class View:
 
 
 def names_a_file(target: str) -> bool:
-    """For a link in /proc, which may also lead to a pipe, a socket or a file with no name."""
+    """Whether a link in /proc leads to a named file, and not to a pipe or a deleted one."""
     return target.startswith("/") and not target.endswith(" (deleted)")
 
 
 def _kind(entry: "os.DirEntry[str]") -> int:
-    """0 leaves it to the reader to ask."""
+    """The entry's kind of file, or 0 to make the reader ask."""
     if entry.is_symlink():
         return stat.S_IFLNK
     return stat.S_IFDIR if entry.is_dir() else stat.S_IFREG if entry.is_file() else 0
