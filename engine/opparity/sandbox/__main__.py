@@ -1,4 +1,4 @@
-"""The sandbox's own program. It says that it is ready before it imports the engine."""
+"""The first program inside a sandbox. It drops its rights, says it is ready, and then serves."""
 
 import contextlib
 import os
@@ -8,7 +8,7 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from opparity.sandbox.channel import Channel, Closed
+from opparity.sandbox.channel import Channel, ChannelClosed
 from opparity.system import confinement
 
 
@@ -32,7 +32,7 @@ def main(descriptor: int, bwrap: str, processes: int) -> None:
 
 
 def _become_nobody() -> None:
-    """Here, and not in each job, it shows that root has kept its Python to itself."""
+    """Drops root, and exits with a remedy if the user nobody cannot read our Python."""
     specs = filter(None, map(find_spec, ("json", "numpy", "paddle", "opparity")))
     needed = [sys.executable, *(spec.origin for spec in specs if spec.origin)]
     try:
@@ -53,5 +53,5 @@ def _lower(limit: int, most: int) -> None:
 
 
 if __name__ == "__main__":
-    with contextlib.suppress(Closed):
+    with contextlib.suppress(ChannelClosed):
         main(int(sys.argv[1]), sys.argv[2], int(sys.argv[3]))

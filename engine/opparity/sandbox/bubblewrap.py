@@ -21,9 +21,10 @@ _NAMESPACES = ("user", "pid", "net", "ipc", "uts", "cgroup-try")
 
 
 def start(policy: Policy, channel: int, log: IO[bytes]) -> tuple["subprocess.Popen[bytes]", int]:
-    """Also gives the id of the sandbox's first process, whose end is the end of all the others.
+    """Starts a sandbox, and returns bubblewrap's process and the id of the first one inside.
 
-    The sandbox dies with the thread that calls this. Raises OSError.
+    All the others end with that first process. The sandbox also dies with the thread that calls
+    this. Raises OSError.
     """
     if (bwrap := shutil.which("bwrap")) is None:
         raise OSError("bubblewrap is not installed")
@@ -74,7 +75,7 @@ def start(policy: Policy, channel: int, log: IO[bytes]) -> tuple["subprocess.Pop
 
 
 def _every_id(kind: str) -> str:
-    """Each as itself. Root cannot pass through a closed folder whose owner is left out."""
+    """An id map of each id to itself. Root cannot enter a closed folder of an unmapped owner."""
     ranges = [line.split() for line in Path(f"/proc/self/{kind}_map").read_text().splitlines()]
     return "".join(f"{first} {first} {count}\n" for first, _, count in ranges)
 
@@ -91,11 +92,12 @@ def _folders(policy: Policy) -> dict[str, str]:
 
 @functools.cache
 def _sizes_folders(bwrap: str) -> bool:
-    """Before version 0.7 it cannot, and the watchdog alone holds the limit."""
+    """Whether bubblewrap can limit a folder's size. Before 0.7, only the watchdog does."""
     return b"--size" in subprocess.run([bwrap, "--help"], capture_output=True, env={}).stdout
 
 
 def _file_system(policy: Policy, is_sized: bool) -> list[str]:
+    """The options that give the sandbox its files."""
     options = ["--proc", "/proc", "--dev", "/dev"]
     size = ["--size", str(policy.limits.disk_mb * MIB)] if is_sized else []
     for folder in WRITABLE:
@@ -125,7 +127,7 @@ def _file_system(policy: Policy, is_sized: bool) -> list[str]:
 
 
 def _stays_a_link(path: str, source: str) -> bool:
-    """A program finds its parts by where its links lead, as /bin/g++ does by /bin."""
+    """Whether to show a link as a link. A program finds its parts by where its links lead."""
     parent = Path(path).parent
     is_a_file = os.path.isfile(source) and parent not in WRITABLE
     return path != source and (is_a_file or parent == Path("/"))

@@ -10,12 +10,15 @@ MESSAGE_BYTES = 64 << 20
 _CHUNK_BYTES = 1 << 20
 
 
-class Closed(Exception):
+class ChannelClosed(Exception):
     """The other end is gone."""
 
 
 class Channel:
-    """What it receives may be anything, and raises ValueError if it is not what was expected."""
+    """One end of the socket. Each message is a kind and a JSON body.
+
+    The other end may send anything. What is malformed or unexpected raises ValueError.
+    """
 
     def __init__(self, end: socket.socket) -> None:
         self.socket = end
@@ -28,14 +31,14 @@ class Channel:
         try:
             self.socket.sendall(data)
         except ConnectionError:
-            raise Closed from None
+            raise ChannelClosed from None
 
     def send_file(self, file: BinaryIO, size: int) -> None:
         try:
             if size and self.socket.sendfile(file, 0, size) != size:
                 raise ValueError("a file shrank while it was sent")
         except ConnectionError:
-            raise Closed from None
+            raise ChannelClosed from None
 
     def receive(self, *expected: str) -> tuple[str, Any]:
         size = int.from_bytes(b"".join(self.chunks(8)), "little")
@@ -56,6 +59,6 @@ class Channel:
             except ConnectionError:
                 chunk = b""
             if not chunk:
-                raise Closed
+                raise ChannelClosed
             size -= len(chunk)
             yield chunk

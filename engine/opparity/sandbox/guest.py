@@ -1,4 +1,4 @@
-"""The engine's side of the channel: it takes one order after another."""
+"""The engine's end of the channel, inside the sandbox."""
 
 import contextlib
 import glob
@@ -20,7 +20,7 @@ from opparity.report.models import Report
 from opparity.report.run_result import RunResult
 from opparity.run import run_checks
 from opparity.sandbox.channel import Channel
-from opparity.sandbox.messages import CurveHead, RunReply, RunRequest, Wanted, to_json
+from opparity.sandbox.messages import CurveHeader, RestoreRequest, RunReply, RunRequest, to_json
 from opparity.sandbox.transfer import receive_files, send_files
 from opparity.system import confinement
 from opparity.system.project_env import ProjectEnvironment
@@ -28,11 +28,13 @@ from opparity.system.project_env import ProjectEnvironment
 # The same in every sandbox, because an object's key holds its precompiled header's path.
 _CACHE = confinement.PRIVATE / "cache"
 _FILES = confinement.PRIVATE / "files"
-_BEGUN = confinement.PRIVATE / "begun"
+_START_MARKER = confinement.PRIVATE / "begun"
 _TREE = Path("/tmp/opparity-checkout/tree")
 
 
 class Guest:
+    """The guest runs one request after another, and asks the host for the files that it needs."""
+
     def __init__(self, channel: Channel, bwrap: str) -> None:
         self._channel = channel
         # Held from a question until its answer, since the checks run in threads.
@@ -46,47 +48,47 @@ class Guest:
                 if kind == "warm":
                     wake_runner(parser(ProjectEnvironment).validate_python(body))
                 else:
-                    self._answer(self._run(parser(RunRequest).validate_python(body)))
-                    _clear_away()
+                    self._send_result(self._run(parser(RunRequest).validate_python(body)))
+                    _empty_scratch_folders()
                     self._channel.send("clean")
                 kind, body = self._channel.receive()
 
-    def _run(self, order: RunRequest) -> RunResult:
-        _BEGUN.touch()
+    def _run(self, request: RunRequest) -> RunResult:
+        _START_MARKER.touch()
         _TREE.mkdir(parents=True)
         receive_files(self._channel, _TREE, links=True)
-        if fault := _unreadable_data(order.settings.project_env):
+        if fault := _unreadable_data(request.settings.project_env):
             return RunResult(Report.of_error(fault))
         options = RunOptions(
-            **vars(order.settings),
+            **vars(request.settings),
             cache_dir=_CACHE,
-            artifact_dir=_FILES if order.keeps_files else None,
+            artifact_dir=_FILES if request.keeps_files else None,
             checkout=self._check_out,
-            progress=self._tell,
+            progress=self._send_progress,
         )
-        if order.kind == "check":
-            return run_checks(_TREE / order.subfolder, options)
+        if request.kind == "check":
+            return run_checks(_TREE / request.subfolder, options)
         # It imports SciPy, which no other job should wait for.
         from opparity.bench import run_benchmarks
 
-        return run_benchmarks(_TREE / order.subfolder, options)
+        return run_benchmarks(_TREE / request.subfolder, options)
 
-    def _answer(self, outcome: RunResult) -> None:
+    def _send_result(self, result: RunResult) -> None:
         _kill_strays()
-        begun = _BEGUN.stat().st_mtime_ns
+        begun = _START_MARKER.stat().st_mtime_ns
         # A key has 40 digits, and the other names are of locks and drafts.
         entries = [*_CACHE.glob("?" * 40), *_CACHE.glob("*.interface")]
         used = [entry.name for entry in entries if entry.stat().st_mtime_ns >= begun]
-        heads = [CurveHead(c.check_id, c.name, c.rank, len(c.values)) for c in outcome.curves]
+        heads = [CurveHeader(c.check_id, c.name, c.rank, len(c.values)) for c in result.curves]
         self._channel.send(
-            "ending", to_json(RunReply(outcome.report, heads, [*outcome.artifacts], used))
+            "reply", to_json(RunReply(result.report, heads, [*result.artifacts], used))
         )
-        for curve in outcome.curves:
+        for curve in result.curves:
             self._channel.send_bytes(np.asarray(curve.values, np.float64).tobytes())
-        send_files(self._channel, _FILES, outcome.artifacts)
+        send_files(self._channel, _FILES, result.artifacts)
         send_files(self._channel, _CACHE, self._channel.receive("wanted")[1])
 
-    def _tell(self, progress: Progress) -> None:
+    def _send_progress(self, progress: Progress) -> None:
         with self._lock:
             self._channel.send("progress", to_json(progress))
 
@@ -102,13 +104,14 @@ class Guest:
 
     def _restore(self, entry: Path) -> None:
         with self._lock, tempfile.TemporaryDirectory(dir=confinement.PRIVATE) as folder:
-            self._channel.send("restore", to_json(Wanted(entry.name)))
+            self._channel.send("restore", to_json(RestoreRequest(entry.name)))
             receive_files(self._channel, Path(folder))
             with contextlib.suppress(FileNotFoundError):
                 Path(folder, entry.name).rename(entry)
 
 
 def _unreadable_data(project_env: ProjectEnvironment) -> str | None:
+    """Says which of the data folders the job may not read, if any."""
     if data := project_env.data or os.environ.get("OPPARITY_DATA"):
         for folder in (data, *glob.glob(f"{glob.escape(str(data))}/*/")):
             is_shown = folder == data or os.path.islink(str(folder).rstrip("/"))
@@ -121,7 +124,7 @@ def _unreadable_data(project_env: ProjectEnvironment) -> str | None:
 
 
 def _kill_strays() -> None:
-    """Such as a daemon of a setup script. Only the sandbox's own processes can be seen here."""
+    """Kills what a job left running, such as a daemon. Only the sandbox's processes show here."""
     runners, seen = RUNNERS.process_ids(), {1, os.getpid()}
     # One that has been sent the signal starts no more.
     while found := {int(name) for name in os.listdir("/proc") if name.isdigit()} - seen:
@@ -134,8 +137,8 @@ def _kill_strays() -> None:
                     os.kill(process, signal.SIGKILL)
 
 
-def _clear_away() -> None:
-    """What cannot be removed ends this process, so that no other job meets it."""
+def _empty_scratch_folders() -> None:
+    """Removes a job's files. A failure ends this process, so that no other job meets them."""
     for path in [_FILES, *(each for folder in confinement.SCRATCH for each in folder.iterdir())]:
         if os.path.ismount(path):
             continue

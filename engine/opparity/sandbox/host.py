@@ -1,4 +1,4 @@
-"""The caller's side of a run in a sandbox. It opens no path that the sandbox names unchecked."""
+"""The worker's end of the channel. It opens no path that the sandbox names without a check."""
 
 import contextlib
 import dataclasses
@@ -18,7 +18,7 @@ from opparity.executor.task_result import parser
 from opparity.options import Progress, RunOptions
 from opparity.report.run_result import Curve, RunResult
 from opparity.sandbox.channel import Channel
-from opparity.sandbox.messages import RunReply, RunRequest, Wanted, to_json
+from opparity.sandbox.messages import RestoreRequest, RunReply, RunRequest, to_json
 from opparity.sandbox.policy import MIB, Policy
 from opparity.sandbox.pool import SANDBOXES
 from opparity.sandbox.transfer import receive_files, send_files
@@ -43,36 +43,39 @@ class SandboxedRun:
     is_trusted: bool
 
     def of(self, root: Path) -> RunResult:
-        """Raises Stopped, and SetupError if the sandbox fails or the run passes a limit."""
+        """Runs the request on the tree whose manifest is in `root`.
+
+        Raises Stopped, or SetupError if the sandbox fails or the run exceeds a limit.
+        """
         began, keeps_files = time.monotonic(), self.options.artifact_dir is not None
-        order = RunRequest(self.kind, self.subfolder, self.options, keeps_files)
+        request = RunRequest(self.kind, self.subfolder, self.options, keeps_files)
 
         def announce(text: str) -> None:
             self.options.progress(Progress(text, 0, 0))
 
         with (
             holding_device(
-                self.options.device, self.options.stop, announce, alone=order.kind == "bench"
+                self.options.device, self.options.stop, announce, alone=request.kind == "bench"
             ),
             using_cache(self.options.cache_dir),
         ):
             sandbox = SANDBOXES.take(self.policy, str(self.options.cache_dir), self.is_trusted)
             try:
                 with sandbox.running(self.options.stop) as channel:
-                    channel.send("order", to_json(order))
-                    self._send_tree(channel, (root, *root.parents)[len(order.subfolder.parts)])
-                    ending = self._follow(channel)
-                    outcome = self._collect(channel, ending)
+                    channel.send("request", to_json(request))
+                    self._send_tree(channel, (root, *root.parents)[len(request.subfolder.parts)])
+                    reply = self._serve_until_reply(channel)
+                    result = self._receive_result(channel, reply)
                 # Neither the cache nor the next job is a reason to lose a verdict.
                 with (
                     contextlib.suppress(SetupError, OSError),
                     sandbox.running(self.options.stop) as channel,
                 ):
-                    self._keep(channel, ending.used if self.is_trusted else [])
+                    self._store_cache_entries(channel, reply.used if self.is_trusted else [])
                     channel.receive("clean")
             finally:
                 SANDBOXES.put_back(sandbox, self.is_trusted)
-        return _as_seen_from_outside(outcome, time.monotonic() - began)
+        return _with_time_outside(result, time.monotonic() - began)
 
     @property
     def _most_bytes(self) -> int:
@@ -81,15 +84,15 @@ class SandboxedRun:
     def _send_tree(self, channel: Channel, top: Path) -> None:
         send_files(channel, top, os.listdir(top), self._most_bytes)
 
-    def _follow(self, channel: Channel) -> RunReply:
+    def _serve_until_reply(self, channel: Channel) -> RunReply:
         while True:
-            kind, body = channel.receive("progress", "restore", "checkout", "ending")
-            if kind == "ending":
+            kind, body = channel.receive("progress", "restore", "checkout", "reply")
+            if kind == "reply":
                 return parser(RunReply).validate_python(body)
             if kind == "progress":
                 self.options.progress(parser(Progress).validate_python(body))
             elif kind == "restore":
-                entry = parser(Wanted).validate_python(body).entry
+                entry = parser(RestoreRequest).validate_python(body).entry
                 send_files(
                     channel,
                     self.options.cache_dir,
@@ -114,22 +117,22 @@ class SandboxedRun:
                 channel.send("tree", [tree.commit, str(tree.root.relative_to(folder))])
                 self._send_tree(channel, Path(folder))
 
-    def _collect(self, channel: Channel, ending: RunReply) -> RunResult:
-        if sum(8 * head.length for head in ending.curves) > _CURVE_BYTES:
+    def _receive_result(self, channel: Channel, reply: RunReply) -> RunResult:
+        if sum(8 * head.length for head in reply.curves) > _CURVE_BYTES:
             raise ValueError(f"its curves have more than {_CURVE_BYTES // MIB:,} MiB")
         curves = [
             Curve(h.check_id, h.name, h.rank, np.frombuffer(b"".join(channel.chunks(8 * h.length))))
-            for h in ending.curves
+            for h in reply.curves
         ]
         if (folder := self.options.artifact_dir) is None:
             channel.receive("end")
-            return RunResult(ending.report, curves)
+            return RunResult(reply.report, curves)
         folder.mkdir(parents=True, exist_ok=True)
         receive_files(channel, folder, self._most_bytes)
-        files = {name: folder / name for name in ending.files if (folder / name).is_file()}
-        return RunResult(ending.report, curves, files)
+        files = {name: folder / name for name in reply.files if (folder / name).is_file()}
+        return RunResult(reply.report, curves, files)
 
-    def _keep(self, channel: Channel, used: list[str]) -> None:
+    def _store_cache_entries(self, channel: Channel, used: list[str]) -> None:
         # An interface is the last build's, and the only entry that changes under its key.
         new = [
             n for n in used if not mark_used(self.options.cache_dir, n) or n.endswith(".interface")
@@ -142,10 +145,10 @@ class SandboxedRun:
                     (folder / name).rename(self.options.cache_dir / name)
 
 
-def _as_seen_from_outside(outcome: RunResult, seconds: float) -> RunResult:
-    """The wait for the device and the sandbox counts as the start."""
-    report, timings = outcome.report, outcome.report.timings or {}
+def _with_time_outside(result: RunResult, seconds: float) -> RunResult:
+    """Adds the wait for the device and the sandbox to the report's start time."""
+    report, timings = result.report, result.report.timings or {}
     if "start" in timings:
         start = max(0, timings["start"] + seconds - sum(timings.values()))
         report = report.model_copy(update={"timings": timings | {"start": round(start, 3)}})
-    return dataclasses.replace(outcome, report=report)
+    return dataclasses.replace(result, report=report)

@@ -1,4 +1,4 @@
-"""What a caller and its sandbox say to each other, besides files."""
+"""The messages that the host and the guest send each other, besides files."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,7 +25,9 @@ class RunRequest:
 
 
 @dataclass(frozen=True)
-class CurveHead:
+class CurveHeader:
+    """A curve without its values, which follow as `length` doubles."""
+
     check_id: str
     name: str
     rank: Annotated[int, Field(ge=0, lt=1 << 15)]
@@ -34,16 +36,21 @@ class CurveHead:
 
 @dataclass(frozen=True)
 class RunReply:
-    """The curves' values follow it, and then the files. `used` are the cache's entries."""
+    """The guest reports a run. The curves' values follow, and then the `files`.
+
+    `used` names the cache entries that the run used.
+    """
 
     report: Report
-    curves: list[CurveHead]
+    curves: list[CurveHeader]
     files: list[FileName]
     used: list[CacheName]
 
 
 @dataclass(frozen=True)
-class Wanted:
+class RestoreRequest:
+    """The guest asks for an entry of the project's build cache."""
+
     entry: CacheName
 
 

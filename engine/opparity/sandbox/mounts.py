@@ -14,7 +14,7 @@ from pathlib import Path
 import opparity
 from opparity.devices.registry import DEVICES, find_device
 from opparity.errors import SetupError
-from opparity.sandbox.policy import Limits, Mount, Policy
+from opparity.sandbox.policy import Mount, Policy, SandboxLimits
 from opparity.system.installation import ANSWER_SECONDS, isolated_environment, locate_python
 from opparity.system.prerequisites import find_compiler
 from opparity.system.processes import clean_environment, run_program
@@ -30,7 +30,7 @@ _PRIVATE_NAMES = (
     *(".aws", ".ssh", ".condarc", "condarc", ".pypirc", "pip.conf", "uv.toml"),
 )
 _MOST_LINKS = 40
-_QUESTION = """
+_LIST_ITS_FOLDERS = """
 import json, sys
 found = [sys.prefix, sys.base_prefix, sys.base_exec_prefix, *sys.path[1:]]
 for name, finder in list(sys.modules.items()):
@@ -41,18 +41,21 @@ print("\\n" + json.dumps(found))
 """
 
 # For an interpreter and its environment: its folders, and their times when it named them.
-_answers: dict[str, tuple[list[str], list[int | None]]] = {}
+_known_folders: dict[str, tuple[list[str], list[int | None]]] = {}
 
 
 def make_policy(
-    limits: Limits,
+    limits: SandboxLimits,
     device: str,
     project_env: ProjectEnvironment,
     runtimes: Iterable[str],
     shown: Sequence[str],
     hidden: Sequence[Path],
 ) -> Policy:
-    """`shown` are further folders. A `hidden` one stays so even inside a folder that is shown."""
+    """Lists all that a sandbox needs for this device and project.
+
+    `shown` are further folders. A `hidden` one stays hidden even inside a folder that is shown.
+    """
     environment = _environment()
     data = project_env.data or environment.get("OPPARITY_DATA")
     needed = [
@@ -94,24 +97,24 @@ def _environment() -> dict[str, str]:
 
 
 def _interpreter(python: str, environment: dict[str, str]) -> list[str]:
-    """Of one that does not work, as much as the engine needs to say so."""
+    """Lists a Python's program and import folders. A broken one gives only its program."""
     if (program := locate_python(python)) is None:
         return []
     key = json.dumps([program, environment])
-    folders, times = _answers.get(key, ([], []))
+    folders, times = _known_folders.get(key, ([], []))
     # An editable install adds to the path, and changes the folder that holds its .pth file.
     if not folders or times != [*map(_changed_at, folders)]:
         with contextlib.suppress(OSError, LookupError, TypeError, ValueError):
-            said = run_program(
-                [program, "-c", _QUESTION],
+            result = run_program(
+                [program, "-c", _LIST_ITS_FOLDERS],
                 stop=threading.Event(),
                 seconds=ANSWER_SECONDS,
                 # As inside. An empty entry of PYTHONPATH would name the worker's own folder.
                 cwd=Path("/"),
                 environment=environment,
             )
-            folders = [str(folder) for folder in json.loads(said.stdout.splitlines()[-1])]
-            _answers[key] = folders, [*map(_changed_at, folders)]
+            folders = [str(folder) for folder in json.loads(result.stdout.splitlines()[-1])]
+            _known_folders[key] = folders, [*map(_changed_at, folders)]
     return [program, *folders]
 
 
@@ -132,7 +135,7 @@ def _toolchain() -> Iterator[str]:
 
 
 def _data(folder: Path) -> list[str]:
-    """With the folders that it links to directly. The engine reports one that cannot be read."""
+    """Lists the data folder, and the folders that it links to. The engine reports a bad one."""
     with contextlib.suppress(OSError):
         links = [each for each in folder.iterdir() if each.is_symlink() and each.is_dir()]
         return [str(folder), *(str(folder / link.readlink()) for link in links)]
@@ -140,13 +143,14 @@ def _data(folder: Path) -> list[str]:
 
 
 def _too_wide() -> set[str]:
+    """The folders that hold too much to be shown whole."""
     guarded = (os.path.expanduser("~"), "/etc", "/tmp", "/run", "/var", "/proc", "/dev")
     real = [Path(each).resolve() for each in guarded]
     return {str(folder) for each in real for folder in (each, *each.parents)}
 
 
 def _narrowed(path: str, too_wide: set[str]) -> list[str]:
-    """A toolchain may be installed straight into the home."""
+    """Replaces such a folder by a toolchain's parts, since one may be installed in the home."""
     parts = ("bin", "include", "lib", "lib64", "libexec", "pyvenv.cfg")
     is_too_wide = os.path.realpath(path) in too_wide
     return [os.path.join(path, part) for part in parts] if is_too_wide else [path]
@@ -169,7 +173,7 @@ def _way_to(path: str) -> Iterator[Path]:
 
 
 def _mounts(paths: Iterable[str], hidden: Sequence[Path], private: set[Path]) -> tuple[Mount, ...]:
-    """Each comes after those that it lies in. A path is shown as given, and where it leads."""
+    """Orders the mounts, each after those that it lies in. A link's target is shown too."""
     sources: dict[Path, Path | None] = {}
     for path in filter(os.path.exists, {*paths}):
         real = Path(os.path.realpath(path))

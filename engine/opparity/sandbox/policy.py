@@ -1,4 +1,4 @@
-"""What a sandbox shows and allows. Runs with equal policies could use the same one."""
+"""What a sandbox shows and allows."""
 
 from dataclasses import dataclass, field
 
@@ -13,8 +13,11 @@ def default_memory_mb() -> int:
 
 
 @dataclass(frozen=True)
-class Limits:
-    """Files are kept in memory, and count towards both sizes. Threads count as processes."""
+class SandboxLimits:
+    """The most that one job may use.
+
+    Files are kept in memory, and count towards both sizes. Threads count as processes.
+    """
 
     memory_mb: int
     disk_mb: int
@@ -36,7 +39,12 @@ class Mount:
 
 @dataclass(frozen=True)
 class Policy:
-    limits: Limits
+    """A policy is all that a sandbox is started with. Only runs with equal ones can share it.
+
+    `devices` are the files of /dev that it may open.
+    """
+
+    limits: SandboxLimits
     mounts: tuple[Mount, ...]
     environment: dict[str, str]
     devices: tuple[str, ...] = ()

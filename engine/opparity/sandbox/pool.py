@@ -1,11 +1,11 @@
-"""Keeps sandboxes that have imported Paddle, and decides who may have which."""
+"""Keeps sandboxes that have imported Paddle, and decides which run may use which."""
 
 import contextlib
 import threading
 from collections.abc import Iterator
 
 from opparity.errors import SetupError
-from opparity.sandbox.channel import Closed
+from opparity.sandbox.channel import ChannelClosed
 from opparity.sandbox.messages import to_json
 from opparity.sandbox.policy import Policy
 from opparity.sandbox.process import Sandbox
@@ -15,6 +15,8 @@ _IDLE = 3
 
 
 class SandboxPool:
+    """The pool holds idle sandboxes. One that ran a project's code serves only that project."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._holders = 0
@@ -23,7 +25,7 @@ class SandboxPool:
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
-        """The sandboxes end when the last holder leaves."""
+        """Keeps idle sandboxes alive during the block. They end when the last holder leaves."""
         with self._lock:
             self._holders += 1
         try:
@@ -35,7 +37,7 @@ class SandboxPool:
 
     @contextlib.contextmanager
     def warm(self, policy: Policy) -> Iterator[None]:
-        """For a process that makes many runs. An unused sandbox always waits for the next."""
+        """Holds the pool, and always keeps an unused sandbox ready for the next run."""
         with self.held():
             self._keeps_a_spare = True
             try:
@@ -45,7 +47,7 @@ class SandboxPool:
                 self._keeps_a_spare = False
 
     def take(self, policy: Policy, owner: str, is_trusted: bool) -> Sandbox:
-        """One that is unused, or has run nothing but this project's trusted commits."""
+        """Gives a sandbox that is unused, or has run only this project's trusted commits."""
         # An untrusted run is a sandbox's last, so it leaves the project's own for others.
         for wanted in (owner, None) if is_trusted else (None, owner):
             with self._lock:
@@ -57,6 +59,7 @@ class SandboxPool:
         return sandbox
 
     def put_back(self, sandbox: Sandbox, is_trusted: bool) -> None:
+        """Takes a sandbox back after a run, and ends it if the run was not trusted."""
         if not is_trusted:
             sandbox.end()
         with self._lock:
@@ -67,8 +70,8 @@ class SandboxPool:
             threading.Thread(target=self._add_spare, args=[sandbox.policy], daemon=True).start()
 
     def _add_spare(self, policy: Policy) -> None:
-        # A run meets the same fault, and reports it.
-        with self._lock, contextlib.suppress(SetupError, Closed):
+        # A run will meet the same error, and report it.
+        with self._lock, contextlib.suppress(SetupError, ChannelClosed):
             if self._find(policy, None) is None:
                 self._idle.append(spare := Sandbox(policy))
                 spare.channel.send("warm", to_json(policy.project_env))

@@ -13,35 +13,38 @@ from typing import IO
 
 from opparity.errors import SetupError, Stopped
 from opparity.sandbox import bubblewrap
-from opparity.sandbox.channel import Channel, Closed
+from opparity.sandbox.channel import Channel, ChannelClosed
 from opparity.sandbox.policy import Policy
 from opparity.sandbox.transfer import TooLarge
-from opparity.sandbox.watchdog import find_mismatch, too_many_files
+from opparity.sandbox.watchdog import exceeded_limit, too_many_files
 from opparity.system.processes import POLL_SECONDS
 
 _START_SECONDS = 60
 
 
 class Sandbox:
-    """`owner` is the project whose code has run in it, if any has. Raises SetupError."""
+    """A running sandbox. Making one raises SetupError if it cannot start.
+
+    `owner` is the project whose code has run in it, if any has.
+    """
 
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         self.owner: str | None = None
         self._run: tuple[threading.Event, float] | None = None
-        self._mismatch: str | None = None
-        self._last_words = ""
+        self._exceeded_limit: str | None = None
+        self._exit_reason = ""
         self._started, self._ending = threading.Event(), threading.Event()
         ours, theirs = socket.socketpair()
         self.channel = Channel(ours)
         # A daemon, since the sandbox dies with it.
-        self._keeper = threading.Thread(target=self._keep, args=[theirs], daemon=True)
-        self._keeper.start()
+        self._supervisor = threading.Thread(target=self._supervise, args=[theirs], daemon=True)
+        self._supervisor.start()
         self._started.wait()
         if not self.is_alive:
             self.end()
             raise SetupError(
-                f"The sandbox cannot start: {self._last_words}. It needs bubblewrap 0.6 or newer, "
+                f"The sandbox cannot start: {self._exit_reason}. It needs bubblewrap 0.6 or newer, "
                 "and user namespaces: see docs/sandbox.md."
             )
 
@@ -50,40 +53,41 @@ class Sandbox:
         return not self._ending.is_set()
 
     def end(self) -> None:
-        """Returns when all its processes are gone."""
+        """Ends the sandbox, and returns when all its processes are gone."""
         self._ending.set()
-        self._keeper.join()
+        self._supervisor.join()
         self.channel.socket.close()
 
     @contextlib.contextmanager
     def running(self, stop: threading.Event) -> Iterator[Channel]:
-        """A stop or a mismatch ends the sandbox, and so any wait on the channel.
+        """Gives the channel for one run, and watches the run's limits.
 
-        Raises Stopped or SetupError for those. After any error the sandbox is gone.
+        A stop or an exceeded limit ends the sandbox, and so any wait on the channel. It then raises
+        Stopped or SetupError. After any error the sandbox is gone.
         """
         self._run = stop, time.monotonic() + self.policy.limits.seconds
         try:
             yield self.channel
         except BaseException as error:
             self.end()
-            if not isinstance(error, Closed | ValueError):
+            if not isinstance(error, ChannelClosed | ValueError):
                 raise
             raise (Stopped() if stop.is_set() else SetupError(self._cause(error))) from None
         finally:
             self._run = None
 
     def _cause(self, error: Exception) -> str:
-        if self._mismatch or isinstance(error, TooLarge):
-            return self._mismatch or too_many_files(self.policy.limits)
-        if isinstance(error, Closed):
+        if self._exceeded_limit or isinstance(error, TooLarge):
+            return self._exceeded_limit or too_many_files(self.policy.limits)
+        if isinstance(error, ChannelClosed):
             return (
-                f"The job's sandbox ended early: {self._last_words}. Check that the commit kills "
+                f"The job's sandbox ended early: {self._exit_reason}. Check that the commit kills "
                 "no process but its own, and that the worker has memory free."
             )
-        said = " ".join(str(error).split())[:200]
-        return f"What came out of the job's sandbox was refused: {said}. Run the job again."
+        detail = " ".join(str(error).split())[:200]
+        return f"What came out of the job's sandbox was refused: {detail}. Run the job again."
 
-    def _keep(self, theirs: socket.socket) -> None:
+    def _supervise(self, theirs: socket.socket) -> None:
         try:
             with theirs, tempfile.TemporaryFile() as log:
                 try:
@@ -92,11 +96,11 @@ class Sandbox:
                     with _ended_after(process, first):
                         self._watch(process, first)
                 finally:
-                    self._last_words = _last_line(log)
-        except (OSError, Closed) as error:
-            self._last_words = self._last_words or str(error)
+                    self._exit_reason = _last_line(log)
+        except (OSError, ChannelClosed) as error:
+            self._exit_reason = self._exit_reason or str(error)
         finally:
-            self._last_words = self._last_words or "it was killed"
+            self._exit_reason = self._exit_reason or "it was killed"
             self._ending.set()
             self._started.set()
 
@@ -105,17 +109,17 @@ class Sandbox:
         self.channel.receive("ready")
         self.channel.socket.settimeout(None)
         # A sandbox that cannot be measured must not pass for one that has started.
-        find_mismatch(first, self.policy.limits)
+        exceeded_limit(first, self.policy.limits)
         self._started.set()
         while not self._ending.wait(POLL_SECONDS) and process.poll() is None:
             stop, deadline = self._run or (self._ending, float("inf"))
-            self._mismatch = find_mismatch(first, self.policy.limits)
+            self._exceeded_limit = exceeded_limit(first, self.policy.limits)
             if time.monotonic() > deadline:
-                self._mismatch = (
+                self._exceeded_limit = (
                     f"The job ran for more than {self.policy.limits.seconds:,g} s. Give it less "
                     "to do, or raise OPPARITY_SANDBOX_SECONDS on the workers."
                 )
-            if self._mismatch or stop.is_set():
+            if self._exceeded_limit or stop.is_set():
                 self._ending.set()
 
 

@@ -15,7 +15,7 @@ ENTRY_BYTES = 4096
 
 
 class TooLarge(ValueError):
-    pass
+    """The files exceed the size that was allowed."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class _Entry:
 def send_files(
     channel: Channel, folder: Path, names: Iterable[str], most_bytes: float = float("inf")
 ) -> None:
-    """The named entries of `folder` and all below them, but for pipes, sockets and devices."""
+    """Sends the named entries of `folder` and all below them, but no pipe, socket or device."""
     waiting = list(names)
     while waiting:
         path = folder / (name := waiting.pop())
@@ -54,7 +54,7 @@ def send_files(
 def receive_files(
     channel: Channel, folder: Path, most_bytes: float = float("inf"), *, links: bool = False
 ) -> None:
-    """Into an empty folder. Links are dropped unless they are asked for."""
+    """Writes what `send_files` sent into an empty folder. Links are dropped unless asked for."""
     made = {""}
     while (message := channel.receive("entry", "end"))[0] == "entry":
         entry = parser(_Entry).validate_python(message[1])

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from opparity.sandbox.bubblewrap import WRITABLE
-from opparity.sandbox.policy import MIB, Limits
+from opparity.sandbox.policy import MIB, SandboxLimits
 from opparity.sandbox.transfer import ENTRY_BYTES
 
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
@@ -15,15 +15,15 @@ _OWN_MEMORY = re.compile(rb"^(?:Pss_Anon|Pss_Shmem|SwapPss): +(\d+)", re.MULTILI
 _MACHINE_MEMORY = re.compile(rb"^Mem(?:Total|Available): +(\d+)", re.MULTILINE)
 
 
-def too_many_files(limits: Limits) -> str:
+def too_many_files(limits: SandboxLimits) -> str:
     return (
         f"The job's files took more than {limits.disk_mb:,} MiB. Have it write less, or raise "
         "OPPARITY_SANDBOX_DISK_MB on the workers."
     )
 
 
-def find_mismatch(first_process: int, limits: Limits) -> str | None:
-    """Which limit is passed, as a report would say it. Raises OSError if it cannot tell."""
+def exceeded_limit(first_process: int, limits: SandboxLimits) -> str | None:
+    """Says which limit the sandbox exceeds, if any. Raises OSError if it cannot tell."""
     root = Path(f"/proc/{first_process}/root")
     files = sum(_used_bytes(root / folder.relative_to("/")) for folder in WRITABLE)
     if files >= limits.disk_mb * MIB:
@@ -40,7 +40,10 @@ def find_mismatch(first_process: int, limits: Limits) -> str | None:
         )
     room = limits.memory_mb * MIB - files
     # The first sum is quick, but counts what forks share once for each of them.
-    if sum(resident.values()) > room and sum(map(_share, resident, resident.values())) > room:
+    if (
+        sum(resident.values()) > room
+        and sum(map(_proportional_memory, resident, resident.values())) > room
+    ):
         return (
             f"The job used more than {limits.memory_mb:,} MiB of memory. Have it use less, or "
             "raise OPPARITY_SANDBOX_MEMORY_MB on the workers."
@@ -69,7 +72,8 @@ def _threads_and_memory(process: str) -> tuple[int, int]:
     return threads, pages * _PAGE_BYTES
 
 
-def _share(process: str, resident: int) -> int:
+def _proportional_memory(process: str, resident: int) -> int:
+    """A process's memory in bytes, with each shared page divided among its users."""
     with contextlib.suppress(OSError), open(f"{process}/smaps_rollup", "rb") as file:
         if sizes := _OWN_MEMORY.findall(file.read()):
             return sum(map(int, sizes)) << 10

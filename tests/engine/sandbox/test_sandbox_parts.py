@@ -16,12 +16,12 @@ from opparity.report.models import Report
 from opparity.sandbox.channel import Channel
 from opparity.sandbox.host import SandboxedRun
 from opparity.sandbox.mounts import make_policy
-from opparity.sandbox.policy import Limits
+from opparity.sandbox.policy import SandboxLimits
 from opparity.sandbox.process import Sandbox
 from opparity.sandbox.transfer import TooLarge, receive_files, send_files
 from opparity.system.project_env import ProjectEnvironment
 
-LIMITS = Limits(memory_mb=1024, disk_mb=16, processes=64, seconds=60)
+LIMITS = SandboxLimits(memory_mb=1024, disk_mb=16, processes=64, seconds=60)
 ENGINE = Path(opparity.__file__).parents[1]
 
 
@@ -91,8 +91,8 @@ def test_what_is_too_large_is_refused_before_it_is_read(ends, tmp_path):
     ("kind", "fields"),
     [
         ("restore", {"entry": "../../opparity.db"}),
-        ("ending", {"files": ["../../opparity.db"]}),
-        ("ending", {"used": ["../other/cache/" + "0" * 40]}),
+        ("reply", {"files": ["../../opparity.db"]}),
+        ("reply", {"used": ["../other/cache/" + "0" * 40]}),
     ],
 )
 def test_a_sandbox_can_name_nothing_beside_the_cache(ends, tmp_path, kind, fields):
@@ -101,7 +101,7 @@ def test_a_sandbox_can_name_nothing_beside_the_cache(ends, tmp_path, kind, field
     ending = {"report": Report.of_error("").to_json(), "curves": [], "files": [], "used": []}
     ends[0].send(kind, ending | fields)
     with pytest.raises(ValueError, match="should match pattern"):
-        run._follow(ends[1])
+        run._serve_until_reply(ends[1])
 
 
 def test_the_services_folders_are_never_shown(tmp_path):
