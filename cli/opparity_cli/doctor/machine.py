@@ -13,7 +13,7 @@ from opparity.errors import SetupError
 from opparity.options import RunOptions
 from opparity.protection.layer import OFF, OVERLAY
 from opparity.protection.methods import VARIABLE, best_method
-from opparity.scaffold.trial_builds import Builds
+from opparity.scaffold.trial_builds import TrialBuilder
 from opparity.spec.manifest import BuildSpec
 from opparity.system.cleanup.guard import temporary_folder
 from opparity.system.home import default_home
@@ -114,7 +114,7 @@ def build(stop: threading.Event) -> Finding:
     """It also precompiles Paddle's header, which the first check would wait for."""
     with temporary_folder() as folder:
         (folder / "doctor.cc").write_text(_OP)
-        builds = Builds(
+        builds = TrialBuilder(
             folder, DEFAULT_DEVICE, RunOptions(cache_dir=local_cache(), stop=stop), lambda _: None
         )
         trial = builds.attempt(BuildSpec(sources=["doctor.cc"]))

@@ -16,7 +16,7 @@ from opparity.options import RunOptions
 from opparity.report.models import Verdict
 from opparity.run import describe_error, require_device
 from opparity.scaffold.draft import Draft, draft_manifest, draft_missing_ops
-from opparity.scaffold.trial_builds import Builds
+from opparity.scaffold.trial_builds import TrialBuilder
 from opparity.text import counted
 from opparity_cli.local.check import local_cache, manifest_folder, stopping_on_signals
 from opparity_cli.options import DeviceOption
@@ -74,7 +74,7 @@ def _draft(root: Path, device: str, print_only: bool) -> Draft:
         )
     require_device(device)
     with stopping_on_signals() as stop, RUNNERS.held():
-        builds = Builds(root, device, RunOptions(cache_dir=local_cache(), stop=stop), _say)
+        builds = TrialBuilder(root, device, RunOptions(cache_dir=local_cache(), stop=stop), _say)
         # `--print > opparity.toml` leaves an empty one.
         is_begun = manifest.exists() and manifest.stat().st_size > 0
         return draft_missing_ops(builds) if is_begun else draft_manifest(builds)

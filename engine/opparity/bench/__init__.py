@@ -1,4 +1,8 @@
-"""Benchmarks: each op and workload, timed against its reference and against the base commit."""
+"""Benchmarks: each op and workload is timed against its reference and against the base commit.
+
+The head, the base and the reference are the contenders. `sampling.py` times them in rounds of fresh
+processes, `statistics.py` makes ratios with intervals of that, and `verdicts.py` words them.
+"""
 
 from opparity.bench.run import run_benchmarks
 

@@ -1,4 +1,4 @@
-"""The base commit: whether it can be timed, and whether it runs the head's code."""
+"""Finds out whether the base commit can be timed, and whether it runs the same code as the head."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -13,13 +13,17 @@ from opparity.spec.manifest import OpSpec
 
 @dataclass(frozen=True)
 class BaseCommit:
-    """`context` is None if there is none to time, and then `why_not` is a sentence that says so."""
+    """The commit that the head is timed against.
+
+    `context` is None if there is none to time, and then `why_not` is a sentence that says so.
+    """
 
     context: TaskContext | None = None
     commit: str | None = None
     why_not: str | None = None
 
     def of(self, benchmark: Benchmark) -> "BaseCommit":
+        """The base for one benchmark, which it cannot time if it lacks that op or workload."""
         if self.context is None:
             return self
         manifest = self.context.manifest
@@ -36,7 +40,10 @@ class BaseCommit:
 
 
 def find_base(resources: RunResources) -> BaseCommit:
-    """A broken base is no fault of the head's, or the commit that mends it could never pass."""
+    """Checks out and builds the base.
+
+    A broken base is no fault of the head's, or the commit that mends it could never pass.
+    """
     try:
         tree, library = resources.base_library()
     except Unavailable as error:
@@ -58,7 +65,7 @@ class LoadedCode:
         return self._identity(benchmark) == other._identity(benchmark)
 
     def require_none_from(self, head: "LoadedCode") -> None:
-        """An editable install would let the base run the head's code, and so hide any change."""
+        """Raises SetupError if the base imported the head's code, which would hide any change."""
         for path in sorted(self.digests):
             name = head._name(path)
             if name and not self._name(path) and (self.context.root / name).is_file():
@@ -74,7 +81,7 @@ class LoadedCode:
         return spec.call if isinstance(spec, OpSpec) else spec.factory, files
 
     def _name(self, path: str) -> str:
-        """Empty for a file outside the tree, such as the library, whose folder is a run's own."""
+        """A file's path in the tree. It is empty for one outside, such as the built library."""
         roots = (each.root.resolve() for each in (self.context, self.context.ops) if each)
         root = next(filter(Path(path).is_relative_to, roots), None)
         return str(Path(path).relative_to(root)) if root else ""

@@ -1,4 +1,4 @@
-"""The machine's fingerprint. Times from machines with different ones say nothing of each other."""
+"""Describes the machine in a benchmark's report."""
 
 import hashlib
 import json
@@ -10,6 +10,7 @@ from opparity.system.processes import usable_cores
 
 
 def describe_machine(gpus: list[str]) -> dict[str, Any]:
+    """The machine's facts, and their fingerprint. Only times with equal ones are comparable."""
     processor = find_processor()
     facts = {
         "cpu": processor.model,

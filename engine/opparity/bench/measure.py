@@ -1,10 +1,10 @@
-"""One benchmark check: samples until the evidence can tell, and then words it."""
+"""Measures one benchmark: it takes samples until they show whether the time has changed."""
 
 import time
 
 from opparity.bench import statistics
 from opparity.bench.base import BaseCommit
-from opparity.bench.parity import Parity
+from opparity.bench.parity import ParityChecker
 from opparity.bench.sampling import Sampler
 from opparity.bench.verdicts import conclude
 from opparity.checks.dispatch import ended_by
@@ -19,13 +19,17 @@ from opparity.report.speed import Pass, Speed, Timing
 _SAMPLING_SECONDS = 120
 
 
-class Bench:
-    """`comparisons` is how many ratios to the base the whole report may have."""
+class Benchmarker:
+    """The benchmarker measures a run's benchmarks, one at a time, and gives each a verdict.
+
+    `comparisons` is how many ratios to the base the whole report may have. The more there are, the
+    more confidence each needs.
+    """
 
     def __init__(self, resources: RunResources, base: BaseCommit, comparisons: int) -> None:
         self._resources, self._base = resources, base
         self._confidence = statistics.deciding_confidence(comparisons)
-        self._parity = Parity(resources)
+        self._parity = ParityChecker(resources)
 
     def measure(self, benchmark: Benchmark) -> Check:
         return self._resources.layers.repeating(lambda: self._measure(benchmark))
@@ -40,7 +44,7 @@ class Bench:
         except (EarlyVerdict, SetupError) as error:
             return ended_by(error, sampler.conclude)
         finally:
-            sampler.clear_up()
+            sampler.clean_up()
 
     def _sample(self, sampler: Sampler) -> Speed:
         deadline = time.monotonic() + _SAMPLING_SECONDS

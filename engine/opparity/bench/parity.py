@@ -1,4 +1,4 @@
-"""Whether what looks faster also gives the right results."""
+"""Checks that an op or a workload which looks faster also gives the right results."""
 
 from opparity.checks.dispatch import run_check
 from opparity.checks.failures import failure
@@ -15,13 +15,15 @@ from opparity.spec.sides import SideSettings
 _TIMEOUT = 120.0
 
 
-class Parity:
+class ParityChecker:
+    """This class runs the check that belongs to a benchmark, once for each subject."""
+
     def __init__(self, resources: RunResources) -> None:
         self._resources = resources
         self._checks: dict[PlannedCheck, Check] = {}
 
     def of(self, benchmark: Benchmark, thoroughly: bool) -> Check:
-        """What `opparity check` says of it.
+        """The check that `opparity check` would give for the benchmark's subject.
 
         An op is judged on the timed case too if `thoroughly`, or if it has no other. A fast path
         for large shapes may run on that alone.
@@ -51,7 +53,7 @@ class Parity:
         op, side = planned.subject, SideSettings(role="candidate", device=planned.device)
         side_runner = self._resources.side_runner(planned, side)
         task = TimedCaseTask(side_runner.context, op, side, planned.dtype or "", case, file=None)
-        answer = side_runner.runner.run(task, timeout=max(side_runner.op_timeout(op), _TIMEOUT))
-        if answer.finished:
-            return conclude_op(planned, answer.result(Findings))
-        return failure(planned, answer)
+        result = side_runner.runner.run(task, timeout=max(side_runner.op_timeout(op), _TIMEOUT))
+        if result.finished:
+            return conclude_op(planned, result.result(Findings))
+        return failure(planned, result)

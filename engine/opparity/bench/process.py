@@ -1,4 +1,4 @@
-"""The engine's handle on one contender's timed processes, which are one for each rank."""
+"""Tells timed processes when to run, and reads their times, through named pipes."""
 
 import contextlib
 import os
@@ -26,68 +26,74 @@ _IDLE_SECONDS = 0.2
 _LEAST_SECONDS, _MOST_SECONDS = 1e-10, 1e6
 
 
-class Dropped(Exception):
+class ContenderFailed(Exception):
     """A contender raised, crashed or hung."""
 
-    def __init__(self, contender: Contender, answer: TaskResult) -> None:
+    def __init__(self, contender: Contender, result: TaskResult) -> None:
         self.contender: Contender = contender
-        self.answer = answer
+        self.result = result
 
 
 class TimedProcess:
+    """The engine's handle on one contender's processes, of which there is one for each rank."""
+
     def __init__(
-        self, contender: Contender, orders: list[int], replies: list[int], task: Future[TaskResult]
+        self,
+        contender: Contender,
+        requests: list[int],
+        replies: list[int],
+        task: Future[TaskResult],
     ) -> None:
         self.contender: Contender = contender
-        self._orders, self._replies, self._task = orders, replies, task
-        self._last_order = time.monotonic()
-        self.is_single = len(orders) == 1
+        self._requests, self._replies, self._task = requests, replies, task
+        self._last_request = time.monotonic()
+        self.is_single = len(requests) == 1
 
     @classmethod
     @contextlib.contextmanager
     def start(
         cls, contender: Contender, ranks: int, folder: Path, run: Callable[[], TaskResult]
     ) -> Iterator["TimedProcess"]:
-        """`run` carries out the task whose pipes are in `folder`."""
+        """Makes the pipes in `folder`, and calls `run`, which runs the task, in a thread."""
         with contextlib.ExitStack() as stack:
-            orders, replies = (
+            requests, replies = (
                 [stack.enter_context(_pipe(path(folder, rank))) for rank in range(ranks)]
                 for path in (order_pipe, reply_pipe)
             )
             task = stack.enter_context(ThreadPoolExecutor(1)).submit(run)
-            process = cls(contender, orders, replies, task)
+            process = cls(contender, requests, replies, task)
             try:
                 yield process
             finally:
                 process.send(TimingRequest(Work.FINISH))
 
-    def send(self, order: TimingRequest) -> None:
-        self._last_order = time.monotonic()
-        for pipe in self._orders:
-            os.write(pipe, ORDER.pack(*order))
+    def send(self, request: TimingRequest) -> None:
+        self._last_request = time.monotonic()
+        for pipe in self._requests:
+            os.write(pipe, ORDER.pack(*request))
 
     def keep_alive(self) -> None:
-        """While it waits for another's turn to end. Only the one whose turn it is can hang."""
-        is_due = time.monotonic() - self._last_order > _IDLE_SECONDS
-        if is_due and not select.select(self._orders, [], [], 0)[0]:
+        """Pings a process that waits for its turn, so that it is not taken to have hung."""
+        is_due = time.monotonic() - self._last_request > _IDLE_SECONDS
+        if is_due and not select.select(self._requests, [], [], 0)[0]:
             self.send(TimingRequest(Work.WAIT))
 
     def receive(self, meanwhile: Callable[[], None]) -> TimingReply:
-        """The slowest rank's reply."""
+        """Waits for every rank's reply, and returns the slowest."""
         replies = []
         for pipe in self._replies:
             while not select.select([pipe], [], [], _POLL_SECONDS)[0]:
                 if self._task.done():
-                    raise Dropped(self.contender, self._task.result())
+                    raise ContenderFailed(self.contender, self._task.result())
                 meanwhile()
             replies.append(_checked(os.read(pipe, REPLY.size)))
         return max(replies)
 
-    def answer(self) -> TaskResult:
-        """Once it has been told to finish."""
-        if not (answer := self._task.result()).finished:
-            raise Dropped(self.contender, answer)
-        return answer
+    def result(self) -> TaskResult:
+        """The task's result, once it has been told to finish."""
+        if not (result := self._task.result()).finished:
+            raise ContenderFailed(self.contender, result)
+        return result
 
 
 @contextlib.contextmanager
@@ -102,7 +108,7 @@ def _pipe(path: Path) -> Iterator[int]:
 
 
 def _checked(message: bytes) -> TimingReply:
-    """A commit's code wrote it."""
+    """Parses a reply, which a commit's code wrote, and refuses an impossible time."""
     if len(message) == REPLY.size:
         reply = TimingReply(*REPLY.unpack(message))
         if reply.seconds == 0 or _LEAST_SECONDS < reply.seconds < _MOST_SECONDS:

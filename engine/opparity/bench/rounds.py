@@ -1,4 +1,4 @@
-"""One round: a fresh process for each contender, and short blocks that they take in turn."""
+"""Times one round of a benchmark."""
 
 from collections.abc import Sequence
 
@@ -19,7 +19,10 @@ Blocks = dict[Contender, list[float]]
 
 
 class Round:
-    """`processes` are listed in the order in which their faults should come to light."""
+    """In a round, a fresh process of each contender runs short blocks of calls, in turn.
+
+    If several `processes` fail at their start, the first in the list is reported.
+    """
 
     def __init__(self, processes: Sequence[TimedProcess], number: int) -> None:
         self._processes = processes
@@ -27,7 +30,7 @@ class Round:
         self._core = ANY_CORE
 
     def run(self, passes: Sequence[Pass]) -> dict[Pass, Blocks]:
-        """A contender that has no such pass is left out of it."""
+        """Times each pass. A contender that has no such pass is left out of it."""
         for process in self._processes:
             self._await(process)
         return {name: self._alternate(Work[name.upper()]) for name in passes}
@@ -47,8 +50,8 @@ class Round:
                     blocks[each.contender].append(self._time(each, _block(work, pace[each])))
         return blocks if shared else {}
 
-    def _time(self, process: TimedProcess, order: TimingRequest) -> float:
-        process.send(order._replace(core=self._core if process.is_single else ANY_CORE))
+    def _time(self, process: TimedProcess, request: TimingRequest) -> float:
+        process.send(request._replace(core=self._core if process.is_single else ANY_CORE))
         return self._await(process)
 
     def _await(self, process: TimedProcess) -> float:

@@ -1,4 +1,4 @@
-"""From a folder with a manifest to a report of benchmarks."""
+"""Runs a folder's benchmarks, from its manifest to the report."""
 
 import contextlib
 import time
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from opparity.bench.base import find_base
 from opparity.bench.machine import describe_machine
-from opparity.bench.measure import Bench
+from opparity.bench.measure import Benchmarker
 from opparity.checks.resources import Library, RunResources
 from opparity.devices.lock import holding_device
 from opparity.errors import SetupError, Unavailable
@@ -53,8 +53,8 @@ def run_benchmarks(root: Path, options: RunOptions) -> RunResult:
 @contextlib.contextmanager
 def open_bench(
     context: TaskContext, options: RunOptions, comparisons: int, announce: Callable[[str], None]
-) -> Iterator[tuple[Bench, Library]]:
-    """Takes the device, and builds the head and the base. The library is the head's."""
+) -> Iterator[tuple[Benchmarker, Library]]:
+    """Reserves the device, and builds the head and the base. The library is the head's."""
     with (
         holding_device(context.device, options.stop, announce, alone=True),
         RunResources.open(context, options, is_timed=True) as resources,
@@ -68,11 +68,11 @@ def open_bench(
             library = resources.own_library(announce)
             with library.timings.of("base"):
                 base = finding.result()
-        yield Bench(resources, base, comparisons), library
+        yield Benchmarker(resources, base, comparisons), library
 
 
 def _measure_all(
-    bench: Bench, planned: list[Benchmark], tell: Callable[[Progress], None]
+    bench: Benchmarker, planned: list[Benchmark], tell: Callable[[Progress], None]
 ) -> list[Check]:
     checks: list[Check] = []
     for benchmark in planned:

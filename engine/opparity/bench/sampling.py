@@ -1,4 +1,4 @@
-"""Gathers one benchmark's samples, round by round, and deals with a contender that drops out."""
+"""Gathers one benchmark's samples, round by round, and deals with a contender that fails."""
 
 import contextlib
 import dataclasses
@@ -6,7 +6,7 @@ import functools
 from pathlib import Path
 
 from opparity.bench.base import BaseCommit, LoadedCode
-from opparity.bench.process import Dropped, TimedProcess
+from opparity.bench.process import ContenderFailed, TimedProcess
 from opparity.bench.rounds import Round
 from opparity.bench.statistics import LOOKS
 from opparity.checks.failures import failure
@@ -27,7 +27,8 @@ _MOST_RESTARTS = 3
 
 
 class Sampler(Pair):
-    """
+    """The sampler runs the rounds of one benchmark, and keeps what they measured.
+
     Attributes:
         times: Seconds for one call, with a list for each round and a value for each block.
         same_code: Whether the base loaded the very code that the head did.
@@ -50,6 +51,7 @@ class Sampler(Pair):
             self.measured.ranks = self.candidate.ranks
 
     def prepare(self) -> None:
+        """Makes an op's timed case, or shows that a workload can run here."""
         benchmark, side = self.benchmark, self.reference
         self.side_runner(self.candidate)
         context, subject = self.side_runner(side).context, benchmark.subject
@@ -60,27 +62,27 @@ class Sampler(Pair):
             return
         # It shows that the workload can run here, and how long to wait for the others.
         task = ControlTask(context=context, workload=subject, side=side, other=side, steps=1)
-        answer = self.try_run(task)
-        if missing := _missing_kernel(answer):
+        result = self.try_run(task)
+        if missing := _missing_kernel(result):
             raise Unavailable(f"{missing}.")
-        self.require(answer)
+        self.require(result)
 
     def sample_until(self, rounds: int) -> None:
         while self.rounds < rounds:
             try:
                 self._run_round()
-            except Dropped as dropped:
-                if lost_its_port(dropped.answer) and self._restarts < _MOST_RESTARTS:
+            except ContenderFailed as failed:
+                if lost_its_port(failed.result) and self._restarts < _MOST_RESTARTS:
                     self._restarts += 1
                     continue
-                self._drop(dropped.contender, dropped.answer)
+                self._drop(failed.contender, failed.result)
 
-    def clear_up(self) -> None:
+    def clean_up(self) -> None:
         if self._case is not None:
             self._case.unlink(missing_ok=True)
 
     def _contenders(self) -> dict[Contender, SideSettings]:
-        """The head comes last, so that it is blamed only for what the others can do."""
+        """The next round's. The head is last, so it is blamed only for what the others can do."""
         sides: dict[Contender, SideSettings] = {}
         # The ratio to the reference decides nothing, so the first look's rounds are enough.
         if self._times_reference and self.rounds < LOOKS[0]:
@@ -97,12 +99,12 @@ class Sampler(Pair):
             passes = Round(processes, self.rounds).run(self.benchmark.passes)
             for process in processes:
                 process.send(TimingRequest(Work.FINISH))
-            answers = {process.contender: process.answer() for process in processes}
+            results = {process.contender: process.result() for process in processes}
         for name, blocks in passes.items():
             for contender, seconds in blocks.items():
                 kept = [float(f"{each:.{_DIGITS}g}") for each in seconds]
                 self.times.setdefault(name, {}).setdefault(contender, []).append(kept)
-        self._keep_results(answers)
+        self._keep_results(results)
         self.rounds += 1
 
     def _start(
@@ -114,24 +116,25 @@ class Sampler(Pair):
         run = functools.partial(self.try_run, task)
         return TimedProcess.start(contender, side.ranks, folder, run)
 
-    def _keep_results(self, answers: dict[Contender, TaskResult]) -> None:
+    def _keep_results(self, results: dict[Contender, TaskResult]) -> None:
         code = {}
-        for contender, answer in answers.items():
-            ranks = [answer.result(Timed, rank) for rank in answer.ranks]
+        for contender, result in results.items():
+            ranks = [result.result(Timed, rank) for rank in result.ranks]
             peaks = [self.peak_memory.get(contender, 0), *(each.peak_memory for each in ranks)]
             self.peak_memory[contender] = max(peaks)
             digests = {path: digest for each in ranks for path, digest in each.code.items()}
-            code[contender] = LoadedCode(answer.request.task.context, digests)
+            code[contender] = LoadedCode(result.request.task.context, digests)
             if contender == "head":
                 self.bytes_moved = ranks[0].bytes_moved
         if "base" in code and not self.rounds:
             code["base"].require_none_from(code["head"])
             self.same_code = code["base"].is_same_as(code["head"], self.benchmark)
 
-    def _drop(self, contender: Contender, answer: TaskResult) -> None:
-        check = failure(self.planned, answer)
-        raised = answer.raised()
-        if lost_its_port(answer):
+    def _drop(self, contender: Contender, result: TaskResult) -> None:
+        """Goes on without a contender that failed, or ends the check if it cannot."""
+        check = failure(self.planned, result)
+        raised = result.raised()
+        if lost_its_port(result):
             # The machine's fault, which must not pass for a base that does not run.
             raise self.end(Verdict.ERROR, check.summary, log=check.log)
         if contender == "base" and not self.rounds:
@@ -140,7 +143,7 @@ class Sampler(Pair):
             summary = f"At {self.base.name} it ran at first, and then no longer. {check.summary}"
             raise self.end(Verdict.ERROR, summary, log=check.log)
         elif contender == "reference" and not (raised and raised.kind == "setup"):
-            missing = _missing_kernel(answer)
+            missing = _missing_kernel(result)
             self.note(f"The reference was not timed. {f'{missing}.' if missing else check.summary}")
             self._times_reference, self._reference_fault = False, missing is None
             self.peak_memory.pop("reference", None)
@@ -150,9 +153,9 @@ class Sampler(Pair):
             summary = f"Nothing can run this case, so check its shapes. {check.summary}"
             raise self.end(Verdict.ERROR, summary, log=check.log)
         else:
-            self.require(answer)
+            self.require(result)
 
 
-def _missing_kernel(answer: TaskResult) -> str | None:
-    raised = answer.raised()
+def _missing_kernel(result: TaskResult) -> str | None:
+    raised = result.raised()
     return raised.message if raised and raised.kind == "no kernel" else None

@@ -1,6 +1,6 @@
-"""From timed blocks to figures with intervals, and from a ratio to a change.
+"""Turns timed blocks into times and ratios with confidence intervals, and a ratio into a change.
 
-Blocks of one process share its luck, such as where its pages lie. So each round of fresh
+The blocks of one process share its accidents, such as where its pages lie. So each round of fresh
 processes counts as one observation, however many blocks it has.
 """
 
@@ -16,22 +16,26 @@ from opparity.report.speed import Change, Estimate
 # Seconds for one call: a list for each round, with a value for each block.
 Rounds = Sequence[Sequence[float]]
 
-# After how many rounds the evidence is looked at. Each look has its own share of the risk.
+# After how many rounds the samples are tested. Each such look has its own share of the risk.
 LOOKS = (5, 7, 10, 16, 28, 48)
-# That any ratio to the base in a report misses the truth, at any look. Half is on the slow side.
+# The chance that any interval of a ratio to the base in a report misses the truth, at any look.
+# Half of it is on the slow side.
 RISK = 0.02
-# Of the figures that decide nothing.
+# The confidence of the figures that decide nothing.
 PLAIN_CONFIDENCE = 0.95
 # The risk that the total times add, as a share of the paired ratio's.
 _TOTALS_SHARE = 0.01
-# Of the rounds, at either end.
+# The share of the rounds that is left out at either end.
 _TRIMMED = 1 / 8
 _WIDEST = math.log(1e6)
 _WORST_FIRST: tuple[Change, ...] = ("slower", "inconclusive", "faster", "unchanged")
 
 
 def deciding_confidence(comparisons: int) -> float:
-    """Bonferroni's, which holds however the comparisons and the looks depend on each other."""
+    """The confidence that a ratio to the base needs, by Bonferroni's correction.
+
+    That holds however the comparisons and the looks depend on each other.
+    """
     return 1 - RISK / (max(comparisons, 1) * len(LOOKS))
 
 
@@ -40,7 +44,10 @@ def typical_time(rounds: Rounds) -> Estimate:
 
 
 def paired_ratio(ours: Rounds, theirs: Rounds, confidence: float) -> Estimate:
-    """Each block is held against its neighbour in time. `theirs` may have fewer of either."""
+    """The ratio of two contenders' times, from pairs of blocks that ran one after the other.
+
+    `theirs` may have fewer rounds, or fewer blocks.
+    """
     return _estimate([_quiet_ratio(*pairs) for pairs in _paired(ours, theirs)], confidence)
 
 
@@ -64,6 +71,7 @@ def rate(amount: float, seconds: Estimate) -> Estimate:
 
 
 def change_of(ratio: Estimate, least_effect: float) -> Change:
+    """Decides what a ratio to the base shows. A change under `least_effect` does not count."""
     least = 1 + least_effect
     # Two builds of the same kernel can differ a little, by where the linker put it.
     margin = math.sqrt(least)
@@ -78,7 +86,7 @@ def change_of(ratio: Estimate, least_effect: float) -> Change:
 
 
 def overall(changes: Iterable[Change | None]) -> Change | None:
-    """Of a check's passes. A gain in one makes up for neither a loss nor a doubt in another."""
+    """The worst change among a check's passes. A gain in one makes up for nothing in another."""
     found = set(changes)
     return next((change for change in _WORST_FIRST if change in found), None)
 
@@ -89,7 +97,7 @@ def _paired(ours: Rounds, theirs: Rounds) -> Iterator[tuple[Array, Array]]:
 
 
 def _quiet_ratio(ours: Array, theirs: Array) -> float:
-    """Its logarithm. A disturbance only adds time, so the quicker half of the pairs is used."""
+    """The log of a round's ratio, from the quicker half of its pairs: noise only adds time."""
     quiet = np.argsort(ours * theirs)[: (len(ours) + 1) // 2]
     return float(np.median(np.log(ours / theirs)[quiet]))
 

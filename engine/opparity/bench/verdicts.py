@@ -1,7 +1,7 @@
-"""From a benchmark's figures to its verdict and its words."""
+"""Gives a benchmark its verdict and its summary."""
 
 from opparity.bench import statistics
-from opparity.bench.parity import Parity
+from opparity.bench.parity import ParityChecker
 from opparity.bench.sampling import Sampler
 from opparity.report.models import Check, Verdict
 from opparity.report.speed import Change, Estimate, Speed
@@ -16,7 +16,8 @@ _BY_THE_SAME_CODE: dict[Change, Change | None] = {
 }
 
 
-def conclude(sampler: Sampler, speed: Speed, parity: Parity) -> Check:
+def conclude(sampler: Sampler, speed: Speed, parity: ParityChecker) -> Check:
+    """Makes the check. A gain counts only if the subject also passes its parity check."""
     if speed.same_code:
         speed = _with_changes(speed, _BY_THE_SAME_CODE)
     change = statistics.overall(timing.change for timing in speed.timings)
@@ -62,9 +63,11 @@ def _summary(sampler: Sampler, speed: Speed, change: Change | None) -> str:
         takes = f"{subject}'s {_PASSES[first.phase]} takes {duration(first.seconds.value)}"
         return f"{takes}, with no base to compare. {speed.no_base}"
     if change == "unchanged" and speed.same_code:
-        return f"{subject} has the same binary and Python sources as at {base}."
+        return (
+            f"{subject} has the same binary and Python sources as at {base}, so it is not slower."
+        )
     if change == "unchanged":
-        return f"{subject} is within {least} of its speed at {base}."
+        return f"Compared with {base}, the time of {subject} has changed by less than {least}."
     ratios = " and ".join(
         f"its {_PASSES[timing.phase]} takes {interval(timing.to_base)} times as long"
         for timing in speed.timings

@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from opparity.protocol.results import Signature
 from opparity.scaffold.cxx import CxxSources
 from opparity.scaffold.scripts import BuildCall, build_calls
-from opparity.scaffold.tree import Tree, scan
+from opparity.scaffold.tree import FileList, scan
 from opparity.spec.manifest import LibrarySpec
 
 # Paddle defines it as the library's name.
@@ -20,7 +20,8 @@ _FOR_CPU = re.compile("cpu")
 
 @dataclass
 class BuildCandidates:
-    """
+    """The ways in which a repository's ops might be built, guessed from its files.
+
     Attributes:
         by_script: A library for each setup script.
         by_sources: The libraries to build if the scripts do not give every op.
@@ -37,7 +38,8 @@ class BuildCandidates:
     has_python: bool = False
 
 
-def survey(root: Path) -> BuildCandidates:
+def find_candidates(root: Path) -> BuildCandidates:
+    """Reads the repository's sources and scripts, and builds nothing."""
     tree = scan(root)
     sources = CxxSources(tree)
     found = BuildCandidates(manifests=tree.manifests, has_python=bool(tree.with_suffix(".py")))
@@ -68,9 +70,9 @@ def survey(root: Path) -> BuildCandidates:
 
 
 def _libraries(
-    tree: Tree, sources: CxxSources, registering: list[PurePosixPath], calls: list[BuildCall]
+    tree: FileList, sources: CxxSources, registering: list[PurePosixPath], calls: list[BuildCall]
 ) -> list[LibrarySpec]:
-    """One for each `load`, if those share out the sources between them. Otherwise one for all."""
+    """Plans a library for each `load` if those divide the sources, and else one for all."""
 
     def library(files: list[PurePosixPath], call: BuildCall | None) -> LibrarySpec:
         bound = {sources.bound_module(path) for path in files} - {None, _ANY_NAME}
@@ -91,7 +93,7 @@ def _libraries(
 
 
 def _named_by(call: BuildCall, files: list[PurePosixPath]) -> list[PurePosixPath]:
-    """Its paths may start anywhere, so their ends are matched, beside the caller first."""
+    """Finds a call's sources. Its paths may start anywhere, so only their ends are matched."""
     found = []
     for name in call.source_names:
         beside = PurePosixPath(os.path.normpath(call.file.parent / name.lstrip("/")))
@@ -100,8 +102,8 @@ def _named_by(call: BuildCall, files: list[PurePosixPath]) -> list[PurePosixPath
     return sorted(set(found))
 
 
-def _patterns(tree: Tree, files: list[PurePosixPath]) -> list[str]:
-    """A glob stands for a folder's files where it takes no others, so that new ones are built."""
+def _patterns(tree: FileList, files: list[PurePosixPath]) -> list[str]:
+    """Lists the files, with a glob for a folder where that takes no others, to cover new ones."""
     others = {(path.parent, path.suffix) for path in set(tree.files) - set(files)}
     patterns = (
         glob.escape(str(path))

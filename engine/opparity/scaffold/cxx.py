@@ -1,4 +1,4 @@
-"""Reads C++ as text, to guess what to build. The built library has the last word."""
+"""Reads C++ as text, to guess what to build. The built library then says what it really has."""
 
 import functools
 import os
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from opparity.protocol.results import Signature
-from opparity.scaffold.tree import HEADER_SUFFIXES, SOURCE_SUFFIXES, Tree
+from opparity.scaffold.tree import HEADER_SUFFIXES, SOURCE_SUFFIXES, FileList
 
 _COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?\*/|("(?:\\.|[^"\\\n])*")', re.DOTALL)
 _DEFINITION = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)((?:.*\\\r?\n)*.*)", re.MULTILINE)
@@ -23,7 +23,10 @@ _NO_PART_OF_AN_OP = re.compile(r"\bint\s+main\s*\(|include\s*[<\"](gtest|torch|A
 
 @dataclass(frozen=True)
 class CxxSource:
-    """`code` has neither comments nor the definitions of macros, which are in `macros`."""
+    """One parsed file. `code` has no comments, and its macros' definitions are in `macros`.
+
+    `headers` maps each file of the tree that it includes to the include folder that this needs.
+    """
 
     code: str
     macros: dict[str, str]
@@ -32,7 +35,9 @@ class CxxSource:
 
 
 class CxxSources:
-    def __init__(self, tree: Tree) -> None:
+    """This class answers questions about all the C++ and CUDA files of a tree."""
+
+    def __init__(self, tree: FileList) -> None:
         self._tree = tree
         self._all = tree.with_suffix(*SOURCE_SUFFIXES)
         self._by_stem: dict[str, list[PurePosixPath]] = defaultdict(list)
@@ -45,7 +50,7 @@ class CxxSources:
         return [p for p in self._all if (p in self._tree.aside) == aside and self._registers(p)]
 
     def needed_by(self, registering: list[PurePosixPath]) -> list[PurePosixPath]:
-        """Those, the kernels beside or below them, and what implements the headers they include."""
+        """Adds the kernels beside or below those sources, and what implements their headers."""
         folders = {path.parent for path in registering}
         is_aside = registering[0] in self._tree.aside
         waiting = [
@@ -72,7 +77,7 @@ class CxxSources:
         return sorted(str(folder) for folder in folders if folder is not None)
 
     def declared_ops(self, path: PurePosixPath) -> dict[str, Signature]:
-        """Those that it registers in so many words. A macro can make others."""
+        """The ops that a file registers with PD_BUILD_OP itself. A macro can make others."""
         return {
             name: _signature(calls, name in self._with_grad)
             for is_grad, name, calls in _REGISTRATION.findall(self._read(path).code)
@@ -81,7 +86,7 @@ class CxxSources:
 
     @functools.cached_property
     def _with_grad(self) -> set[str]:
-        """A grad op may have a file of its own."""
+        """The ops that have a grad op in any file."""
         found = (
             each for path in self._all for each in _REGISTRATION.findall(self._read(path).code)
         )

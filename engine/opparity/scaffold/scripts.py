@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from opparity.scaffold.tree import SOURCE_SUFFIXES, Tree
+from opparity.scaffold.tree import SOURCE_SUFFIXES, FileList
 
 _PACKAGE = "paddle.utils.cpp_extension"
 _EXTENSIONS = {f"{_PACKAGE}.CppExtension", f"{_PACKAGE}.CUDAExtension"}
@@ -23,7 +23,8 @@ class BuildCall:
     cxx_flags: list[str]
 
 
-def build_calls(tree: Tree, aside: bool) -> Iterator[BuildCall]:
+def build_calls(tree: FileList, aside: bool) -> Iterator[BuildCall]:
+    """Yields the calls in the files that are set aside, or else in the rest."""
     for file in tree.with_suffix(".py"):
         if (file in tree.aside) == aside and "cpp_extension" in (text := tree.read(file)):
             try:

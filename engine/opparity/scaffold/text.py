@@ -94,6 +94,7 @@ def build_tables(build: BuildSpec) -> str:
 
 
 def op_table(name: str, op: Signature, gpu_only: bool = False) -> str:
+    """An op's table, with a blank for each value that the user must give."""
     arguments, outputs = ", ".join(op.inputs + op.attrs), ", ".join(op.outputs)
     lines = [
         f"[ops.{_key(name)}]",
@@ -140,5 +141,5 @@ def _key(name: str) -> str:
 
 
 def _value(value: Any) -> str:
-    """JSON's strings and lists are TOML's too."""
+    """A value as TOML. JSON's strings and lists are TOML's too."""
     return json.dumps(value, ensure_ascii=False)

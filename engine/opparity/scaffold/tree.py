@@ -24,10 +24,11 @@ _ASIDE = re.compile(
 
 
 @dataclass
-class Tree:
-    """Paths start at `root`. Those in `aside` lie among tests, examples or others' code.
+class FileList:
+    """A repository's sources, headers and Python files, by their paths from `root`.
 
-    `manifests` are those in subfolders, whose files are not listed.
+    Those in `aside` lie among tests, examples or others' code. `manifests` are those in subfolders,
+    whose files are not listed.
     """
 
     root: Path
@@ -46,8 +47,8 @@ class Tree:
             return ""
 
 
-def scan(root: Path) -> Tree:
-    tree, aside_folders = Tree(root), set()
+def scan(root: Path) -> FileList:
+    tree, aside_folders = FileList(root), set()
     for number, (name, folders, files) in enumerate(os.walk(root)):
         if number == _MOST_FOLDERS:
             raise SetupError(

@@ -1,4 +1,4 @@
-"""Builds a survey's guesses, and keeps the one that registers the most ops."""
+"""Tries the candidate builds, and keeps the one that registers the most ops."""
 
 import dataclasses
 import re
@@ -23,7 +23,7 @@ _LOG_LINES = 12
 
 @dataclass(frozen=True)
 class TrialBuild:
-    """`fault` says why it did not build or load."""
+    """A build that was tried, with the ops that it registers or the `fault` that stopped it."""
 
     build: BuildSpec
     signatures: dict[str, Signature] = field(default_factory=dict)
@@ -31,8 +31,8 @@ class TrialBuild:
 
 
 @dataclass
-class Builds:
-    """Where builds are tried. `notes` tell the user of those that were given up."""
+class TrialBuilder:
+    """This class builds and loads candidates. `notes` tell the user of those that it gave up."""
 
     root: Path
     device: str
@@ -58,18 +58,18 @@ class Builds:
         log = [f"  | {line[:200]}" for line in (check.log or "").splitlines()[:_LOG_LINES]]
         return TrialBuild(build, fault="\n".join([check.summary, *check.evidence, *cause, *log]))
 
-    def best(self, survey: BuildCandidates) -> TrialBuild:
-        """A script knows its flags, so it wins unless the sources give more ops."""
-        by_script = self._by_scripts(survey.by_script) if survey.by_script else None
+    def best(self, candidates: BuildCandidates) -> TrialBuild:
+        """Chooses a build. A script knows its flags, so it wins unless sources give more ops."""
+        by_script = self._by_scripts(candidates.by_script) if candidates.by_script else None
         expected = {
             name
-            for name, (path, _) in survey.declared.items()
+            for name, (path, _) in candidates.declared.items()
             if path.suffix != ".cu" or DEVICES[self.device].runs_cuda
         }
         is_whole = by_script and not by_script.fault and expected <= by_script.signatures.keys()
-        if by_script and (is_whole or not survey.by_sources):
+        if by_script and (is_whole or not candidates.by_sources):
             return by_script
-        by_sources = self.attempt(_together(survey.by_sources))
+        by_sources = self.attempt(_together(candidates.by_sources))
         if by_script is None:
             return by_sources
         if by_sources.fault:
@@ -80,7 +80,7 @@ class Builds:
         return by_script
 
     def _by_scripts(self, scripts: list[LibrarySpec]) -> TrialBuild:
-        """All that build, but for those whose ops or name an earlier one has."""
+        """Combines the scripts that build, except those that repeat an earlier op or name."""
         trials = [self.attempt(_together([script])) for script in scripts[:_MOST_SCRIPTS]]
         self.notes += [f"Not tried: {script.setup}." for script in scripts[_MOST_SCRIPTS:]]
         if all(trial.fault for trial in trials):

@@ -8,10 +8,10 @@ from opparity.errors import SetupError
 from opparity.manifest.loader import load_manifest, tomllib
 from opparity.manifest.schema import schema_text
 from opparity.options import RunOptions
-from opparity.scaffold.candidates import survey
+from opparity.scaffold.candidates import find_candidates
 from opparity.scaffold.draft import draft_manifest, draft_missing_ops
 from opparity.scaffold.text import op_table
-from opparity.scaffold.trial_builds import Builds
+from opparity.scaffold.trial_builds import TrialBuilder
 from opparity.spec.manifest import LibrarySpec
 from tests.cli.local.test_check_and_replay import opparity as command
 
@@ -61,7 +61,7 @@ def op(name):
 
 
 def builds(root, cache_dir=None):
-    return Builds(root, "cpu", RunOptions(cache_dir=cache_dir), lambda _: None)
+    return TrialBuilder(root, "cpu", RunOptions(cache_dir=cache_dir), lambda _: None)
 
 
 def test_what_is_no_op_of_the_repository_is_left_out(tmp_path):
@@ -76,14 +76,14 @@ def test_what_is_no_op_of_the_repository_is_left_out(tmp_path):
     for folder in ("env", "out", "sub", ".tox", "x/site-packages", "lib", "build", "third_party/y"):
         files[f"{folder}/b.cc"] = op("b")
         files[f"{folder}/setup.py"] = SETUP.format("b", ["b.cc"])
-    found = survey(lay_out(tmp_path, files))
+    found = find_candidates(lay_out(tmp_path, files))
     assert found.by_script == []
     assert found.by_sources == [LibrarySpec(sources=["ops/*.cpp", "ops/*.cu", "ops/a.cc"])]
     assert list(map(str, found.left_out)) == ["build/b.cc", "lib/b.cc", "third_party/y/b.cc"]
 
 
 def test_ops_among_the_tests_count_where_there_are_no_others(tmp_path):
-    found = survey(lay_out(tmp_path, {"test/custom [op]/a.cc": op("a")}))
+    found = find_candidates(lay_out(tmp_path, {"test/custom [op]/a.cc": op("a")}))
     assert found.by_sources == [LibrarySpec(sources=["test/custom [[]op]/*.cc"])]
 
 
@@ -98,13 +98,13 @@ def test_headers_and_their_sources_are_followed(tmp_path):
         "common/util.h": "",
         "common/util.cc": "",
     }
-    [library] = survey(lay_out(tmp_path, files)).by_sources
+    [library] = find_candidates(lay_out(tmp_path, files)).by_sources
     assert library.sources == ["common/*.cc", "ops/a.cc", "third_party/geo/src/box.cpp"]
     assert library.include_dirs == ["third_party/geo/include"]
 
 
 def test_an_op_that_two_files_register_is_built_once(tmp_path):
-    found = survey(lay_out(tmp_path, {"ascend/a.cc": op("a"), "cpu/a.cc": op("a")}))
+    found = find_candidates(lay_out(tmp_path, {"ascend/a.cc": op("a"), "cpu/a.cc": op("a")}))
     assert found.by_sources == [LibrarySpec(sources=["cpu/*.cc"])]
     assert list(found.left_out.values()) == ["cpu/a.cc registers a too"]
 
@@ -117,7 +117,7 @@ def test_only_a_script_that_builds_paddle_ops_is_one(tmp_path):
         "torch/setup.py": SETUP.format("theirs", ["b.cc"]).replace("paddle", "torch"),
         "old.py": "print 'cpp_extension'",
     }
-    found = survey(lay_out(tmp_path, files))
+    found = find_candidates(lay_out(tmp_path, files))
     assert found.by_script == [LibrarySpec(setup="setup_ops.py", module="my_ops")]
 
 
@@ -126,14 +126,14 @@ def test_each_load_gets_a_library_under_its_own_name(tmp_path):
     load += "e.load({!r}, [here + '/{}.cc'], extra_cxx_cflags=['-DA'])"
     files = {f"{name}/{name}.cc": op(name) for name in "ab"}
     files |= {f"{name}/ops.py": load.format(f"{name}_ops", name) for name in "ab"}
-    assert survey(lay_out(tmp_path, files)).by_sources == [
+    assert find_candidates(lay_out(tmp_path, files)).by_sources == [
         LibrarySpec(sources=[f"{name}/*.cc"], cxx_flags=["-DA"], module=f"{name}_ops")
         for name in "ab"
     ]
 
 
 def test_a_pybind_module_keeps_its_name(tmp_path):
-    found = survey(lay_out(tmp_path, {"a.cpp": PADDLE + "PYBIND11_MODULE(bound, m) {}"}))
+    found = find_candidates(lay_out(tmp_path, {"a.cpp": PADDLE + "PYBIND11_MODULE(bound, m) {}"}))
     assert found.by_sources == [LibrarySpec(sources=["*.cpp"], module="bound")]
 
 
@@ -151,7 +151,7 @@ def test_a_macro_that_is_passed_to_a_macro_registers_ops(tmp_path):
         "ops/a.cc": '#include "ops.h"\nALL(ONE)',
         "b/b.cc": '#include "ops.h"',
     }
-    assert survey(lay_out(tmp_path, files)).by_sources == [
+    assert find_candidates(lay_out(tmp_path, files)).by_sources == [
         LibrarySpec(sources=["ops/*.cc"], include_dirs=["."])
     ]
 
@@ -203,7 +203,7 @@ def test_init_reads_the_ops_from_their_library(begun):
 @pytest.mark.slow
 def test_an_op_read_from_its_source_gets_the_same_table(begun):
     root, _, text = begun
-    table = op_table("pick", survey(root).declared["pick"][1])
+    table = op_table("pick", find_candidates(root).declared["pick"][1])
     assert table in text
 
 
