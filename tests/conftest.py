@@ -5,7 +5,7 @@ import pytest
 from opparity.devices.nvidia import find_gpus
 from opparity.executor.pool import RUNNERS
 from opparity.sandbox.pool import SANDBOXES
-from opparity_cli.local.check import local_cache
+from opparity_cli.local.settings import local_cache
 
 pytest_plugins = ["tests.support.service_fixtures"]
 

@@ -76,7 +76,7 @@ def main(
 
 @app.command()
 def doctor() -> None:
-    """Check Paddle, the compilers, the GPUs and the service, and say how to mend each."""
+    """Check Paddle, the compilers, the GPUs and the service, and say how to fix each."""
     from opparity_cli.doctor import run_doctor
 
     raise typer.Exit(run_doctor())

@@ -1,5 +1,6 @@
 """The options that several commands share."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -8,4 +9,12 @@ from opparity.devices.registry import DEVICE_NAMES
 
 DEVICE_CHOICES = f"{', '.join(DEVICE_NAMES[:-1])} or {DEVICE_NAMES[-1]}"
 
+FolderArgument = Annotated[Path, typer.Argument(help="The folder that holds opparity.toml.")]
+SeedOption = Annotated[
+    int, typer.Option(min=0, max=2**31 - 1, help="Seeds the cases and the workloads.")
+]
 DeviceOption = Annotated[str, typer.Option(help=f"Where to run the ops: {DEVICE_CHOICES}.")]
+
+SanitizeOption = Annotated[
+    bool, typer.Option("--sanitize", help="Build with AddressSanitizer and UBSan.")
+]

@@ -10,7 +10,7 @@ from sqlalchemy import inspect, text, update
 from opparity.system.home import default_home
 from opparity_cli.doctor import machine
 from opparity_cli.doctor import service as service_doctor
-from opparity_cli.doctor.findings import look
+from opparity_cli.doctor.findings import run_probe
 from opparity_db.database import unopened_database
 from opparity_db.models import Job, utc_now
 from opparity_db.queue import jobs
@@ -40,7 +40,7 @@ def program(tmp_path, monkeypatch):
 
 
 def probe(which):
-    return look(which, threading.Event(), 60, "Mend it.")
+    return run_probe(which, threading.Event(), 60, "Mend it.")
 
 
 def queue_long_ago(service, project, device):

@@ -13,7 +13,7 @@ from opparity.manifest.plan import plan_checks
 from opparity.options import CheckedOut, RunOptions
 from opparity.report.models import Verdict
 from opparity.run import run_checks
-from opparity_cli.local.check import local_cache
+from opparity_cli.local.settings import local_cache
 from tests.scenarios import faults
 from tests.scenarios.copies import (
     FASHION_MNIST,

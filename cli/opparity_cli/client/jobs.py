@@ -15,7 +15,7 @@ from opparity_cli.client.display import AsJson, print_record, print_table, tell
 from opparity_cli.client.server import connected, segment
 from opparity_cli.client.waiting import RETRY_SECONDS, RetryFor, Timeout, gate
 from opparity_cli.output.output_file import OutputFile
-from opparity_cli.output.report_files import JsonOption, JunitOption, MarkdownOption, Outputs
+from opparity_cli.output.report_files import JsonOption, JunitOption, MarkdownOption, ReportOutputs
 
 app = typer.Typer(
     name="jobs", help="List, await, approve and cancel a server's jobs.", no_args_is_help=True
@@ -62,7 +62,7 @@ def wait(
     markdown: MarkdownOption = None,
 ) -> None:
     """Wait for a job, print its report, and exit as `opparity check` does."""
-    gate(lambda _: job_id, Outputs(json_file, junit, markdown), timeout, retry_for)
+    gate(lambda _: job_id, ReportOutputs(json_file, junit, markdown), timeout, retry_for)
 
 
 @app.command()

@@ -13,7 +13,7 @@ from opparity_cli.client.display import tell
 from opparity_cli.client.server import Server, connected, segment
 from opparity_cli.client.waiting import RETRY_SECONDS, RetryFor, Timeout, gate
 from opparity_cli.options import DeviceOption
-from opparity_cli.output.report_files import JsonOption, JunitOption, MarkdownOption, Outputs
+from opparity_cli.output.report_files import JsonOption, JunitOption, MarkdownOption, ReportOutputs
 
 
 def submit(
@@ -51,10 +51,10 @@ def submit(
         body = {"kind": kind, "ref": _as_meant(ref), "device": device}
         return _send(server, project, body | {key: value for key, value in named.items() if value})
 
-    outputs = Outputs(json_file, junit, markdown)
+    outputs = ReportOutputs(json_file, junit, markdown)
     if wait:
         gate(send, outputs, timeout, retry_for)
-    if outputs != Outputs() or timeout is not None:
+    if outputs != ReportOutputs() or timeout is not None:
         raise SetupError("--timeout, --json, --junit and --markdown need --wait. Add it.")
     with connected(retry_for, repeatable=True) as server:
         typer.echo(send(server))

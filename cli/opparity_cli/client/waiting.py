@@ -16,7 +16,7 @@ from opparity.report.models import Report
 from opparity_cli.client.display import one_line, tell
 from opparity_cli.client.server import Server, connected
 from opparity_cli.output.bisect_table import print_trail
-from opparity_cli.output.report_files import Outputs
+from opparity_cli.output.report_files import ReportOutputs
 
 Timeout = Annotated[
     float | None,
@@ -47,7 +47,10 @@ class _Job(BaseModel):
 
 
 def gate(
-    find_job: Callable[[Server], int], outputs: Outputs, timeout: float | None, retry_for: float
+    find_job: Callable[[Server], int],
+    outputs: ReportOutputs,
+    timeout: float | None,
+    retry_for: float,
 ) -> NoReturn:
     """Whatever keeps the verdict from arriving becomes the report, in every file too."""
     outputs.begin()

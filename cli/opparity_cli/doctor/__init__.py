@@ -1,4 +1,4 @@
-"""`opparity doctor`: what this machine and its settings can run, and how to mend the rest."""
+"""`opparity doctor` says what this machine and its settings can run, and how to fix the rest."""
 
 from rich.console import Console
 from rich.text import Text
@@ -8,7 +8,7 @@ from opparity.text import counted
 from opparity_cli.doctor.findings import Finding, State
 from opparity_cli.doctor.machine import examine_machine
 from opparity_cli.doctor.service import examine_service
-from opparity_cli.local.check import stopping_on_signals
+from opparity_cli.local.signals import stopping_on_signals
 from opparity_cli.output.text import plain
 
 _STYLES: dict[State, str] = {

@@ -1,4 +1,4 @@
-"""What the doctor finds, and how it looks without waiting for ever."""
+"""Runs one of the doctor's probes, with a time limit, and describes what it found."""
 
 import threading
 import time
@@ -16,7 +16,10 @@ _SECONDS_TO_END = 2
 
 @dataclass(frozen=True)
 class Finding:
-    """A `problem` stops checks or jobs from running. A `note` is of something absent or untried."""
+    """A finding is one line of the doctor's output, with a remedy if anything is wrong.
+
+    A `problem` stops checks or jobs from running. A `note` is of something absent or untried.
+    """
 
     state: State
     text: str
@@ -27,8 +30,8 @@ class Finding:
 Probe = Callable[[threading.Event], Finding]
 
 
-def look(probe: Probe, stop: threading.Event, seconds: float, remedy: str) -> Finding:
-    """Whatever the probe raises is a problem, and so is no answer. `remedy` is for those."""
+def run_probe(probe: Probe, stop: threading.Event, seconds: float, remedy: str) -> Finding:
+    """Runs a probe in a thread. An exception or a timeout becomes a problem, with `remedy`."""
     found: list[Finding] = []
     given_up = threading.Event()
 

@@ -1,4 +1,4 @@
-"""What `opparity check` and a worker need of the machine."""
+"""Probes what `opparity check` and a worker need of the machine."""
 
 import platform
 import shutil
@@ -20,8 +20,8 @@ from opparity.system.home import default_home
 from opparity.system.installation import find_installation, own_installation
 from opparity.system.prerequisites import find_compiler, find_nvcc
 from opparity.system.processes import run_program
-from opparity_cli.doctor.findings import Finding, Probe, look
-from opparity_cli.local.check import local_cache, named_runtimes
+from opparity_cli.doctor.findings import Finding, Probe, run_probe
+from opparity_cli.local.settings import local_cache, named_runtimes
 from opparity_db.settings import load_settings
 from opparity_worker.machine.sandboxing import find_sandbox_fault, sandbox_limits
 
@@ -40,10 +40,11 @@ PD_BUILD_OP(doctor).Inputs({"X"}).Outputs({"Out"}).SetKernelFn(PD_KERNEL(Forward
 
 
 def examine_machine(stop: threading.Event) -> Iterator[tuple[str, Finding]]:
+    """Runs each probe in turn, and yields its subject and its finding."""
     broken: list[str] = []
 
     def examine(subject: str, probe: Probe, remedy: str) -> tuple[str, Finding]:
-        finding = look(probe, stop, _PROBE_SECONDS, remedy)
+        finding = run_probe(probe, stop, _PROBE_SECONDS, remedy)
         broken.extend([subject] if finding.state == "problem" else [])
         return subject, finding
 
@@ -111,13 +112,13 @@ def protection(stop: threading.Event) -> Finding:
 
 
 def build(stop: threading.Event) -> Finding:
-    """It also precompiles Paddle's header, which the first check would wait for."""
+    """Builds a small op. That also precompiles Paddle's header for the first check."""
     with temporary_folder() as folder:
         (folder / "doctor.cc").write_text(_OP)
-        builds = TrialBuilder(
+        builder = TrialBuilder(
             folder, DEFAULT_DEVICE, RunOptions(cache_dir=local_cache(), stop=stop), lambda _: None
         )
-        trial = builds.attempt(BuildSpec(sources=["doctor.cc"]))
+        trial = builder.attempt(BuildSpec(sources=["doctor.cc"]))
     if "doctor" not in trial.signatures:
         raise OSError(trial.fault or "A small op was built, and Paddle did not register it")
     return Finding("ok", "A small op compiles, links and loads.")
@@ -192,12 +193,12 @@ def _paddle_has_cuda() -> bool:
 
 
 def _output(command: list[str], stop: threading.Event, seconds: float = _PROGRAM_SECONDS) -> str:
-    """Raises OSError with the program's last words."""
+    """Runs a program for its output. If it fails, the OSError has the last line of its errors."""
     try:
         result = run_program(command, stop=stop, seconds=seconds)
     except TimeoutError:
         raise OSError(f"{command[0]} did not answer within {seconds} s") from None
     if result.returncode:
-        said = result.stderr.strip().rpartition("\n")[2]
-        raise OSError(f"{command[0]} failed: {said[:300] or f'exit code {result.returncode}'}")
+        last_line = result.stderr.strip().rpartition("\n")[2]
+        raise OSError(f"{command[0]} failed: {last_line[:300] or f'exit code {result.returncode}'}")
     return result.stdout.strip()

@@ -15,7 +15,7 @@ _SECRET_OPTION = re.compile(r"(?:pass|pwd|secret|token|key|sig)[\w-]*=([^&]*)", 
 
 
 def address(url: str) -> str:
-    """Without its user, password and options."""
+    """A URL without its user, password and options."""
     scheme, separator, rest = url.partition("://")
     if not separator or not re.fullmatch(r"[\w+.:-]+", scheme):
         return url if url.startswith("/") else "Its URL"
@@ -23,6 +23,7 @@ def address(url: str) -> str:
 
 
 def without_secrets(text: str, settings: Settings) -> str:
+    """Hides each word of the settings' passwords and tokens in a text."""
     urls = filter(None, (settings.database_url, settings.broker_url, settings.artifacts_url))
     words = {
         word

@@ -1,4 +1,4 @@
-"""What the server and the workers need. Looking neither creates a database nor migrates one."""
+"""Probes what the server and the workers need. It neither creates a database nor migrates one."""
 
 import dataclasses
 import secrets
@@ -17,7 +17,7 @@ from sqlalchemy import func, select
 from opparity.devices.registry import device_label
 from opparity.errors import SetupError
 from opparity.text import counted
-from opparity_cli.doctor.findings import Finding, look
+from opparity_cli.doctor.findings import Finding, run_probe
 from opparity_cli.doctor.secrecy import address, without_secrets
 from opparity_db.artifacts import ArtifactStore
 from opparity_db.broker import Broker
@@ -32,6 +32,7 @@ _LONG_WAIT = timedelta(minutes=1)
 
 
 def examine_service(stop: threading.Event) -> Iterator[tuple[str, Finding]]:
+    """Runs each probe in turn, and yields its subject and its finding."""
     try:
         settings = load_settings()
     except SetupError as error:
@@ -41,7 +42,7 @@ def examine_service(stop: threading.Event) -> Iterator[tuple[str, Finding]]:
     service = _Service(settings)
 
     def examine(probe: Callable[[], Finding], url: str | None, remedy: str) -> Finding:
-        finding = look(lambda _: probe(), stop, ANSWER_SECONDS, remedy)
+        finding = run_probe(lambda _: probe(), stop, ANSWER_SECONDS, remedy)
         place = f"{without_secrets(address(url), settings)}: " if url else ""
         # Only a problem quotes a driver.
         is_quoted = finding.state == "problem"
@@ -59,7 +60,7 @@ def examine_service(stop: threading.Event) -> Iterator[tuple[str, Finding]]:
 
 
 class _Service:
-    """The database and the broker are asked first. What they say tells of the workers."""
+    """The service's probes. `workers` comes last, since it uses what the others have read."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings

@@ -1,4 +1,4 @@
-"""Where `opparity check` keeps replay files and captures: never in the user's tree unasked."""
+"""Chooses the folder for replay files and captures, which is never the user's tree unasked."""
 
 import shutil
 import tempfile
@@ -21,7 +21,7 @@ KEPT_BYTES = 5 * 2**30
 
 @contextmanager
 def artifact_folder(named: Path | None) -> Iterator[Path]:
-    """The folder that the user named, or a new one in the home, where old ones make room."""
+    """Gives the folder that the user named, or else a new one in OPPARITY_HOME/runs."""
     with ExitStack() as stack:
         try:
             folder = stack.enter_context(_new_run()) if named is None else _writable(named)
@@ -33,9 +33,9 @@ def artifact_folder(named: Path | None) -> Iterator[Path]:
         yield folder
 
 
-def with_paths(outcome: RunResult) -> Report:
+def with_paths(result: RunResult) -> Report:
     """The report, with each file's path in place of its name."""
-    paths = {name: str(file) for name, file in outcome.artifacts.items()}
+    paths = {name: str(file) for name, file in result.artifacts.items()}
     checks = [
         check.model_copy(
             update={
@@ -43,9 +43,9 @@ def with_paths(outcome: RunResult) -> Report:
                 "captures": check.captures and [paths[name] for name in check.captures],
             }
         )
-        for check in outcome.report.checks
+        for check in result.report.checks
     ]
-    return outcome.report.model_copy(update={"checks": checks})
+    return result.report.model_copy(update={"checks": checks})
 
 
 def _writable(folder: Path) -> Path:
@@ -74,7 +74,7 @@ def _new_run() -> Iterator[Path]:
 
 
 def _make_room(runs: Path) -> None:
-    """The latest run stays whatever its size, and so does any that is still going."""
+    """Removes the oldest runs. The latest stays whatever its size, and so does a live one."""
     total = 0
     ours = [folder for folder in runs.iterdir() if is_all_ours(folder, is_replay_or_capture)]
     for newer, folder in enumerate(sorted(ours, reverse=True)):

@@ -1,4 +1,4 @@
-"""`opparity bench`: a working tree's ops and workloads, timed."""
+"""`opparity bench` times a working tree's ops and workloads."""
 
 from pathlib import Path
 from typing import Annotated
@@ -8,19 +8,16 @@ import typer
 from opparity.devices.registry import DEFAULT_DEVICE
 from opparity.errors import SetupError, Unavailable
 from opparity.options import CheckedOut, RunOptions
-from opparity_cli.local.check import (
-    local_cache,
-    manifest_folder,
-    showing_progress,
-    stopping_on_signals,
-)
 from opparity_cli.local.repository import Repository
-from opparity_cli.options import DeviceOption
-from opparity_cli.output.report_files import JsonOption, JunitOption, MarkdownOption, Outputs
+from opparity_cli.local.settings import local_cache, manifest_folder
+from opparity_cli.local.signals import stopping_on_signals
+from opparity_cli.options import DeviceOption, FolderArgument
+from opparity_cli.output.progress import showing_progress
+from opparity_cli.output.report_files import JsonOption, JunitOption, MarkdownOption, ReportOutputs
 
 
 def bench(
-    path: Annotated[Path, typer.Argument(help="The folder that holds opparity.toml.")] = Path("."),
+    path: FolderArgument = Path("."),
     base: Annotated[
         str | None,
         typer.Option(
@@ -39,10 +36,10 @@ def bench(
     markdown: MarkdownOption = None,
 ) -> None:
     """Time the ops and workloads of a working tree against their references and a base commit."""
-    # Here, so that the other commands do not wait for SciPy.
+    # Imported here, so that the other commands do not wait for SciPy.
     from opparity.bench import run_benchmarks
 
-    outputs = Outputs(json_file, junit, markdown)
+    outputs = ReportOutputs(json_file, junit, markdown)
     outputs.begin()
     root = manifest_folder(path)
     with stopping_on_signals() as stop, showing_progress() as show:
@@ -54,7 +51,7 @@ def bench(
                 # A run that was asked to compare must not pass without.
                 raise error if base is None else SetupError(f"--base: {error}") from None
 
-        outcome = run_benchmarks(
+        result = run_benchmarks(
             root,
             RunOptions(
                 cache_dir=local_cache(),
@@ -65,4 +62,4 @@ def bench(
                 stop=stop,
             ),
         )
-    outputs.finish(outcome.report)
+    outputs.finish(result.report)

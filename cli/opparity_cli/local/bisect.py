@@ -1,4 +1,4 @@
-"""`opparity bisect`: the first commit at which a check fails."""
+"""`opparity bisect` finds the first commit at which a check fails."""
 
 from pathlib import Path
 from typing import Annotated
@@ -11,19 +11,15 @@ from opparity.executor.pool import RUNNERS
 from opparity.options import RunOptions
 from opparity.report.models import Report
 from opparity.system.home import private_home
-from opparity_cli.local.check import (
-    local_cache,
-    manifest_folder,
-    named_runtimes,
-    showing_progress,
-    stopping_on_signals,
-)
 from opparity_cli.local.repository import Repository
 from opparity_cli.local.result_cache import LocalResults
+from opparity_cli.local.settings import local_cache, manifest_folder, named_runtimes
+from opparity_cli.local.signals import stopping_on_signals
 from opparity_cli.local.stored_files import read_stored_files
-from opparity_cli.options import DeviceOption
+from opparity_cli.options import DeviceOption, FolderArgument, SeedOption
 from opparity_cli.output.bisect_table import print_trail
-from opparity_cli.output.report_files import JsonOption, JunitOption, MarkdownOption, Outputs
+from opparity_cli.output.progress import showing_progress
+from opparity_cli.output.report_files import JsonOption, JunitOption, MarkdownOption, ReportOutputs
 
 
 def bisect(
@@ -36,12 +32,10 @@ def bisect(
             "One that starts with benchmark/ bisects speed.",
         ),
     ],
-    path: Annotated[Path, typer.Argument(help="The folder that holds opparity.toml.")] = Path("."),
+    path: FolderArgument = Path("."),
     bad: Annotated[str, typer.Option(metavar="REF", help="A commit at which it fails.")] = "HEAD",
     device: DeviceOption = DEFAULT_DEVICE,
-    seed: Annotated[
-        int, typer.Option(min=0, max=2**31 - 1, help="Seeds the cases and the workloads.")
-    ] = 0,
+    seed: SeedOption = 0,
     manifest: Annotated[
         Path | None,
         typer.Option(
@@ -55,13 +49,13 @@ def bisect(
     markdown: MarkdownOption = None,
 ) -> None:
     """Find the first commit at which a check fails. The working tree is only read."""
-    # Here, so that the other commands start no later for it.
+    # Imported here, so that the other commands start no later for it.
     from opparity.bisect.commit_results import BisectContext
     from opparity.bisect.conditions import conditions_of
     from opparity.bisect.run import find_first_bad
     from opparity.engine_client import EngineClient
 
-    outputs = Outputs(json_file, junit, markdown)
+    outputs = ReportOutputs(json_file, junit, markdown)
     outputs.begin()
     try:
         with stopping_on_signals() as stop, showing_progress() as show, RUNNERS.held():
@@ -79,10 +73,12 @@ def bisect(
                 )
             )
             results = LocalResults(private_home() / "bisect", conditions_of(engine, layout))
-            site = BisectContext(
+            context = BisectContext(
                 engine, repository.new_git, layout, repository.check_out, results, fresh
             )
-            report = find_first_bad(site, check, *ends, lambda progress, _: show(progress)).report
+            report = find_first_bad(
+                context, check, *ends, lambda progress, _: show(progress)
+            ).report
     except SetupError as error:
         report = Report.of_error(str(error))
     print_trail(report)

@@ -1,4 +1,4 @@
-"""`opparity init` and `opparity schema`: a first manifest, and completion for editing it."""
+"""`opparity init` drafts a first manifest, and `opparity schema` prints its JSON Schema."""
 
 import os
 import shlex
@@ -18,7 +18,8 @@ from opparity.run import describe_error, require_device
 from opparity.scaffold.draft import Draft, draft_manifest, draft_missing_ops
 from opparity.scaffold.trial_builds import TrialBuilder
 from opparity.text import counted
-from opparity_cli.local.check import local_cache, manifest_folder, stopping_on_signals
+from opparity_cli.local.settings import local_cache, manifest_folder
+from opparity_cli.local.signals import stopping_on_signals
 from opparity_cli.options import DeviceOption
 from opparity_cli.output.text import plain
 
@@ -42,14 +43,14 @@ def init(
         if not print_only:
             _write(root, draft)
     except (SetupError, OSError) as error:
-        _say(f"error: {describe_error(error)}")
+        _print_note(f"error: {describe_error(error)}")
         raise typer.Exit(Verdict.ERROR.exit_code) from None
     for note in draft.notes:
-        _say(note)
+        _print_note(note)
     if print_only:
         typer.echo(draft.text, nl=False)
         if not draft.text:
-            _say(f"{MANIFEST_NAME} names every op that its build registers.")
+            _print_note(f"{MANIFEST_NAME} names every op that its build registers.")
         return
     ops = f", with {counted(len(draft.ops), 'op')}: {', '.join(draft.ops)}" if draft.ops else ""
     folder = os.path.relpath(root)
@@ -74,10 +75,12 @@ def _draft(root: Path, device: str, print_only: bool) -> Draft:
         )
     require_device(device)
     with stopping_on_signals() as stop, RUNNERS.held():
-        builds = TrialBuilder(root, device, RunOptions(cache_dir=local_cache(), stop=stop), _say)
+        builder = TrialBuilder(
+            root, device, RunOptions(cache_dir=local_cache(), stop=stop), _print_note
+        )
         # `--print > opparity.toml` leaves an empty one.
         is_begun = manifest.exists() and manifest.stat().st_size > 0
-        return draft_missing_ops(builds) if is_begun else draft_manifest(builds)
+        return draft_missing_ops(builder) if is_begun else draft_manifest(builder)
 
 
 def _write(root: Path, draft: Draft) -> None:
@@ -93,5 +96,5 @@ def _write(root: Path, draft: Draft) -> None:
         ) from None
 
 
-def _say(message: str) -> None:
+def _print_note(message: str) -> None:
     typer.echo(plain(message), err=True)

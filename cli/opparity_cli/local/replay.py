@@ -1,4 +1,4 @@
-"""`opparity replay`: one saved case against the ops as they now are."""
+"""`opparity replay` runs one saved case against the ops as they are now."""
 
 from pathlib import Path
 from typing import Annotated
@@ -8,19 +8,15 @@ import typer
 from opparity.devices.registry import DEFAULT_DEVICE
 from opparity.options import RunOptions
 from opparity.run import replay_case
-from opparity_cli.local.check import (
-    SanitizeOption,
-    local_cache,
-    manifest_folder,
-    stopping_on_signals,
-)
-from opparity_cli.options import DeviceOption
-from opparity_cli.output.report_files import Outputs
+from opparity_cli.local.settings import local_cache, manifest_folder
+from opparity_cli.local.signals import stopping_on_signals
+from opparity_cli.options import DeviceOption, FolderArgument, SanitizeOption
+from opparity_cli.output.report_files import ReportOutputs
 
 
 def replay(
     file: Annotated[Path, typer.Argument(help="The .npz file that a failed check named.")],
-    path: Annotated[Path, typer.Argument(help="The folder that holds opparity.toml.")] = Path("."),
+    path: FolderArgument = Path("."),
     device: DeviceOption = DEFAULT_DEVICE,
     sanitize: SanitizeOption = False,
 ) -> None:
@@ -32,4 +28,4 @@ def replay(
             file,
             RunOptions(cache_dir=local_cache(), device=device, sanitize=sanitize, stop=stop),
         )
-    Outputs().finish(report)
+    ReportOutputs().finish(report)

@@ -1,4 +1,4 @@
-"""Other commits of the repository around a working tree. Its files and index are only read."""
+"""Gets other commits from the repository around a working tree, whose files it only reads."""
 
 import math
 import os
@@ -23,7 +23,11 @@ _SOURCES = "OPPARITY_SUBMODULE_SOURCES"
 
 
 class Repository:
-    """`root` holds the manifest. Nothing calls git until another commit is asked for."""
+    """The user's git repository, with the manifest in `root`.
+
+    Nothing calls git until another commit is asked for. `base` is the ref of `--base`, and `stored`
+    has the files for commits that have no manifest.
+    """
 
     def __init__(
         self,
@@ -38,6 +42,7 @@ class Repository:
         self._stored = stored or {}
 
     def check_out(self, name: str, tree: Path) -> Tree:
+        """Exports the commit that a side names into the empty folder `tree`."""
         layout = self.layout
         if files_read.is_recording():
             self._record_refs()
@@ -70,7 +75,7 @@ class Repository:
         return Layout(subfolder, self._stored, submodules)
 
     def _record_refs(self) -> None:
-        """A new commit or a checkout changes what a name means, though no file of the tree."""
+        """Has `--watch` follow the refs: a commit changes what a name means, and no file."""
         own, common = (self._root / self._locate(f"--git{part}-dir") for part in ("", "-common"))
         refs = [own / "HEAD", common / "packed-refs", *(common / "refs").rglob("*")]
         files_read.record(refs, self._root)
@@ -102,6 +107,7 @@ class Repository:
         raise Unavailable("There is no base commit: nothing comes before this tree. Use --base.")
 
     def named(self, ref: str, named_by: str) -> str:
+        """The SHA of a ref. `named_by` is the option or key that an error blames."""
         if sha := self._find(ref):
             return sha
         raise SetupError(
@@ -128,4 +134,4 @@ def _sources() -> list[str]:
     try:
         return [checked_source(entry) for entry in entries]
     except ValueError as error:
-        raise SetupError(f"{_SOURCES}: {error}, parted by commas.") from None
+        raise SetupError(f"{_SOURCES}: {error}, separated by commas.") from None

@@ -1,4 +1,4 @@
-"""The results that `opparity bisect` keeps for its next run: one small file for each."""
+"""Keeps the results of `opparity bisect` for its next run, in one small file each."""
 
 import hashlib
 import tempfile
@@ -15,7 +15,10 @@ KEPT_RESULTS = 2000
 
 @dataclass(frozen=True)
 class LocalResults:
-    """No fault of the folder may cost an answer: a result that is lost is only made again."""
+    """The stored results that were made under these `conditions`.
+
+    Every error of the folder is ignored, since a result that is lost is only made again.
+    """
 
     folder: Path
     conditions: str | None
@@ -58,7 +61,7 @@ def _key(result: Path) -> str:
 
 
 def _is_a_result(path: Path) -> bool:
-    """A result's name ends in a hash of what it holds, and no file of the user's does."""
+    """Whether the file's name ends in a hash of what it holds, as none of the user's does."""
     with suppress(OSError, ValueError):
         return path.is_file() and path.stem.endswith(f"-{_key(path)}")
     return False

@@ -11,7 +11,7 @@ from opparity.manifest.loader import MANIFEST_NAME
 
 
 def read_stored_files(path: Path) -> dict[str, str]:
-    """`path` is the manifest, under any name, or the folder that holds it."""
+    """Reads the files, by name. `path` is the manifest, under any name, or its folder."""
     manifest = path / MANIFEST_NAME if path.is_dir() else path
     folder = manifest.parent
     sources = itertools.islice(_python_files(folder), MOST_FILES)

@@ -25,8 +25,8 @@ def _visit_line(visit: Visit) -> Text:
         (f"{visit.state:8}", _STYLES[visit.state]),
         f"  {plain(visit.commit[:8])}  {plain(visit.subject)}",
     )
-    if said := "; ".join(detail for detail in details if detail):
-        line.append(f"  [{said}]", "dim")
+    if remarks := "; ".join(detail for detail in details if detail):
+        line.append(f"  [{remarks}]", "dim")
     if visit.state == "untested":
         line.append(f"\n{'':10}{' '.join(plain(visit.summary).split())[:300]}", "dim")
     return line

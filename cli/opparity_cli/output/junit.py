@@ -1,4 +1,4 @@
-"""A report as JUnit XML, with one test case for each check."""
+"""Writes a report as JUnit XML, with one test case for each check."""
 
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
@@ -68,7 +68,7 @@ def _case(check: Check) -> Element:
 
 
 def _result(verdict: Verdict) -> str | None:
-    """A known fault is skipped, as pytest reports an expected failure."""
+    """JUnit's tag for a verdict. A known fault is skipped, as pytest's expected failures are."""
     if verdict in (Verdict.SKIPPED, Verdict.KNOWN):
         return "skipped"
     return _BY_EXIT_CODE.get(verdict.exit_code)

@@ -18,7 +18,7 @@ _GAP = 2
 
 
 def matrix_lines(checks: Sequence[Check], width: int) -> Iterator[Text]:
-    """Each table starts with an empty line."""
+    """Yields the lines of the tables, each of which starts with an empty one."""
     tables: list[list[WorkloadChecks]] = []
     for workload in training_matrix(checks):
         if tables and max(line.cell_len for line in _table([*tables[-1], workload])) <= width:
@@ -44,6 +44,7 @@ def _table(workloads: list[WorkloadChecks]) -> list[Text]:
 
 
 def aligned(rows: list[list[Text]]) -> list[Text]:
+    """Joins each row's cells into a line, so that the columns line up."""
     widths = [max(cell.cell_len for cell in column) for column in zip(*rows, strict=True)]
     return [_line(row, widths) for row in rows]
 

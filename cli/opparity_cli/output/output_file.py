@@ -1,4 +1,4 @@
-"""A file that an option names. It is replaced only if it is empty or an earlier output."""
+"""Opens the file that an option names, without ever overwriting one of the user's own."""
 
 import os
 import re
@@ -13,7 +13,7 @@ _DESCRIPTOR = re.compile(r"/(?:dev|proc/self)/fd/(\d+)")
 
 
 class OutputFile:
-    """`is_earlier` says whether a file is an earlier output.
+    """A file for a report. It is replaced only if it is empty, or `is_earlier` says it is ours.
 
     A stream is added to and never replaced: a pipe, a terminal, or a file that others write too.
     """
@@ -39,7 +39,7 @@ class OutputFile:
             )
 
     def open(self) -> BinaryIO:
-        """Raises SetupError or OSError."""
+        """Opens it for writing. Raises SetupError or OSError."""
         self.require_replaceable()
         if self.is_stream and self._descriptor is not None:
             # At the shell's own position, so that nothing written later lands on top of it.

@@ -1,4 +1,4 @@
-"""The files that a command writes its report to, and how the command then ends."""
+"""Prints a command's report, writes it to the files that were asked for, and sets the exit code."""
 
 import json
 import os
@@ -41,13 +41,18 @@ _FORMATS: dict[str, Callable[[Report], str]] = {
 
 
 @dataclass(frozen=True)
-class Outputs:
+class ReportOutputs:
+    """The places where a report goes: the terminal, and a file for each format that is set."""
+
     json: Path | None = None
     junit: Path | None = None
     markdown: Path | None = None
 
     def begin(self) -> None:
-        """Call it first: a bad path then costs no run, and a killed run leaves no old verdict."""
+        """Writes "did not finish" to each file before the run, or exits if it cannot.
+
+        So a bad path costs no run, and a killed run leaves no old verdict.
+        """
         # A stream cannot be written again from its start.
         files = {name: file for name, file in self._asked.items() if not file.is_stream}
         is_written = _write(files, Report.of_error("The run did not finish."))
@@ -64,6 +69,7 @@ class Outputs:
         return (report.verdict if _write(self._asked, report) else Verdict.ERROR).exit_code
 
     def finish(self, report: Report) -> NoReturn:
+        """Publishes the report, and exits with its code."""
         raise typer.Exit(self.publish(report))
 
     @cached_property
@@ -88,7 +94,7 @@ def _is_report(path: Path) -> bool:
 
 
 def _write(files: dict[str, OutputFile], report: Report) -> bool:
-    """Writes all that it can, so that one bad path leaves no old verdict in another."""
+    """Writes every file that it can, and says whether that was all of them."""
     is_written = True
     for name, file in files.items():
         content = _FORMATS[name](report).encode()

@@ -14,7 +14,7 @@ _HEADINGS = ("benchmark", "time", "rate", "memory", "/ reference", "/ base", "")
 
 
 def speed_lines(checks: Sequence[Check]) -> Iterator[Text]:
-    """The table starts with an empty line. An id has a line of its own, since it can be long."""
+    """Yields the table's lines, after an empty one. An id can be long, so it has its own."""
     timed = [(check, check.speed) for check in checks if check.speed]
     rows = [_row(timing, speed) for _, speed in timed for timing in speed.timings]
     if not rows:
@@ -30,7 +30,8 @@ def speed_lines(checks: Sequence[Check]) -> Iterator[Text]:
     yield from (Text(plain(line), "dim") for line in _legend([speed for _, speed in timed]))
 
 
-def table_says_it_all(check: Check) -> bool:
+def needs_only_its_rows(check: Check) -> bool:
+    """Whether the table says all that there is to say about a check."""
     is_quiet = check.verdict in (Verdict.UNCHANGED, Verdict.MEASURED)
     return is_quiet and not (check.notes or check.fixed)
 

@@ -10,29 +10,29 @@ from opparity.report.models import Check, Report, Verdict
 from opparity.report.tables import describe_known, describe_metric, differences
 from opparity.report.timings import describe_timings
 from opparity_cli.output.matrix import matrix_lines
-from opparity_cli.output.speed_table import speed_lines, table_says_it_all
+from opparity_cli.output.speed_table import needs_only_its_rows, speed_lines
 from opparity_cli.output.text import plain, styled_verdict
 
 _LOG_LINES = 12
 
 
 def print_report(console: Console, report: Report) -> None:
-    """The worst checks come last, next to the matrix, the verdict and the prompt."""
+    """Prints a report. The worst checks come last, next to the verdict and the prompt."""
     lines = []
     for check in sorted(report.checks, key=lambda check: -check.effective_verdict.rank):
-        if not (_matrix_says_it_all(check) or table_says_it_all(check)):
+        if not (_needs_only_its_cell(check) or needs_only_its_rows(check)):
             lines += check_lines(check)
     lines += matrix_lines(report.checks, console.width)
     lines += speed_lines(report.checks)
-    outcome = f" ({'passed' if report.passed else 'not passed'}): {plain(report.summary)}"
+    conclusion = f" ({'passed' if report.passed else 'not passed'}): {plain(report.summary)}"
     lines += [Text()] if lines else []
     lines += [Text(describe_timings(report.timings), "dim")] if report.timings else []
-    for line in [*lines, Text.assemble(styled_verdict(report.verdict), outcome)]:
+    for line in [*lines, Text.assemble(styled_verdict(report.verdict), conclusion)]:
         # Unwrapped, so that a command or a path can be copied whole.
         console.print(line, soft_wrap=True)
 
 
-def _matrix_says_it_all(check: Check) -> bool:
+def _needs_only_its_cell(check: Check) -> bool:
     is_identical = check.kind == "training" and check.verdict is Verdict.IDENTICAL
     return is_identical and not (check.notes or check.captures or check.fixed)
 
@@ -49,6 +49,7 @@ def check_lines(check: Check) -> list[Text]:
 
 
 def explanation(check: Check) -> list[str]:
+    """The lines under a check's id, which the other formats share."""
     lines = [check.summary, *check.evidence]
     if differing := differences(check):
         reference = ", ".join(f"{each.setting} {each.reference}" for each in differing)
@@ -73,7 +74,7 @@ def explanation(check: Check) -> list[str]:
 
 
 def log_excerpt(check: Check) -> list[str]:
-    """A compiler's first lines matter, and a traceback's last."""
+    """The part of a check's log to show: a compiler's first lines, or a traceback's last."""
     lines = [line[:200] for line in (check.log or "").splitlines()]
     if check.kind == "build":
         return lines[:_LOG_LINES]

@@ -17,4 +17,5 @@ def styled_verdict(verdict: Verdict) -> Text:
 
 
 def plain(text: str) -> str:
+    """Replaces each character that could control a terminal or break a file with a space."""
     return _UNPRINTABLE.sub(" ", text)

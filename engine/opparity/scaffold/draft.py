@@ -48,7 +48,7 @@ def draft_manifest(builder: TrialBuilder) -> Draft:
     if trial.fault:
         raise SetupError(
             "\n".join([trial.fault, *builder.notes])
-            + "\n\nNothing was written. Mend that and run this again. If the build needs other "
+            + "\n\nNothing was written. Fix that and run this again. If the build needs other "
             f"files or flags, save the table below as {MANIFEST_NAME}, change it, and add the ops "
             f"with `opparity init --print >> {MANIFEST_NAME}`.\n\n{text.build_tables(trial.build)}"
         )

@@ -17,7 +17,7 @@ from sqlalchemy import update
 
 from opparity.report.models import Report
 from opparity_cli.demo.history import git
-from opparity_cli.output.report_files import Outputs
+from opparity_cli.output.report_files import ReportOutputs
 from opparity_cli.server.serve import http_server
 from opparity_db.models import Job
 from opparity_db.queue import jobs
@@ -79,7 +79,7 @@ def test_the_report_and_the_code_are_those_of_a_local_run(
     check = training("fleet", verdict, evidence=["3 of 4 elements."])
     with meanwhile(lambda: end_job(service, take_job(service), check)):
         result = gate("submit", "ops", "main", "--wait")
-    local = Outputs(*(tmp_path / f"local-{name}" for name in FORMATS))
+    local = ReportOutputs(*(tmp_path / f"local-{name}" for name in FORMATS))
     assert result.exit_code == local.publish(Report.of([check], {"paddle": "3"})) == code
     assert result.stdout == capsys.readouterr().out
     assert f"Job 1 is for the commit {sha_of(1)}." in result.stderr

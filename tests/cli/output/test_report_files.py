@@ -12,7 +12,7 @@ from rich.console import Console
 from opparity.report.models import Check, Report
 from opparity_cli.output.junit import as_junit
 from opparity_cli.output.markdown import MOST_CHARACTERS, as_markdown
-from opparity_cli.output.report_files import Outputs
+from opparity_cli.output.report_files import ReportOutputs
 from opparity_cli.output.terminal import print_report
 
 AWKWARD = "a<b> & ]]> | *c* __d__ [e](f) ``` `g` \\ \x1b[31m\x00\udc80\uffff 模型\n# h"
@@ -115,7 +115,7 @@ def test_the_terminal_shows_known_and_fixed_faults():
 
 def test_each_file_holds_an_error_until_the_run_ends(tmp_path):
     paths = [tmp_path / "new" / name for name in ("r.json", "r.xml", "r.md")]
-    outputs = Outputs(*paths)
+    outputs = ReportOutputs(*paths)
     outputs.begin()
     assert all("The run did not finish." in path.read_text() for path in paths)
     assert outputs.publish(MIXED) == 1
@@ -126,7 +126,7 @@ def test_each_file_holds_an_error_until_the_run_ends(tmp_path):
 def test_a_bad_path_ends_the_command_and_leaves_no_old_verdict(tmp_path, capsys):
     (old := tmp_path / "r.md").write_text(as_markdown(MIXED))
     with pytest.raises(typer.Exit) as ended:
-        Outputs(junit=tmp_path, markdown=old).begin()
+        ReportOutputs(junit=tmp_path, markdown=old).begin()
     assert ended.value.exit_code == 2
     assert f"--junit: {tmp_path} cannot be written" in capsys.readouterr().err
     assert "did not finish" in old.read_text()
@@ -134,7 +134,7 @@ def test_a_bad_path_ends_the_command_and_leaves_no_old_verdict(tmp_path, capsys)
 
 def test_two_formats_cannot_share_a_file(tmp_path, capsys):
     with pytest.raises(typer.Exit):
-        Outputs(json=tmp_path / "r", junit=tmp_path / "r").begin()
+        ReportOutputs(json=tmp_path / "r", junit=tmp_path / "r").begin()
     assert "--json and --junit: give each a file of its own." in capsys.readouterr().err
 
 
@@ -155,14 +155,14 @@ def test_a_file_that_is_no_report_is_left_as_it_is(tmp_path, capsys, option, con
     (link := tmp_path / "link").symlink_to(mine)
     for path in (mine, link):
         with pytest.raises(typer.Exit) as ended:
-            Outputs(**{option: path}).begin()
+            ReportOutputs(**{option: path}).begin()
         assert ended.value.exit_code == 2
         assert f"--{option}: {path} exists and is not an earlier" in capsys.readouterr().err
     assert mine.read_bytes() == content
 
 
 def test_a_file_that_appears_during_the_run_is_left_too(tmp_path):
-    (outputs := Outputs(json=(path := tmp_path / "r.json"))).begin()
+    (outputs := ReportOutputs(json=(path := tmp_path / "r.json"))).begin()
     path.write_text("mine")
     assert (outputs.publish(MIXED), path.read_text()) == (2, "mine")
 
@@ -175,7 +175,7 @@ def test_any_earlier_report_and_an_empty_file_are_replaced(tmp_path, option):
     long = [check(f"f{n}", verdict) for n in range(1500) for verdict in ("failed", "identical")]
     reports = [Report.of(checks, {}) for checks in (awkward, long, long[1::2] * 2)]
     for report in (*reports, Report.of_error(text), MIXED, MIXED):
-        (outputs := Outputs(**{option: path})).begin()
+        (outputs := ReportOutputs(**{option: path})).begin()
         assert "did not finish" in path.read_text()
         assert outputs.publish(report) == report.verdict.exit_code
 
@@ -184,7 +184,7 @@ def test_a_steps_summary_keeps_what_it_had(tmp_path, monkeypatch):
     (summary := tmp_path / "summary").write_text("# Build\n")
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(summary))
     for _ in range(2):
-        (outputs := Outputs(markdown=summary)).begin()
+        (outputs := ReportOutputs(markdown=summary)).begin()
         assert outputs.publish(MIXED) == 1
     assert summary.read_text() == "# Build\n" + 2 * as_markdown(MIXED)
 
@@ -192,7 +192,7 @@ def test_a_steps_summary_keeps_what_it_had(tmp_path, monkeypatch):
 def test_a_log_that_the_shell_has_opened_is_added_to(tmp_path):
     (log := tmp_path / "log").write_text("Earlier lines\n")
     descriptor = os.open(log, os.O_WRONLY | os.O_APPEND)
-    (outputs := Outputs(markdown=Path(f"/dev/fd/{descriptor}"))).begin()
+    (outputs := ReportOutputs(markdown=Path(f"/dev/fd/{descriptor}"))).begin()
     outputs.publish(MIXED)
     os.close(descriptor)
     assert log.read_text() == "Earlier lines\n" + as_markdown(MIXED)

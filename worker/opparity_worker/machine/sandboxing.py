@@ -10,7 +10,7 @@ from sqlalchemy import make_url
 from opparity.devices.registry import DEFAULT_DEVICE
 from opparity.errors import SetupError
 from opparity.sandbox.mounts import make_policy
-from opparity.sandbox.policy import SandboxLimits, Policy, default_memory_mb
+from opparity.sandbox.policy import Policy, SandboxLimits, default_memory_mb
 from opparity.sandbox.process import Sandbox
 from opparity.system.project_env import ProjectEnvironment
 from opparity_db.settings import Settings

@@ -1,4 +1,4 @@
-"""`opparity check --watch`: a new run for each edit, with Paddle kept imported."""
+"""`opparity check --watch` runs again after each edit, and keeps Paddle imported."""
 
 import contextlib
 import threading
@@ -13,23 +13,26 @@ from opparity.report.models import Report
 from opparity.text import counted
 from opparity_cli.local.watch.edits import Edits
 from opparity_cli.local.watch.files import WatchedFiles
-from opparity_cli.output.report_files import Outputs
+from opparity_cli.output.report_files import ReportOutputs
 from opparity_cli.output.text import plain
 
 
 def watch(
     root: Path,
     run: Callable[[threading.Event], Report],
-    outputs: Outputs,
+    outputs: ReportOutputs,
     artifacts: Path | None,
-    leave: threading.Event,
+    quitting: threading.Event,
 ) -> int:
-    """Returns the last exit code when `leave` is set. An edit ends a run that it has outdated."""
+    """Runs after each edit until `quitting` is set, and returns the last exit code.
+
+    An edit to a run's inputs stops that run.
+    """
     with contextlib.ExitStack() as stack:
         stack.enter_context(warm_runners())
         try:
             files = WatchedFiles(root, [outputs.json, outputs.junit, outputs.markdown], artifacts)
-            edits = stack.enter_context(Edits(files, leave).watched())
+            edits = stack.enter_context(Edits(files, quitting).watched())
         except OSError as error:
             cause = (
                 f"--watch cannot watch {root}: {error}. Check the path, or set "
@@ -45,10 +48,10 @@ def watch(
                 code = outputs.publish(report)
                 typer.echo("Waiting for an edit. Ctrl-C ends the watch.", err=True)
                 edits.pending.wait()
-                if leave.is_set():
+                if quitting.is_set():
                     return code
             except Stopped:
-                if leave.is_set():
+                if quitting.is_set():
                     raise
             _announce(*edits.take())
             outputs.begin()

@@ -28,33 +28,36 @@ Changes = set[tuple[watchfiles.Change, str]]
 
 
 class Edits:
-    """The kernel reports on the watched folders, and what a run read elsewhere is polled.
+    """This class collects the changes to watched files, in a thread of its own.
+
+    The kernel reports on the watched folders, and what a run read elsewhere is polled.
 
     Attributes:
         outdated: Set when a source, or a file that was read, has changed. That ends a run.
         pending: Set when any watched file has changed. That starts the next run.
     """
 
-    def __init__(self, files: WatchedFiles, leave: threading.Event) -> None:
+    def __init__(self, files: WatchedFiles, quitting: threading.Event) -> None:
         self.outdated, self.pending = threading.Event(), threading.Event()
-        self._files, self._leave = files, leave
+        self._files, self._quitting = files, quitting
         self._lock = threading.Lock()
         self._changed: set[str] = set()
         self._contents: dict[str, Hashable] = {}
         self._read: set[str] = set()
         self._written: set[str] = set()
         self._polled: dict[str, Hashable] = {}
-        self._logs = _Logs()
+        self._logs = _LogDetector()
 
     @contextlib.contextmanager
     def watched(self) -> Iterator["Edits"]:
+        """Watches during the block."""
         changes = watchfiles.watch(
             *self._files.folders,
             watch_filter=lambda _, path: self._files.covers(path),
             step=_QUIET_MILLISECONDS,
             rust_timeout=_QUIET_MILLISECONDS,
             yield_on_timeout=True,
-            stop_event=self._leave,
+            stop_event=self._quitting,
             ignore_permission_denied=True,
         )
         # It watches only from its first answer on, and an edit must not slip in before that.
@@ -64,11 +67,12 @@ class Edits:
         try:
             yield self
         finally:
-            self._leave.set()
+            self._quitting.set()
             thread.join()
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
+        """Wraps one run, and watches the files that it read from then on."""
         began = time.time_ns()
         with self._lock:
             self._polled = {path: _stamp(path) for path in self._polled}
@@ -80,16 +84,16 @@ class Edits:
                 self._follow(recording, began)
 
     def take(self) -> tuple[list[str], list[str]]:
-        """What has changed since the last time, and what is taken for a log from now on."""
+        """Returns the files that changed since the last call, and those newly taken for logs."""
         with self._lock:
             changed, self._changed = sorted(self._changed), set()
-            if not self._leave.is_set():
+            if not self._quitting.is_set():
                 self.outdated.clear()
                 self.pending.clear()
             return changed, self._logs.take_new()
 
     def _follow(self, recording: files_read.Recording, began: int) -> None:
-        """Those of earlier runs stay, since a run that ends early reads less."""
+        """Adds a run's files to those of earlier runs, since one that ends early reads less."""
         new = {*recording.read, *self._files.linked()} - self._polled.keys()
         elsewhere = filter(self._files.needs_polling, new)
         stamps = {path: _stamp(path) for path in elsewhere}
@@ -120,7 +124,7 @@ class Edits:
                     next_poll = began + max(_POLL_SECONDS, took / _SHARE_FOR_POLLING)
         finally:
             with self._lock:
-                self._leave.set()
+                self._quitting.set()
                 self.outdated.set()
                 self.pending.set()
 
@@ -140,12 +144,12 @@ class Edits:
                     self.outdated.set()
 
     def _is_input(self, path: str) -> bool:
-        """What a run writes itself must not end it, or it would never reach a verdict."""
+        """Whether a change outdates a run. Its own writes must not, or it would never end."""
         path = os.path.normpath(path)
         return (path in self._read or self._files.is_source(path)) and path not in self._written
 
     def _has_new_content(self, path: str) -> bool:
-        """Saving a file as it was is no edit."""
+        """Whether the file differs from when it was last seen. Saving it as it was is no edit."""
         content = _stamp(path)
         with contextlib.suppress(OSError):
             if os.path.isfile(path) and os.path.getsize(path) <= _MOST_BYTES_COMPARED:
@@ -155,7 +159,7 @@ class Edits:
         return is_new
 
 
-class _Logs:
+class _LogDetector:
     """Finds the files that change during every run, and would keep the watch running for ever."""
 
     def __init__(self) -> None:
@@ -174,7 +178,7 @@ class _Logs:
         self._ended = time.monotonic()
 
     def is_log(self, path: str) -> bool:
-        """Takes a change of a file that is not known to be an input."""
+        """Notes a change to a file that is not known as an input, and says if it is a log."""
         size_before, self._sizes[path] = self._sizes.get(path, 0), _size(path)
         is_during = self._ended is None or (
             self._sizes[path] > size_before and time.monotonic() < self._ended + _ECHO_SECONDS
@@ -195,7 +199,7 @@ class _Logs:
 
 
 def _lasting(batch: Changes) -> set[str]:
-    """Without an editor's files that came and went, and folders that were only touched."""
+    """The changed paths, without an editor's passing files and folders that were only touched."""
     added = {path for change, path in batch if change is watchfiles.Change.added}
     return {
         path
@@ -205,7 +209,7 @@ def _lasting(batch: Changes) -> set[str]:
 
 
 def _stamp(path: str) -> Hashable:
-    """Differs after any write to the file, or to what a link leads to. None if there is none."""
+    """A value that differs after any write to the file, or to a link's target."""
     try:
         status = os.stat(path)
     except (OSError, ValueError):

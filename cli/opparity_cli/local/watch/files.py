@@ -1,4 +1,4 @@
-"""Which files `--watch` follows."""
+"""Chooses the files that `--watch` follows."""
 
 import contextlib
 import itertools
@@ -23,7 +23,7 @@ _MOST_IN_A_LINKED_FOLDER = 2000
 
 
 class WatchedFiles:
-    """Every file in `folders`, since a kernel can read any of them unseen.
+    """The watched files are all those in `folders`, since a kernel can read any of them unseen.
 
     Left out are what editors and tools keep there, and what the command itself writes.
     """
@@ -80,7 +80,7 @@ def _files_in(top: str) -> Iterator[str]:
 
 
 def _folders(root: Path) -> set[Path]:
-    """The whole repository, since a source may include a sibling folder's headers."""
+    """The whole repository, whose headers a source may include, and folders named outside it."""
     top = repository_top(root)
     named: list[str] = []
     with contextlib.suppress(SetupError):
