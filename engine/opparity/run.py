@@ -106,11 +106,11 @@ def _replay(resources: RunResources, planned: PlannedCheck, case: Path) -> Check
     side_runner = resources.side_runner(
         planned, SideSettings(role="candidate", device=planned.device)
     )
-    task_result = resources.layers.repeating(
+    task_result = resources.layers.retrying(
         lambda: side_runner.replay(planned.subject, case.absolute(), shrink=False)
     )
     if task_result.finished:
-        return conclude_op(planned, task_result.result(Findings))
+        return conclude_op(planned, task_result.read(Findings))
     return failure(planned, task_result)
 
 

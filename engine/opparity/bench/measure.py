@@ -32,7 +32,7 @@ class Benchmarker:
         self._parity = ParityChecker(resources)
 
     def measure(self, benchmark: Benchmark) -> Check:
-        return self._resources.layers.repeating(lambda: self._measure(benchmark))
+        return self._resources.layers.retrying(lambda: self._measure(benchmark))
 
     def _measure(self, benchmark: Benchmark) -> Check:
         if why_not := benchmark.why_not(self._resources.context.manifest):

@@ -55,5 +55,5 @@ class ParityChecker:
         task = TimedCaseTask(side_runner.context, op, side, planned.dtype or "", case, file=None)
         result = side_runner.runner.run(task, timeout=max(side_runner.op_timeout(op), _TIMEOUT))
         if result.finished:
-            return conclude_op(planned, result.result(Findings))
+            return conclude_op(planned, result.read(Findings))
         return failure(planned, result)

@@ -119,7 +119,7 @@ class Sampler(Pair):
     def _keep_results(self, results: dict[Contender, TaskResult]) -> None:
         code = {}
         for contender, result in results.items():
-            ranks = [result.result(Timed, rank) for rank in result.ranks]
+            ranks = [result.read(Timed, rank) for rank in result.ranks]
             peaks = [self.peak_memory.get(contender, 0), *(each.peak_memory for each in ranks)]
             self.peak_memory[contender] = max(peaks)
             digests = {path: digest for each in ranks for path, digest in each.code.items()}

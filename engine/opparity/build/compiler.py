@@ -102,8 +102,10 @@ class Compiler:
         return self._compile(source, flags if has_python else self._with_c_headers(quick))
 
     def require_same_macros(self, source: str, text: bytes, *installed: Path) -> None:
-        """Raises CompileError if the source, preprocessed as `text` with fewer headers than Paddle
-        gives it, may test a macro of the others. What lies in `installed` is not the user's.
+        """Raises CompileError if leaving some of Paddle's headers out may change the source.
+
+        That is so if it may test one of their macros. `text` is the source, preprocessed without
+        them. The files in the `installed` folders are not the user's, and are not searched.
         """
         others = (
             self._paddle_include,
@@ -137,7 +139,7 @@ class Compiler:
             # Otherwise gold writes the folder into it, and the same sources give other bytes.
             f"-Wl,-soname,{library.name}",
             *map(str, objects),
-            *self.throw_reporter(),
+            *self.exception_hook_flags(),
             *stand_in,
             *paddle_flags.search(self._installation.paddle / name for name in ("base", "libs")),
             # A CPU build leaves the CUDA functions undefined, and never calls them.
@@ -152,7 +154,7 @@ class Compiler:
         files_read.record(re.findall(r"(?m)^[^(\n]+", os.fsdecode(linked)), self._root)
         return library
 
-    def throw_reporter(self) -> list[str]:
+    def exception_hook_flags(self) -> list[str]:
         """The link flags that make a library log what it throws."""
 
         def make(draft: Path) -> None:
@@ -264,12 +266,12 @@ class Compiler:
         return self._ahead_of_paddle(stand_in, flags)
 
     def _with_fewest_headers(self, flags: list[str]) -> list[str]:
-        """For Paddle's header alone, so that a source which names another gets the real one."""
+        """Flags under which Paddle's header omits the graph passes. A source can still name one."""
         left_out = dict.fromkeys(pch.pass_headers(self._paddle_include), pch.INSTEAD_OF_PASSES)
         return self._ahead_of_paddle(self._stored(left_out), [*flags, paddle_flags.NO_PYTHON])
 
     def _macros_left_out(self) -> set[bytes]:
-        """Those that Paddle's header defines otherwise in the precompiled one."""
+        """The macros that Paddle's whole header defines otherwise than the precompiled one."""
         if not self._paddle_include.is_dir():
             return set()
         header = self._stored({"prefix.h": pch.PREFIX_HEADER}) / "prefix.h"

@@ -33,7 +33,7 @@ _CUDA_HEADER = re.compile(r"error: (cu(da|blas|dnn|rand|b/)|thrust/)\S*: No such
 
 
 @dataclass(frozen=True)
-class Built:
+class BuildResult:
     """The libraries that a build made.
 
     `left_out` has the CUDA files, if the build had no toolchain for them. `tools` has the
@@ -50,18 +50,18 @@ class Built:
         return self.libraries[0].path
 
     @classmethod
-    def of(cls, path: Path | None, left_out: list[str], tools: dict[str, str]) -> "Built":
+    def of(cls, path: Path | None, left_out: list[str], tools: dict[str, str]) -> "BuildResult":
         return cls([BuiltLibrary(path, [], bool(left_out))], left_out, tools)
 
     @classmethod
-    def together(cls, parts: Sequence["Built"]) -> "Built":
+    def together(cls, parts: Sequence["BuildResult"]) -> "BuildResult":
         return cls(
             [library for part in parts for library in part.libraries],
             sorted({source for part in parts for source in part.left_out}),
             {name: text for part in parts for name, text in part.tools.items()},
         )
 
-    def named(self, *names: str | None) -> "Built":
+    def named(self, *names: str | None) -> "BuildResult":
         """The same libraries, importable under these names."""
         known = list(dict.fromkeys(filter(None, names)))
         return replace(self, libraries=[replace(each, names=known) for each in self.libraries])
@@ -98,7 +98,7 @@ class Builder:
     def sanitizer_runtimes(self) -> list[str]:
         return self._compiler(BuildSpec()).sanitizer_runtimes()
 
-    def build(self, folder: Path) -> Built:
+    def build(self, folder: Path) -> BuildResult:
         """Builds all the libraries that the manifest names."""
         parts = []
         for key, part in self._build.parts().items():
@@ -108,9 +108,9 @@ class Builder:
             else:
                 sources = find_sources(self._root, part, key)
                 parts.append(self._compile(part, sources, folder).named(part.module))
-        return Built.together(parts)
+        return BuildResult.together(parts)
 
-    def build_order(self, extension: BuildRequest, folder: Path) -> Built:
+    def build_for_load(self, extension: BuildRequest, folder: Path) -> BuildResult:
         """Builds the library that the user's code asks of `cpp_extension.load`."""
         layer = self._layers.find(extension.layer) if extension.layer else None
         layer = layer if layer and layer.holds_files() else None
@@ -126,9 +126,9 @@ class Builder:
                 )
             if source not in (*sources.cxx, *sources.cuda):
                 raise SetupError(f"{fault} is not C++ or CUDA. Build it with `[build] setup`.")
-        return self._layers.repeating(lambda: self._compile(build, sources, folder, layer))
+        return self._layers.retrying(lambda: self._compile(build, sources, folder, layer))
 
-    def _build_by_script(self, key: str, build: BuildSpec, folder: Path) -> Built:
+    def _build_by_script(self, key: str, build: BuildSpec, folder: Path) -> BuildResult:
         build = replace(build, pythonpath=self._build.pythonpath)
         compiler = self._compiler(build)
         toolchain = self._toolchain(build, compiler)
@@ -158,11 +158,11 @@ class Builder:
             # A script may give the library the name of the package that wraps it.
             is_taken = (self._root / target.name.replace(".", "/") / "__init__.py").exists()
             parts.append(built.named(build.module, None if is_taken else target.name))
-        return Built.together(parts)
+        return BuildResult.together(parts)
 
     def _compile(
         self, build: BuildSpec, sources: Sources, folder: Path, layer: Layer | None = None
-    ) -> Built:
+    ) -> BuildResult:
         """Builds one library. `layer` has the files that the user's Python wrote for it."""
         folder = Path(tempfile.mkdtemp(dir=folder))
         with_cuda = bool(self._make_toolchain and sources.cuda)
@@ -182,9 +182,9 @@ class Builder:
         with self._explaining(build, layer):
             if with_cuda and (toolchain := self._toolchain(build, compiler)):
                 tools |= toolchain.describe([*toolchain.architecture_flags, *build.nvcc_flags])
-                return Built.of(_with_cuda(compiler, toolchain, sources, folder), [], tools)
+                return BuildResult.of(_with_cuda(compiler, toolchain, sources, folder), [], tools)
             library = compiler.build_library(sources.cxx, folder) if sources.cxx else None
-        return Built.of(library, sources.cuda, tools)
+        return BuildResult.of(library, sources.cuda, tools)
 
     @contextlib.contextmanager
     def _explaining(self, build: BuildSpec, layer: Layer | None = None) -> Iterator[None]:
@@ -193,7 +193,7 @@ class Builder:
             yield
         except (CompileError, SetupError) as error:
             if layer is not None and isinstance(error, CompileError):
-                self._layers.review(layer, error.log)
+                self._layers.raise_if_refused(layer, error.log)
             if not self._make_toolchain and _CUDA_HEADER.search(text := str(error)):
                 error.args = (
                     f"{text}. This build is for the CPU: include it only under "
@@ -243,6 +243,6 @@ def _with_cuda(compiler: Compiler, toolchain: Toolchain, sources: Sources, folde
     return compiler.link([*objects, probe], folder, toolchain.link_flags)
 
 
-def _as_built(target: Target, root: Path, tools: dict[str, str]) -> Built:
+def _as_built(target: Target, root: Path, tools: dict[str, str]) -> BuildResult:
     left_out = sorted(os.path.relpath(path, root) for path in target.left_out)
-    return Built.of(Path(target.library) if target.library else None, left_out, tools)
+    return BuildResult.of(Path(target.library) if target.library else None, left_out, tools)

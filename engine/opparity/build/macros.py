@@ -17,7 +17,7 @@ def differing(first: bytes, second: bytes) -> set[bytes]:
 
 
 def included_files(preprocessed: bytes) -> set[str]:
-    """Without the system's headers."""
+    """The files that a preprocessed text came from, without the system's headers."""
     return set(map(os.fsdecode, _INCLUDED_FILE.findall(preprocessed)))
 
 

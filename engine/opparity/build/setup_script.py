@@ -143,7 +143,7 @@ class SetupScript:
         log_text, message = (
             text.replace(f"{root}/", "") for text in (script_exit.log, script_exit.error)
         )
-        self.layers.review(layer, log_text)
+        self.layers.raise_if_refused(layer, log_text)
         files = sorted(work.glob("target-*.json"))
         targets = [parser(Target).validate_json(file.read_bytes()) for file in files]
         return (
@@ -201,7 +201,7 @@ class SetupScript:
             "nvcc": [*guards, *self.build.nvcc_flags],
             "link": [
                 *link,
-                *self.compiler.throw_reporter(),
+                *self.compiler.exception_hook_flags(),
                 "-Wl,-z,lazy",
                 *paddle_flags.run_paths(own_link, root, layer),
                 *own_link,

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from opparity.build.library import Builder, Built
+from opparity.build.library import Builder, BuildResult
 from opparity.build.tools import CompileError
 from opparity.devices.cuda import Cuda
 from opparity.errors import SetupError, Stopped
@@ -38,7 +38,9 @@ class BuildRecord:
     def add(self, check: Check) -> None:
         self.checks = [*(each for each in self.checks if each.id != check.id), check]
 
-    def attempt(self, planned: PlannedCheck, build: Callable[[], Built]) -> Built | None:
+    def attempt(
+        self, planned: PlannedCheck, build: Callable[[], BuildResult]
+    ) -> BuildResult | None:
         try:
             built = build()
         except CompileError as error:
@@ -90,7 +92,7 @@ class BuildServer:
                 raise SetupError(f"load() needs a Python name, and got {extension.name[:100]!r}.")
             planned = dataclasses.replace(planned, subject=extension.name)
             built = self._record.attempt(
-                planned, lambda: self._builder.build_order(extension, self.folder)
+                planned, lambda: self._builder.build_for_load(extension, self.folder)
             )
         except Stopped:
             return BuildReply(fault="The run was stopped.")

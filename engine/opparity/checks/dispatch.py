@@ -22,7 +22,7 @@ from opparity.spec.sides import Sides, SideSettings, compared_sides, training_si
 
 def run_check(resources: RunResources, planned: PlannedCheck) -> CheckResult:
     """Runs one check. Whatever ends it early comes back as its verdict."""
-    return resources.layers.repeating(lambda: _run_check(resources, planned))
+    return resources.layers.retrying(lambda: _run_check(resources, planned))
 
 
 def _run_check(resources: RunResources, planned: PlannedCheck) -> CheckResult:

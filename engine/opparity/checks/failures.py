@@ -46,7 +46,7 @@ def failure(planned: PlannedCheck, task_result: TaskResult) -> Check:
 
     It is `failed` if the candidate was running. Otherwise the op is not to blame, so it is `error`.
     """
-    ending, log = task_result.ending, task_result.log()
+    ending, log = task_result.exit, task_result.log()
     where, root = ending.position, task_result.request.task.context.root
     raised = task_result.raised()
     if raised is not None and raised.kind in _WORDED_ALREADY:

@@ -30,18 +30,18 @@ def check_op(side_runner: SideRunner, planned: PlannedCheck) -> CheckResult:
         task_result = side_runner.runner.run(task, timeout=timeout)
         if task_result.finished:
             break
-        where, check = task_result.ending.position, failure(planned, task_result)
+        where, check = task_result.exit.position, failure(planned, task_result)
         if where.case is None:
             return CheckResult(check)
         export = OpTask(context, op, dtype, export=where.case)
         alone = side_runner.runner.run(export, timeout=timeout)
-        if where.side == "reference" and task_result.ending.status == "crashed" and alone.finished:
+        if where.side == "reference" and task_result.exit.status == "crashed" and alone.finished:
             # A corrupt heap kills whoever allocates next, and that may well be the reference.
             summary = f"{op} corrupted memory on or before {where.case_name}."
             return CheckResult(
                 check.model_copy(update={"verdict": Verdict.FAILED, "summary": summary})
             )
-        kills_reference = where.case > 0 and alone.ending.status in ("crashed", "hung")
+        kills_reference = where.case > 0 and alone.exit.status in ("crashed", "hung")
         result = CheckResult(check, case=alone.case() if check.verdict is Verdict.FAILED else None)
         if (where.lenient or kills_reference) and len(skip) < _MAX_SKIPS:
             notes.append(f"Not judged: {check.summary}")
@@ -49,7 +49,7 @@ def check_op(side_runner: SideRunner, planned: PlannedCheck) -> CheckResult:
             continue
         if not is_known(check, entries):
             return result
-        if (hangs := hangs + (task_result.ending.status == "hung")) > _MAX_KNOWN_HANGS:
+        if (hangs := hangs + (task_result.exit.status == "hung")) > _MAX_KNOWN_HANGS:
             summary = (
                 f"{op} has a known hang on {hangs} cases, so those after {where.case_name} were "
                 "not run, and a new fault could hide there. Keep the hanging cases out with "
@@ -58,7 +58,7 @@ def check_op(side_runner: SideRunner, planned: PlannedCheck) -> CheckResult:
             return CheckResult(planned.conclude(Verdict.INCONCLUSIVE, summary))
         known_failure, start = known_failure or result, where.case + 1
 
-    findings = task_result.result(Findings)
+    findings = task_result.read(Findings)
     findings.notes += notes
     check = conclude_op(planned, findings)
     if known_failure is not None and (findings.mismatch is None or is_known(check, entries)):

@@ -81,22 +81,22 @@ class Pair:
         self.result.folders.append(task_result.request.folder)
         if is_reference:
             self._candidate_timeout = max(
-                self._candidate_timeout, _SLOWDOWN * task_result.ending.longest_silence
+                self._candidate_timeout, _SLOWDOWN * task_result.exit.longest_silence
             )
             # Its own custom op is no fault of the candidate's.
-            task_result.ending.position.side = "reference"
+            task_result.exit.position.side = "reference"
         return task_result
 
     def require(self, task_result: TaskResult) -> TaskResult:
         """Ends the check unless the task finished."""
         if task_result.finished:
             return task_result
-        self.failed_at = task_result.ending.position
+        self.failed_at = task_result.exit.position
         raise EarlyVerdict(self.measured.added_to(failure(self.planned, task_result)))
 
     def findings(self, task_result: TaskResult) -> list[Findings]:
         """Reads each rank's findings, and keeps their notes."""
-        findings = [task_result.result(Findings, rank) for rank in task_result.ranks]
+        findings = [task_result.read(Findings, rank) for rank in task_result.ranks]
         self.note(*(note for each in findings for note in each.notes))
         return findings
 

@@ -221,7 +221,7 @@ class RunResources:
         def make() -> Library:
             return self._build_and_load(self._context_at(commit), runtime, announce)
 
-        return self._once(("library", runtime, commit), lambda: self.layers.repeating(make))
+        return self._once(("library", runtime, commit), lambda: self.layers.retrying(make))
 
     def _build_and_load(
         self, context: TaskContext, runtime: str | None, announce: Callable[[str], None]
@@ -246,7 +246,7 @@ class RunResources:
         with library.timings.of("load"):
             task_result = runner.run(task, timeout=OP_TIMEOUT)
         if task_result.finished:
-            found = task_result.result(Description)
+            found = task_result.read(Description)
             library.environment |= {"paddle": found.paddle, "numpy": found.numpy}
             library.environment |= self._project_env.describe(
                 self.installation(runtime), self.layers.method != OFF or bool(private_folder())

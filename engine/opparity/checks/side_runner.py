@@ -51,6 +51,6 @@ class SideRunner:
     def smallest_case(self, op: str, case: Path) -> Path | None:
         """Shrinks a failing case. None if it passes when run alone, and so is no use to replay."""
         task_result = self.replay(op, case, shrink=True)
-        if task_result.finished and task_result.result(Findings).mismatch is None:
+        if task_result.finished and task_result.read(Findings).mismatch is None:
             return None
         return task_result.case() or case

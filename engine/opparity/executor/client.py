@@ -37,5 +37,5 @@ class Runner:
             if not any(folder.glob(f"*/{KEEP_LAYER_FILE}")):
                 self.layers.discard(request.layer)
         result = TaskResult(request, parser(TaskExit).validate_json(reply))
-        self.layers.review(request.layer, result.all_output())
+        self.layers.raise_if_refused(request.layer, result.all_output())
         return result

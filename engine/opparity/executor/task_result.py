@@ -41,17 +41,17 @@ class TaskResult:
     """
 
     request: Request
-    ending: TaskExit
+    exit: TaskExit
 
     @property
     def finished(self) -> bool:
-        return self.ending.status == "finished"
+        return self.exit.status == "finished"
 
     @property
     def ranks(self) -> range:
         return range(self.request.ranks)
 
-    def result(self, kind: type[T], rank: int = 0, name: str = RESULT_FILE) -> T:
+    def read(self, kind: type[T], rank: int = 0, name: str = RESULT_FILE) -> T:
         """Reads what a rank returned, as the type `kind`."""
         try:
             with self._file(rank, name).open("rb") as file:
@@ -82,12 +82,13 @@ class TaskResult:
 
     def raised(self) -> Raised | None:
         """The exception that ended the task, if one did."""
-        ending = self.ending
-        return self.result(Raised, ending.rank, ERROR_FILE) if ending.status == "raised" else None
+        if self.exit.status != "raised":
+            return None
+        return self.read(Raised, self.exit.rank, ERROR_FILE)
 
     def log(self, size: int = limits.KEPT_LOG_BYTES) -> str:
         """The end of the output of the rank that ended the task."""
-        return read_tail(self._file(self.ending.rank, LOG_FILE), size)
+        return read_tail(self._file(self.exit.rank, LOG_FILE), size)
 
     def all_output(self) -> str:
         """The end of what every rank printed, raised or found."""

@@ -88,10 +88,10 @@ class Layers:
         for folder in filter(None, (layer.folder, layer.memory)):
             folders.remove(folder)
 
-    def review(self, layer: Layer, output: str) -> None:
+    def raise_if_refused(self, layer: Layer, output: str) -> None:
         """Raises if the output of a process in the layer shows that a write was refused.
 
-        If the tracer can take over, `repeating` catches that error. Otherwise it is a SetupError.
+        If the tracer can take over, `retrying` catches that error. Otherwise it is a SetupError.
         """
         if layer.method != OVERLAY or not (refusal := _REFUSAL.search(output)):
             return
@@ -106,8 +106,8 @@ class Layers:
             f"refused: {line.rstrip('.')}. Write new files inside the repository, or allow ptrace."
         )
 
-    def repeating(self, work: Callable[[], T]) -> T:
-        """Does the work, and does it again if `review` made the run fall back to the tracer."""
+    def retrying(self, work: Callable[[], T]) -> T:
+        """Does the work, and does it again if a refused write made the run change to the tracer."""
         with contextlib.suppress(_Retry):
             return work()
         return work()

@@ -157,7 +157,7 @@ def _narrowed(path: str, too_wide: set[str]) -> list[str]:
 
 
 def _private_entries(folders: Iterable[str]) -> set[Path]:
-    """An editable install, or PYTHONPATH, can name the top of a clone."""
+    """Finds secrets at the top of these folders: an editable install can be a whole clone."""
     patterns = (f"{glob.escape(each)}/{name}" for each in {*folders} for name in _PRIVATE_NAMES)
     found = (Path(path) for pattern in patterns for path in glob.glob(pattern))
     return {path.resolve() for path in found if path.is_file() or path.is_dir()}

@@ -221,7 +221,7 @@ def loaded(loading, cache_dir):
     """The checks, and the name of each library that was built for them."""
     before = contents(loading)
     with mock.patch.object(
-        Builder, "build_order", autospec=True, side_effect=Builder.build_order
+        Builder, "build_for_load", autospec=True, side_effect=Builder.build_for_load
     ) as spy:
         checks = by_id(run_checks(loading, RunOptions(cache_dir=cache_dir)))
     assert contents(loading) == before

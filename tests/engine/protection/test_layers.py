@@ -221,11 +221,11 @@ def test_a_change_that_no_overlay_can_take_is_made_again_through_the_tracer(tmp_
         used.append(layer := layers.new())
         command, environment = command_inside(layer, [sys.executable, "-c", code], {})
         ended = subprocess.run(command, cwd=tree, env=environment, capture_output=True, text=True)
-        layers.review(layer, ended.stderr)
+        layers.raise_if_refused(layer, ended.stderr)
         return ended.stdout
 
     with Layers.open(tree) as layers:
-        assert layers.repeating(attempt) == "['file']\n"
+        assert layers.retrying(attempt) == "['file']\n"
     assert used[-1].method == TRACER
     assert (tree / "folder/deep/file").exists()
 
@@ -233,7 +233,7 @@ def test_a_change_that_no_overlay_can_take_is_made_again_through_the_tracer(tmp_
 def test_without_the_tracer_that_change_is_refused_by_name(tmp_path, monkeypatch):
     monkeypatch.setenv(methods.VARIABLE, OVERLAY)
     with Layers.open(tmp_path) as layers, pytest.raises(SetupError, match="refused: cp: /opt/best"):
-        layers.review(
+        layers.raise_if_refused(
             Layer(OVERLAY, "", "", ()), "step 1\ncp: /opt/best: Read-only file system\nstep 2"
         )
 

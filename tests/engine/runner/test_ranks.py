@@ -97,7 +97,7 @@ def endings(folder, runner):
             # More at once could starve a healthy rank past its deadline.
             while len(working := busy()) >= 2:
                 wait(working, timeout=0.02)
-    return {fault: future.result().ending for fault, future in futures.items()}
+    return {fault: future.result().exit for fault, future in futures.items()}
 
 
 @pytest.mark.parametrize("fault", FAULTS, ids=str)

@@ -49,7 +49,7 @@ def judge_metric(pair: WorkloadPair, compare: CompareSpec) -> Check:
         return abs(rise) if better is None else rise if better == "lower" else -rise
 
     found = max(measures, key=loss_of)
-    pair.measured.evaluated = [each.route for each in second.result(Evaluated).attempts]
+    pair.measured.evaluated = [each.route for each in second.read(Evaluated).attempts]
     pair.measured.metric = Metric(
         name=name, reference=baseline, candidate=found.value, limit=limit, samples=found.samples
     )
@@ -79,7 +79,7 @@ def judge_metric(pair: WorkloadPair, compare: CompareSpec) -> Check:
 
 
 def _measures(task_result: TaskResult) -> list[MetricValue]:
-    measures = [task_result.result(Evaluated, rank).measure for rank in task_result.ranks]
+    measures = [task_result.read(Evaluated, rank).measure for rank in task_result.ranks]
     if None in measures:
         raise SetupError("The run's results hold no metric. Run the check again.")
     return [measure for measure in measures if measure]

@@ -143,7 +143,7 @@ class WorkloadPair(Pair):
     def trained(self, task_result: TaskResult) -> Trained:
         run = [
             RankRun(
-                task_result.result(Trace, rank),
+                task_result.read(Trace, rank),
                 task_result.array(rank, "losses", (self.steps,)),
                 task_result.array(rank, "digests", (self.steps, len(DIGEST_COLUMNS))),
             )
@@ -198,7 +198,7 @@ class WorkloadPair(Pair):
         # A crash or a hang is no refusal of Paddle's, whatever the references would do.
         if (own := task_result.raised()) is None:
             return
-        where = task_result.ending.position
+        where = task_result.exit.position
         steps = min(self.steps, (where.step or 0) + 1)
         control = dataclasses.replace(side, role="reference", ops="reference")
         if side.ops == "custom":
@@ -209,7 +209,7 @@ class WorkloadPair(Pair):
         if raised.kind == "no kernel":
             raise self.end(Verdict.SKIPPED, f"{raised.message}{in_call}.")
         is_the_modes = side.mode != "dygraph" and raised.kind == "other"
-        phase = task_result.ending.position.phase
+        phase = task_result.exit.position.phase
         # What the references meet does not excuse another error in an op, or in another phase.
         is_alike = where.phase == phase and (where.op is None or own.message == raised.message)
         if is_the_modes and is_alike and phase not in _OUTSIDE_THE_MODE:
@@ -226,4 +226,4 @@ class WorkloadPair(Pair):
 
 def lost_its_port(task_result: TaskResult) -> bool:
     """Whether a task failed as it started, as it does if another process took a rank's port."""
-    return task_result.ending.status != "finished" and task_result.ending.position.phase == "start"
+    return task_result.exit.status != "finished" and task_result.exit.position.phase == "start"

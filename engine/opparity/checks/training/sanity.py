@@ -81,7 +81,7 @@ def _inconclusive_ops(pair: WorkloadPair, candidate: Trained) -> Iterator[str]:
     uses = [trace.ops for trace in traces]
     if (watched := pair.watched_candidate) != pair.candidate or not pair.steps:
         probe = pair.run(ProbeTask(**pair.fields(watched, min(pair.steps, _PROBE_STEPS))))
-        probed = [probe.result(Trace, rank) for rank in probe.ranks]
+        probed = [probe.read(Trace, rank) for rank in probe.ranks]
         uses, traces = [trace.ops for trace in probed], traces if pair.steps else probed
         pair.result.ops_called.update(*uses)
     _require_independent_references(pair, uses)

@@ -103,7 +103,7 @@ class SavedModelCheck:
 
 def _outputs(task_result: TaskResult) -> list[BatchOutput]:
     return [
-        each for rank in task_result.ranks for each in task_result.result(Evaluated, rank).attempts
+        each for rank in task_result.ranks for each in task_result.read(Evaluated, rank).attempts
     ]
 
 

@@ -69,7 +69,7 @@ class ScriptPair(WorkloadPair):
 
     def test_steps(self, op_errors: list[float]) -> tuple[TaskResult, Trained]:
         stepped, again = super().test_steps(op_errors)
-        if any(stepped.result(Findings, rank).mismatch for rank in stepped.ranks):
+        if any(stepped.read(Findings, rank).mismatch for rank in stepped.ranks):
             self._require_repeating()
         return stepped, again
 

@@ -78,7 +78,7 @@ def _serve(layer: Layer, process: int, from_process: int, to_process: int) -> No
 
 
 def _let_go_of_output() -> None:
-    """Whoever reads it to its end would otherwise wait for any daemon that is still traced."""
+    """Closes our output, or its reader would wait for any daemon that is still traced."""
     nowhere = os.open(os.devnull, os.O_RDWR)
     for descriptor in range(3):
         os.dup2(nowhere, descriptor)
