@@ -11,7 +11,7 @@ import numpy as np
 from opparity import limits
 from opparity.arrays import PRECISIONS, Array, is_float, rounded
 from opparity.cases.families import FAMILIES
-from opparity.cases.recipe import Axes, Recipe, Slot
+from opparity.cases.recipe import Axes, InputSlot, Recipe
 from opparity.spec.manifest import InputSpec, OpSpec, SizeSpec
 
 _USUAL_SIZES = (13, 5, 3, 7, 2, 6, 4)
@@ -21,7 +21,7 @@ _REDRAWS = 20
 
 
 @dataclass(frozen=True)
-class Case:
+class GeneratedCase:
     """A recipe with the attributes to call it with. The arrays are made only when needed."""
 
     recipe: Recipe
@@ -30,7 +30,7 @@ class Case:
 
 
 def attribute_combinations(op: OpSpec) -> list[dict[str, Any]]:
-    """All of them, or where they are many, enough for each value to appear."""
+    """Returns all combinations of the swept attributes, or a sample that has every value."""
     names = sorted(op.sweep)
     sweeps = [op.sweep[name] for name in names]
     if math.prod(map(len, sweeps)) <= _MAX_COMBINATIONS:
@@ -43,23 +43,25 @@ def attribute_combinations(op: OpSpec) -> list[dict[str, Any]]:
 
 
 def with_swept(name: str, attrs: dict[str, Any], op: OpSpec) -> str:
+    """Appends the values of the swept attributes to a case's name."""
     return ", ".join([name, *(f"{key} = {attrs[key]}" for key in sorted(op.sweep))])
 
 
-def generated_cases(op: OpSpec, seed: int) -> Iterator[Case]:
+def generated_cases(op: OpSpec, seed: int) -> Iterator[GeneratedCase]:
+    """Yields the cases of every family, in the order in which they are checked."""
     combinations = attribute_combinations(op)
     rng = np.random.default_rng(seed)
     for family in FAMILIES:
         for recipe in family(Axes(op)):
             some = [combinations[rng.integers(len(combinations))]]
             for attrs in combinations if recipe.every_attribute else some:
-                yield Case(recipe, attrs, with_swept(recipe.name, attrs, op))
+                yield GeneratedCase(recipe, attrs, with_swept(recipe.name, attrs, op))
 
 
 def make_inputs(
     op: OpSpec, recipe: Recipe, order: list[str], dtype: str, rng: np.random.Generator
 ) -> dict[str, Any] | None:
-    """Arrays, or lists of them, by input. None if the recipe does not fit the op or the dtype."""
+    """Draws a recipe's arrays, by input name. Returns None if it does not fit the op or dtype."""
     axes = Axes(op)
     sizes = _sizes(axes, recipe)
     inputs: dict[str, Any] = {}
@@ -77,7 +79,7 @@ def make_inputs(
             shape = (*shape[:-1], shape[-1] + 1)
         arrays = []
         for _ in range(spec.count or 1):
-            slot = Slot(rng, shape, spec.dtype or dtype, spec, list(earlier))
+            slot = InputSlot(rng, shape, spec.dtype or dtype, spec, list(earlier))
             if (array := _fill(slot, recipe, sizes, op.ties)) is None:
                 return None
             arrays.append(np.sort(array) if spec.sorted else array)
@@ -90,35 +92,35 @@ def _sizes(axes: Axes, recipe: Recipe) -> dict[str, int]:
     others = itertools.cycle(recipe.other_sizes or _USUAL_SIZES)
     sizes = {}
     for axis in axes.free(recipe.leading):
-        wish = recipe.sizes[axis] if axis in recipe.sizes else next(others)
+        requested = recipe.sizes[axis] if axis in recipe.sizes else next(others)
         bounds = axes.op.sizes.get("..." if axis.startswith("...") else axis, SizeSpec())
-        size = -(-max(wish, bounds.min) // bounds.multiple_of) * bounds.multiple_of
+        size = -(-max(requested, bounds.min) // bounds.multiple_of) * bounds.multiple_of
         if bounds.max is not None:
             size = min(size, bounds.max - bounds.max % bounds.multiple_of)
         sizes[axis] = size
     return sizes
 
 
-def _fill(slot: Slot, recipe: Recipe, sizes: dict[str, int], ties: bool) -> Array | None:
+def _fill(slot: InputSlot, recipe: Recipe, sizes: dict[str, int], ties: bool) -> Array | None:
     if slot.spec.offsets is not None:
         return recipe.cut(slot, sizes[slot.spec.offsets]).astype(slot.dtype)
     if not is_float(slot.dtype):
         return _integers(slot, sizes)
     array = _floats(slot, recipe)
-    return array if array is None or ties else _untied(array, slot, recipe)
+    return array if array is None or ties else _without_ties(array, slot, recipe)
 
 
-def _floats(slot: Slot, recipe: Recipe) -> Array | None:
+def _floats(slot: InputSlot, recipe: Recipe) -> Array | None:
     values = np.asarray(recipe.draw(slot), dtype=np.float64)
     finite = np.isfinite(values)
-    values[finite] = _inside(values[finite], slot.spec, slot.dtype)
+    values[finite] = _within_bounds(values[finite], slot.spec, slot.dtype)
     if np.abs(values[finite]).max(initial=0) > PRECISIONS[slot.dtype].largest:
         return None
     return rounded(values, slot.dtype)
 
 
-def _untied(values: Array, slot: Slot, recipe: Recipe) -> Array | None:
-    """Random values collide once they are rounded. None if the format has too few to go round."""
+def _without_ties(values: Array, slot: InputSlot, recipe: Recipe) -> Array | None:
+    """Redraws values that rounding made equal. Returns None if the dtype has too few values."""
     flat = values.reshape(-1)
     for _ in range(_REDRAWS):
         repeated = np.ones(flat.shape, dtype=bool)
@@ -130,8 +132,8 @@ def _untied(values: Array, slot: Slot, recipe: Recipe) -> Array | None:
     return None
 
 
-def _inside(values: Array, spec: InputSpec, dtype: str) -> Array:
-    """Mirrors what lies outside the bounds, which keeps ties tied."""
+def _within_bounds(values: Array, spec: InputSpec, dtype: str) -> Array:
+    """Mirrors the values that lie outside the bounds, so that equal values stay equal."""
     low = -math.inf if spec.min is None else spec.min
     high = math.inf if spec.max is None else spec.max
     if math.isfinite(high - low):
@@ -147,13 +149,13 @@ def _inside(values: Array, spec: InputSpec, dtype: str) -> Array:
 
 
 def integer_bounds(low: float | None, high: float | None) -> tuple[float, float]:
-    """Unlike a float's, a bound that is left out is near: ten values, from 0 if that fits."""
+    """Fills in an integer input's missing bounds, to give ten values, from 0 if that fits."""
     if low is None:
         low = high - 9 if high is not None and high <= 0 else 0
     return low, low + 9 if high is None else high
 
 
-def _integers(slot: Slot, sizes: dict[str, int]) -> Array | None:
+def _integers(slot: InputSlot, sizes: dict[str, int]) -> Array | None:
     spec = slot.spec
     if slot.dtype == "bool":
         return np.asarray(slot.rng.random(slot.shape) < 0.5)

@@ -8,6 +8,8 @@ _STEEPEST = 3.0
 
 
 class Ramp:
+    """Predicts the time of the next case in a growing series from the times of the earlier ones."""
+
     def __init__(self) -> None:
         self._costs: list[tuple[int, float]] = []
 

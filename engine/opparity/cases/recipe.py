@@ -1,4 +1,4 @@
-"""What a family of inputs yields, and what it is told about the op."""
+"""The types that a family of inputs works with: it reads `Axes`, and yields `Recipe`s."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -13,8 +13,11 @@ MAX_DIMENSIONS = 4
 
 
 @dataclass(frozen=True)
-class Slot:
-    """An input that is about to be filled. `earlier` are the floating-point ones before it."""
+class InputSlot:
+    """One input array that a recipe is asked to fill.
+
+    `earlier` has the floating-point inputs of this case that were filled before it.
+    """
 
     rng: np.random.Generator
     shape: tuple[int, ...]
@@ -26,7 +29,7 @@ class Slot:
         return self.rng.standard_normal(self.shape)
 
     def segments(self, rows: int) -> Array:
-        """Offsets that cover all the rows, with no empty segment if there are rows enough."""
+        """Draws offsets that cover all the rows. No segment is empty if there are enough rows."""
         count = self.shape[-1] - 1
         spare = rows - count if rows >= count else rows
         offsets = np.sort(self.rng.integers(0, spare, self.shape, endpoint=True))
@@ -36,24 +39,32 @@ class Slot:
 
 @dataclass(frozen=True)
 class Recipe:
-    """How to make one case.
+    """How to make one case: its values, its sizes, and the way in which the op is called.
 
     Attributes:
+        name: What reports call the case.
+        draw: Draws a floating-point input. The values are then fitted into the manifest's bounds.
         cut: Makes an `offsets` input, given the number of rows to divide.
-        sizes: By axis. The leading axes are "...0", "...1" and so on, from the innermost.
-        other_sizes: What the remaining axes take in turn; by default small, odd and unequal.
+        sizes: Fixed sizes, by axis. The leading axes are "...0", "...1" and so on, from the
+            innermost.
+        other_sizes: The sizes that the other axes take in turn; by default small, odd and unequal.
         leading: How many axes "..." stands for.
         gain: The size of the incoming gradients.
         only_gradient: The one input, by position, that asks for a gradient.
         unused_output: The one output, by position, that gets no incoming gradient.
-        lenient: A crash on it is a note. It is loud, and only some models make such calls.
-        every_attribute: Made for each combination of attributes, not for one of them.
-        ramp: Recipes with one ramp grow in this order, and stop if the reference gets too slow.
+        lenient: A crash on this case is only a note, since it is obvious and few models make such
+            calls.
+        every_attribute: The case is made for each combination of attributes, not for a random one.
+        ramp: Names a series of growing recipes, which stops before a case would take too long.
+        keep_ties: Equal values are deliberate, so they are perturbed together.
+        omit: The optional inputs to leave out.
+        static: The case also runs as a static program.
+        coarse: The case tests indexing, not precision, and gets a wider tolerance.
     """
 
     name: str
-    draw: Callable[[Slot], Array] = Slot.normal
-    cut: Callable[[Slot, int], Array] = Slot.segments
+    draw: Callable[[InputSlot], Array] = InputSlot.normal
+    cut: Callable[[InputSlot, int], Array] = InputSlot.segments
     sizes: dict[str, int] = field(default_factory=dict)
     other_sizes: tuple[int, ...] | None = None
     leading: int | None = None
@@ -72,7 +83,7 @@ class Recipe:
 
 
 class Axes:
-    """The sizes that an op's inputs leave free."""
+    """The axes of an op's inputs, as the manifest declares them. A named axis can take any size."""
 
     def __init__(self, op: OpSpec) -> None:
         self.op = op
@@ -85,13 +96,14 @@ class Axes:
         self.usual_leading = max(most - 1, 1) if fixed else 0
 
     def of(self, spec: InputSpec, leading: int | None = None) -> list[int | str]:
+        """Returns an input's shape, with "..." expanded into `leading` named axes."""
         if spec.shape[:1] != [LEADING_SIZES]:
             return list(spec.shape)
         count = self.usual_leading if leading is None else leading
         return [*(f"{LEADING_SIZES}{i}" for i in reversed(range(count))), *spec.shape[1:]]
 
     def free(self, leading: int | None = None) -> list[str]:
-        """Innermost first, and otherwise by name, since the manifest's key order never matters."""
+        """Lists the named axes: innermost first, then by name, so that key order never matters."""
         depths: dict[str, int] = {}
         for spec in self.inputs.values():
             for depth, axis in enumerate(reversed(self.of(spec, leading))):
@@ -103,6 +115,6 @@ class Axes:
         return sorted(depths, key=lambda axis: (depths[axis], axis))
 
     def is_innermost(self, axis: str) -> bool:
-        """Whether it runs along the rows of an input that has more than one axis, or of all."""
+        """Whether it is the last axis of an input. Vectors count only if all inputs are such."""
         shapes = [self.of(spec) for spec in self.inputs.values()]
         return any(shape[-1:] == [axis] for shape in [s for s in shapes if len(s) > 1] or shapes)

@@ -16,12 +16,12 @@ from opparity.text import nearest
 
 _CASE_KEY = "case"
 
-# By name. "..." has as many as it stands for, and any other name has one.
+# The sizes of each named axis. Only "..." can have more or fewer than one.
 Sizes = dict[str, list[int]]
 
 
-class BadEntry(Exception):
-    """`key` is the one at fault within the entry, if there is one."""
+class BadBenchEntry(Exception):
+    """An entry of `bench` is invalid. `key` names the offending key, if a single one is."""
 
     def __init__(self, key: str | None, fault: str) -> None:
         super().__init__(fault)
@@ -30,7 +30,8 @@ class BadEntry(Exception):
 
 @dataclass(frozen=True)
 class TimedCase:
-    """
+    """One case on which an op is benchmarked.
+
     Attributes:
         name: The last part of the check's id.
         inputs: The op's own, or else floating-point ones of the entry's shapes.
@@ -49,14 +50,14 @@ def timed_cases(op: OpSpec) -> list[TimedCase]:
 
 
 def entry_faults(manifest: Manifest) -> Iterator[tuple[str, str]]:
-    """Each key and its fault. They stop benchmarks alone, since no other check reads `bench`."""
+    """Yields the key and message of each invalid `bench` entry. Only benchmarks need these."""
     for name, op in manifest.ops.items():
         seen: set[str] = set()
         for index, entry in enumerate(op.bench):
             key = f"ops.{name}.bench[{index}]"
             try:
                 cases = [case.name for case in _entry_cases(op, entry)]
-            except BadEntry as fault:
+            except BadBenchEntry as fault:
                 yield ".".join(filter(None, [key, fault.key])), str(fault)
                 continue
             for case in cases:
@@ -66,17 +67,17 @@ def entry_faults(manifest: Manifest) -> Iterator[tuple[str, str]]:
 
 
 def _entry_cases(op: OpSpec, entry: dict[str, Any]) -> list[TimedCase]:
-    """One for each combination of the swept attributes that the entry leaves open."""
+    """Returns a case for each combination of the swept attributes that the entry leaves open."""
     given = _spelt_as_declared(op, entry)
     pinned = {k: given.pop(k) for k in list(given) if k in op.attrs or k in op.sweep}
     supplied = given.pop(_CASE_KEY, None) if op.cases else None
     if supplied is not None and not isinstance(supplied, str):
-        raise BadEntry(_CASE_KEY, f"expected the name of a case that {op.cases} yields.")
+        raise BadBenchEntry(_CASE_KEY, f"expected the name of a case that {op.cases} yields.")
     if supplied is not None and given:
-        raise BadEntry(min(given), "the case has the inputs. Beside it, give only attributes.")
+        raise BadBenchEntry(min(given), "the case has the inputs. Beside it, give only attributes.")
     if supplied is None and not given:
         what = f'or name a case, as in {{ {_CASE_KEY} = "large" }}' if op.cases else "as in x = [8]"
-        raise BadEntry(None, f"give the inputs' shapes, {what}.")
+        raise BadBenchEntry(None, f"give the inputs' shapes, {what}.")
     shapes = {name: _shape(name, value) for name, value in given.items()}
     inputs = op.inputs or {name: InputSpec(list(shape)) for name, shape in shapes.items()}
     recipe = _recipe(op, inputs, shapes)
@@ -95,9 +96,11 @@ def _spelt_as_declared(op: OpSpec, entry: dict[str, Any]) -> dict[str, Any]:
     given = {}
     for key, value in entry.items():
         if op.inputs is not None and key.lower() not in declared:
-            raise BadEntry(key, f"no input or attribute has this name. {nearest(key, declared)}")
+            raise BadBenchEntry(
+                key, f"no input or attribute has this name. {nearest(key, declared)}"
+            )
         if (name := declared.get(key.lower(), key)) in given:
-            raise BadEntry(key, "it is given twice. Case is ignored.")
+            raise BadBenchEntry(key, "it is given twice. Case is ignored.")
         given[name] = value
     return given
 
@@ -113,7 +116,7 @@ def _pairs(values: dict[str, Any]) -> list[str]:
 
 def _shape(name: str, value: Any) -> list[int]:
     if not isinstance(value, list) or not all(type(size) is int and size > 0 for size in value):
-        raise BadEntry(
+        raise BadBenchEntry(
             name,
             f"expected a shape, such as [4096, 1024], found {json.dumps(value)[:80]}. An "
             "attribute must be in `attrs` too.",
@@ -127,7 +130,7 @@ def _recipe(op: OpSpec, inputs: dict[str, InputSpec], shapes: dict[str, list[int
         spec, shape = inputs[name], shapes[name]
         limit = limits.TENSOR_ELEMENTS
         if (elements := math.prod(shape) * (spec.count or 1)) > limit.most:
-            raise BadEntry(name, limit.refusal(elements))
+            raise BadBenchEntry(name, limit.refusal(elements))
         _match(op, name, spec, shape, sizes)
     left_out = set()
     for name, spec in inputs.items():
@@ -135,7 +138,7 @@ def _recipe(op: OpSpec, inputs: dict[str, InputSpec], shapes: dict[str, list[int
         if unknown := sorted(needed - sizes.keys()):
             if name in shapes or not spec.optional:
                 fault = f'{name} needs the size "{unknown[0]}". Give a shape that has it.'
-                raise BadEntry(None, fault)
+                raise BadBenchEntry(None, fault)
             left_out.add(name)
     leading = sizes.pop(LEADING_SIZES, [])
     by_axis = {axis: size for axis, (size,) in sizes.items()}
@@ -144,24 +147,26 @@ def _recipe(op: OpSpec, inputs: dict[str, InputSpec], shapes: dict[str, list[int
 
 
 def _match(op: OpSpec, name: str, spec: InputSpec, shape: list[int], sizes: Sizes) -> None:
-    """Adds the sizes that the shape gives to the names in the input's own."""
-    pattern, misfit = spec.shape, f"{shape} does not fit {json.dumps(spec.shape)}"
+    """Matches a given shape against the input's declared one, and adds its axes to `sizes`."""
+    pattern, does_not_fit = spec.shape, f"{shape} does not fit {json.dumps(spec.shape)}"
     if spec.offsets is not None and shape:
         # There is one more offset than there are segments.
         shape = [*shape[:-1], shape[-1] - 1]
     is_open = pattern[:1] == [LEADING_SIZES]
     leading = len(shape) - len(pattern) + is_open
     if leading < 0 or (leading and not is_open):
-        raise BadEntry(name, f"{misfit}, its shape in `inputs`.")
+        raise BadBenchEntry(name, f"{does_not_fit}, its shape in `inputs`.")
     parts = [shape[:leading]] * is_open + [[size] for size in shape[leading:]]
     for axis, part in zip(pattern, parts, strict=True):
         if isinstance(axis, int):
             if part != [axis]:
-                raise BadEntry(name, f"{misfit}, its shape in `inputs`.")
+                raise BadBenchEntry(name, f"{does_not_fit}, its shape in `inputs`.")
         elif (known := sizes.setdefault(axis, part)) != part:
-            raise BadEntry(name, f'{misfit}: "{axis}" is already {str(known)[1:-1] or "empty"}.')
+            raise BadBenchEntry(
+                name, f'{does_not_fit}: "{axis}" is already {str(known)[1:-1] or "empty"}.'
+            )
         elif not all(_is_within(size, op.sizes.get(axis, SizeSpec())) for size in part):
-            raise BadEntry(name, f'{misfit}: "{axis}" is outside its bounds in `sizes`.')
+            raise BadBenchEntry(name, f'{does_not_fit}: "{axis}" is outside its bounds in `sizes`.')
 
 
 def _is_within(size: int, bounds: SizeSpec) -> bool:

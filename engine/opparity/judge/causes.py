@@ -1,4 +1,4 @@
-"""Reads a likely cause from the pattern of a wrong result. The first pattern that fits wins."""
+"""Guesses a likely cause from the pattern of a wrong result."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,6 +10,11 @@ from opparity.arrays import POISON_BYTE, PRECISIONS, Array, rms, rounded
 
 @dataclass(frozen=True)
 class Symptoms:
+    """A wrong result, with the facts about its call that can point to a cause.
+
+    `wrong` marks the elements outside the tolerance, and `found` and `expected` are their values.
+    """
+
     candidate: Array
     exact: Array
     wrong: Array
@@ -29,6 +34,7 @@ class Symptoms:
 
 @np.errstate(all="ignore")
 def likely_cause(symptoms: Symptoms) -> str | None:
+    """Returns the explanation of the first pattern that fits, to follow "Likely cause: "."""
     return next(filter(None, (pattern(symptoms) for pattern in _PATTERNS)), None)
 
 
@@ -91,12 +97,12 @@ def _tail(s: Symptoms) -> str | None:
 
 
 def _is_placed_by_chance(s: Symptoms) -> bool:
-    """In a case cut down for replay, the few small errors that pass the bound fit many patterns."""
+    """Whether the tensor is so small that a few slight errors could fit any pattern by chance."""
     return s.wrong.size <= 16 and _small_everywhere(s) is not None
 
 
 def _tail_length(wrong: Array) -> int:
-    """The run of wrong elements that ends the tensor or every row, if there are no others."""
+    """Returns how many wrong elements end the tensor or every row, or 0 if others are wrong."""
     if wrong.ndim == 0:
         return 0
     for rows in (wrong.reshape(1, -1), wrong.reshape(-1, wrong.shape[-1])):

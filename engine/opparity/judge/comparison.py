@@ -1,4 +1,4 @@
-"""Compares one result of the candidate with what the reference says about it."""
+"""Compares one output or gradient of the candidate with what the reference expects of it."""
 
 import math
 from dataclasses import dataclass
@@ -6,27 +6,33 @@ from dataclasses import dataclass
 import numpy as np
 
 from opparity.arrays import Array, rms, same_values
-from opparity.judge.tolerance import Evidence, error_unit, fill_values, summation_growth
+from opparity.judge.tolerance import ExpectedTensor, fill_values, rounding_units, summation_growth
 from opparity.spec.manifest import Limit
 
+# The tolerance, in rounding units: for the errors' root mean square, and for any one element.
 ALLOWED_IN_NORM = 8.0
 ALLOWED_PER_ELEMENT = 128.0
 # Stands for an infinite ratio, which JSON cannot hold.
-BOUNDLESS = 1e30
+INFINITE_RATIO = 1e30
 # A check that would pass a relative error of this size has shown nothing.
 GROSS_ERROR = 0.25
 
 
 @dataclass(frozen=True)
-class Comparison:
-    """Errors are in units of `error_unit`, over the elements that the reference can vouch for.
+class TensorComparison:
+    """How far one tensor is from the exact result, and whether that is inside the tolerance.
 
     Attributes:
-        wrong: The elements to show as wrong. It has some exactly when the result fails.
-        relative: The error's size over the result's, with no tolerance made.
-        share: The error over the most that would pass; None if no element could be judged.
+        wrong: Marks the elements to report. Some are marked exactly when the tensor fails.
+        relative: The size of the error divided by the size of the result.
+        share: The error as a share of the tolerance, or None if no element could be judged.
         power: The smallest relative error that would have failed; None if all is zero.
         reference_at_fault: The reference gave NaN or infinity where the op did not.
+        same_bits: The tensor equals the reference's own result at the op's dtype.
+        errors: Each element's error in rounding units, or 0 where it cannot be judged.
+        in_norm: The root mean square of `errors`.
+        per_element: The largest of `errors`.
+        growth: The factor by which a long sum has widened the tolerance.
     """
 
     same_bits: bool
@@ -46,52 +52,57 @@ class Comparison:
 
     @property
     def ratio(self) -> float:
-        """One figure that passes up to ALLOWED_IN_NORM, whatever the tensor's shape."""
+        """The error as one figure, which passes up to ALLOWED_IN_NORM for a tensor of any shape."""
         per_element = self.per_element * ALLOWED_IN_NORM / ALLOWED_PER_ELEMENT
         return max(self.in_norm, per_element) / self.growth
 
 
 @np.errstate(all="ignore")
-def compare(candidate: Array, evidence: Evidence, limit: Limit) -> Comparison:
-    """`candidate` has the shape of `evidence.exact`."""
-    exact, own = evidence.exact, evidence.own
-    judged = _vouched_for(candidate, evidence)
-    unit, growth = error_unit(evidence), summation_growth(evidence)
+def compare(candidate: Array, expected: ExpectedTensor, limit: Limit) -> TensorComparison:
+    """Judges a tensor by the manifest's `limit` if one is set, or else by its rounding units.
+
+    `candidate` must have the shape of `expected.exact`.
+    """
+    exact, own = expected.exact, expected.own
+    judged = _judgeable(candidate, expected)
+    unit, growth = rounding_units(expected), summation_growth(expected)
     gap = _gap(candidate, exact)
-    errors = np.where(judged & (gap != 0), np.fmin(gap / unit, BOUNDLESS), 0.0)
+    errors = np.where(judged & (gap != 0), np.fmin(gap / unit, INFINITE_RATIO), 0.0)
     in_norm, per_element = rms(errors[judged]), float(errors.max(initial=0.0))
     # A mask's fill would show any relative error, and says nothing about the other elements.
-    telling = judged & np.isfinite(exact) & ~fill_values(exact)
-    signal = np.abs(evidence.signal[telling], dtype=np.float64)
+    informative = judged & np.isfinite(exact) & ~fill_values(exact)
+    signal = np.abs(expected.signal[informative], dtype=np.float64)
 
     if limit.exact:
-        expected = exact.astype(candidate.dtype) if own is None else own
-        wrong = (candidate != expected) & ~((candidate != candidate) & (expected != expected))
+        wanted = exact.astype(candidate.dtype) if own is None else own
+        wrong = (candidate != wanted) & ~((candidate != candidate) & (wanted != wanted))
         wrong &= judged | (own is not None)
-        power = evidence.precision.unit * 2 if evidence.precision else 0.0
-        share = BOUNDLESS if wrong.any() else 0.0
+        power = expected.precision.unit * 2 if expected.precision else 0.0
+        share = INFINITE_RATIO if wrong.any() else 0.0
     elif limit.rtol is not None and limit.atol is not None:
         allowed = limit.atol + limit.rtol * np.abs(exact.astype(np.float64))
         wrong = judged & (gap != 0) & ~((gap <= allowed) & np.isfinite(gap))
-        power = float(np.fmin.reduce(allowed[telling] / signal, initial=math.inf))
-        share = float(np.fmin(gap / allowed, BOUNDLESS).max(initial=0, where=judged & (gap != 0)))
+        power = float(np.fmin.reduce(allowed[informative] / signal, initial=math.inf))
+        share = float(
+            np.fmin(gap / allowed, INFINITE_RATIO).max(initial=0, where=judged & (gap != 0))
+        )
     else:
         fails_in_norm = in_norm > ALLOWED_IN_NORM * growth
         wrong = errors > growth * (ALLOWED_IN_NORM if fails_in_norm else ALLOWED_PER_ELEMENT)
-        power = _power(signal / unit[telling], growth) if evidence.precision else 0.0
+        power = _power(signal / unit[informative], growth) if expected.precision else 0.0
         share = max(in_norm / ALLOWED_IN_NORM, per_element / ALLOWED_PER_ELEMENT) / growth
 
     unreliable = ~np.isfinite(exact if own is None else own) & ~wrong
-    return Comparison(
+    return TensorComparison(
         same_bits=own is not None and same_values(candidate, own),
         errors=errors,
         wrong=np.asarray(wrong),
         in_norm=in_norm,
         per_element=per_element,
-        relative=min(rms(gap[judged]) / (rms(signal) or 1.0), BOUNDLESS),
+        relative=min(rms(gap[judged]) / (rms(signal) or 1.0), INFINITE_RATIO),
         growth=growth,
         share=share if judged.any() else None,
-        power=min(power, BOUNDLESS) if signal.any() else None,
+        power=min(power, INFINITE_RATIO) if signal.any() else None,
         reference_at_fault=own is not None and bool((unreliable & np.isfinite(candidate)).any()),
     )
 
@@ -104,20 +115,21 @@ def _gap(candidate: Array, exact: Array) -> Array:
     return np.where(candidate != exact, np.fmax(gap, 1.0), 0.0)
 
 
-def _vouched_for(candidate: Array, evidence: Evidence) -> Array:
-    """Leaves out what the format cannot hold, and where the op only overflows as its reference."""
-    if evidence.precision is None:
+def _judgeable(candidate: Array, expected: ExpectedTensor) -> Array:
+    """Marks the elements to judge: not those too large for the dtype, nor where both overflow."""
+    if expected.precision is None:
         return np.ones(candidate.shape, dtype=bool)
-    exact, largest = evidence.exact, evidence.precision.largest
+    exact, largest = expected.exact, expected.precision.largest
     judged = np.abs(exact) <= np.where(np.isfinite(candidate), largest, 0.99 * largest)
-    if evidence.own is not None:
-        judged &= np.isfinite(evidence.own) | np.isfinite(candidate)
-    if not evidence.order and not evidence.setting.may_overflow:
+    if expected.own is not None:
+        judged &= np.isfinite(expected.own) | np.isfinite(candidate)
+    if not expected.order and not expected.scales.may_overflow:
         judged |= np.isinf(exact)
     return np.asarray(judged)
 
 
 def _power(signal_in_units: Array, growth: float) -> float:
+    """Returns the smallest relative error that would exceed one of the two bounds."""
     if not signal_in_units.any():
         return math.inf
     in_norm = ALLOWED_IN_NORM / rms(signal_in_units)

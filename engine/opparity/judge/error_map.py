@@ -1,4 +1,4 @@
-"""Remembers each tensor's error at each step, for people to look at. It decides nothing.
+"""Records each tensor's error at each step, for the dashboard's error map. It decides nothing.
 
 An error is given as a share of its tolerance, so 1 is the most that passes.
 """
@@ -15,14 +15,17 @@ _LONGEST_NAME = 200
 
 
 class ErrorRecorder:
-    """Columns widen as the steps go on, so a run that ends early keeps its detail."""
+    """Collects errors into a table of bounded size, with a row for each tensor.
+
+    A column covers more steps as the run goes on, so a run that ends early keeps its detail.
+    """
 
     def __init__(self) -> None:
         self._steps, self._width = 0, 1
         self._rows: dict[str, Array] = {}
 
     def add(self, step: int, tensor: str, share: float) -> None:
-        self._reach(step + 1)
+        self._widen_to(step + 1)
         if len(tensor) > _LONGEST_NAME:
             tensor = f"{tensor[: _LONGEST_NAME // 2]}…{tensor[1 - _LONGEST_NAME // 2 :]}"
         if tensor not in self._rows:
@@ -31,16 +34,16 @@ class ErrorRecorder:
         row[column] = np.fmax(row[column], share)
 
     def merge(self, errors: ErrorTable, most_steps: int) -> None:
-        """Takes in a rank's answer, which a commit's code may have written."""
+        """Adds one rank's table. Its size is not trusted, since it ran the user's code."""
         steps = min(errors.steps, most_steps)
-        self._reach(steps)
+        self._widen_to(steps)
         for tensor, row in list(errors.rows.items())[:MOST_ROWS]:
             for step, share in zip(range(0, steps, max(errors.width, 1)), row, strict=False):
                 if share is not None and share >= 0:
                     self.add(step, tensor, share)
 
     def errors(self) -> ErrorTable:
-        """The worst tensors keep their rows, in the order in which they were first computed."""
+        """Returns the table. The worst tensors keep their rows, and the rest share one."""
         rows = dict(self._rows)
         if len(rows) > MOST_ROWS:
             folded = [rows.pop(OTHERS)] if OTHERS in rows else []
@@ -54,7 +57,7 @@ class ErrorRecorder:
         }
         return ErrorTable(self._steps, self._width, kept)
 
-    def _reach(self, steps: int) -> None:
+    def _widen_to(self, steps: int) -> None:
         self._steps = max(self._steps, steps)
         while self._steps > self._width * MOST_COLUMNS:
             self._width *= 2

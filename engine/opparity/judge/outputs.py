@@ -1,4 +1,4 @@
-"""Judges what a saved and loaded model gives, against the reference with the same weights."""
+"""Judges the outputs of a saved and loaded model against the reference with the same weights."""
 
 from collections.abc import Callable
 from typing import Generic, TypeVar
@@ -7,9 +7,15 @@ import numpy as np
 
 from opparity.arrays import Array, rms
 from opparity.judge.causes import Symptoms, likely_cause
-from opparity.judge.comparison import BOUNDLESS
-from opparity.judge.known_faults import is_named
-from opparity.judge.perturbations import error_of, error_ratio, how_far_off, median_error, tolerance
+from opparity.judge.comparison import INFINITE_RATIO
+from opparity.judge.known_faults import matches_known
+from opparity.judge.perturbations import (
+    allowed_ratio,
+    error_of,
+    error_ratio,
+    how_far_off,
+    median_error,
+)
 from opparity.protocol.results import Mismatch
 from opparity.protocol.tasks import PERTURBED_RUNS, KnownTexts
 from opparity.spec.sides import SideSettings
@@ -17,15 +23,16 @@ from opparity.spec.sides import SideSettings
 Outputs = dict[str, Array]
 Batch = TypeVar("Batch")
 
-# There is no next step to show that a jump was rounding, so larger perturbations look for it.
+# There is no next step to show that a jump was rounding, so larger perturbations test that.
 _SEARCH_RUNS = 12
 _SEARCH_UNITS = 4.0
 
 
 class OutputJudge(Generic[Batch]):
-    """`expect` runs the reference on a batch, with everything perturbed by that many units.
+    """Compares a loaded model's outputs with the reference's, one batch at a time.
 
-    A `known` fault is no mismatch, on any batch by the same route.
+    `expect(batch, units)` runs the reference with its weights and inputs perturbed by that many
+    roundings. Once an output shows a `known` fault, it is ignored on every batch of that route.
     """
 
     @np.errstate(all="ignore")
@@ -40,7 +47,7 @@ class OutputJudge(Generic[Batch]):
     ) -> None:
         self._known = known
         self._known_outputs: set[tuple[str, str]] = set()
-        self._candidate, self._allowed = candidate, tolerance(op_error, unit)
+        self._candidate, self._allowed = candidate, allowed_ratio(op_error, unit)
         self._batches, self._expect = batches, expect
         self._expected = {size: expect(batch, 0) for size, batch in batches.items()}
         # Over all the batches, since one sample's few outputs can stay still by chance.
@@ -54,13 +61,14 @@ class OutputJudge(Generic[Batch]):
                 self._noise[name] = max(self._noise.get(name, 0.0), noise, floor)
                 sizes[name] = max(sizes.get(name, 0.0), rms(values))
         self.power = {
-            _tensor(name): min(self._allowed * self._noise[name] / size, BOUNDLESS)
+            _tensor(name): min(self._allowed * self._noise[name] / size, INFINITE_RATIO)
             for name, size in sizes.items()
             if size
         }
 
     @np.errstate(all="ignore")
     def judge(self, route: str, size: int, rank: int, outputs: Outputs) -> Mismatch | None:
+        """Returns the first output that is outside the tolerance, on the batch of this size."""
         for name, expected in self._expected[size].items():
             if (route, name) in self._known_outputs:
                 continue
@@ -85,7 +93,7 @@ class OutputJudge(Generic[Batch]):
                 ratio=ratio,
                 rank=rank,
             )
-            if not is_named(mismatch, self._known):
+            if not matches_known(mismatch, self._known):
                 return mismatch
             self._known_outputs.add((route, name))
         return None

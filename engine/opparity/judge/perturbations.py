@@ -1,41 +1,49 @@
-"""Measures rounding by moving a computation's inputs as far as rounding could."""
+"""Measures the effect of rounding on a whole model, by perturbing its weights and inputs.
+
+The distance of the perturbed references from the plain one is called the noise. The step test and
+the output test allow the candidate a multiple of it.
+"""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from opparity.arrays import PRECISIONS, Array, rms
-from opparity.judge.comparison import BOUNDLESS
+from opparity.judge.comparison import INFINITE_RATIO
 from opparity.spec.sides import SideSettings
 from opparity.text import figure
 
-# How many times the perturbed runs' error a correct result may have.
+# How many times the noise a correct result may be off by.
 ALLOWED = 10.0
 
 
-def rounding_unit(*sides: SideSettings) -> float:
-    """Never finer than float32: static programs, and many references, round constants to it."""
+def perturbation_unit(*sides: SideSettings) -> float:
+    """Returns the relative size of one rounding, in the coarsest format of these sides.
+
+    It is never finer than float32's: static programs, and many references, round constants to that.
+    """
     return max(PRECISIONS["float32"].unit, *(side.unit for side in sides))
 
 
 def perturbed(array: Array, rng: np.random.Generator, unit: float) -> Array:
-    """Moves each value by one step. Whole numbers may be labels or masks, and stay."""
+    """Moves each value up or down by about `unit`. Whole numbers may be labels, so they stay."""
     if array.dtype.kind != "f" or not unit:
         return array
     steps = np.where(rng.integers(2, size=array.shape, dtype=bool), 1.5 * unit, -1.5 * unit)
     return np.where(array == np.rint(array), array, array + array * steps).astype(array.dtype)
 
 
-def tolerance(op_error: float, unit: float) -> float:
-    """`op_error` is the relative error that the shadow accepted in the ops.
+def allowed_ratio(op_error: float, unit: float) -> float:
+    """Returns how many times the noise an error may be.
 
-    Perturbations cannot stand in for it: they leave a saturated p - 1 rounded just as it was.
+    It grows with `op_error`, the relative error that the shadow accepted in the ops. Perturbations
+    cannot show that error: they leave a saturated p - 1 rounded just as it was.
     """
     return ALLOWED * max(1.0, op_error / unit)
 
 
 def error_of(found: Array, expected: Array) -> float:
-    """Infinite if the shapes differ, or if a value is not finite where it should be."""
+    """Returns the root mean square error. A wrong shape or a new NaN or infinity is infinite."""
     if found.shape != expected.shape or (np.isfinite(expected) & ~np.isfinite(found)).any():
         return np.inf
     return rms(found.astype(np.float64) - expected)
@@ -46,9 +54,9 @@ def median_error(runs: Sequence[Array], expected: Array) -> float:
 
 
 def error_ratio(error: float, noise: float) -> float:
-    return float(np.fmin(np.divide(error, noise), BOUNDLESS))
+    return float(np.fmin(np.divide(error, noise), INFINITE_RATIO))
 
 
 def how_far_off(ratio: float, allowed: float) -> str:
-    size = "is far beyond" if ratio == BOUNDLESS else f"is off by {figure(ratio)} times"
+    size = "is far beyond" if ratio == INFINITE_RATIO else f"is off by {figure(ratio)} times"
     return f"{size} what rounding explains ({figure(allowed)} allowed)"

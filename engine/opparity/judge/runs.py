@@ -1,4 +1,4 @@
-"""Judges two whole runs by their digests: whether the bits agree, and whether that means much."""
+"""Compares two whole runs by their hashes, and finds reasons why agreement would prove nothing."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,14 +9,14 @@ from opparity.arrays import Array
 from opparity.protocol.results import DIGEST_COLUMNS, OpUse, Trace
 from opparity.spec.sides import SideSettings
 
-# With another of these, a side records other calls, or holds other buffers.
+# Sides that differ in one of these settings record different calls, or hold different buffers.
 _CHANGES_RECORDS = {"mode", "factory", "accumulate", "recompute", "runtime"}
-# For ranks that saw the same data, and for ranks whose weights parted.
-_MENDING_A_FACTORY = (
+# For ranks that saw the same data, and for ranks whose weights differ.
+_ADVICE_FOR_A_FACTORY = (
     "Give the workload more samples.",
     "Look for a parameter that is used outside the model's forward.",
 )
-_MENDING_A_SCRIPT = (
+_ADVICE_FOR_A_SCRIPT = (
     "Give each its own part, as paddle.io.DistributedBatchSampler does.",
     "Train the model through fleet.distributed_model or paddle.DataParallel.",
 )
@@ -24,6 +24,8 @@ _MENDING_A_SCRIPT = (
 
 @dataclass(frozen=True)
 class RankRun:
+    """One rank's training: a loss and a row of hashes (DIGEST_COLUMNS) for each step."""
+
     trace: Trace
     losses: Array
     digests: Array
@@ -37,6 +39,8 @@ Run = Sequence[RankRun]
 
 @dataclass(frozen=True)
 class DifferingBits:
+    """The first place at which the hashes of two runs differ."""
+
     step: int
     column: str
     rank: int
@@ -46,7 +50,7 @@ class DifferingBits:
 
 
 def comparable_columns(reference: SideSettings, candidate: SideSettings) -> Collection[str]:
-    """The digests that are equal if two such sides compute the same."""
+    """Returns the hashes that must be equal if these two sides compute the same."""
     if not reference.splits_like(candidate):
         return ("gradients", "parameters")
     if reference.differences(candidate).keys() & _CHANGES_RECORDS:
@@ -57,7 +61,10 @@ def comparable_columns(reference: SideSettings, candidate: SideSettings) -> Coll
 def first_differing_bits(
     first: Run, second: Run, columns: Collection[str] = DIGEST_COLUMNS
 ) -> DifferingBits | None:
-    """A rank without a twin is compared with rank 0. The `second` run may be the shorter."""
+    """Finds the earliest hash in which two runs differ.
+
+    The `second` run may be shorter. A rank that `first` lacks is compared with its rank 0.
+    """
     differs = [
         (first[rank if rank < len(first) else 0].digests[: len(each.digests)] != each.digests)
         & np.isin(DIGEST_COLUMNS, list(columns))
@@ -78,7 +85,7 @@ def loss_curves(run: Run, per_rank: bool) -> Array:
 
 @np.errstate(all="ignore")
 def largest_gap(reference: Array, candidate: Array) -> float | None:
-    """None if a loss is not finite, or there is none."""
+    """Returns the largest gap between two loss curves, or None if they are empty or not finite."""
     gap = np.abs(candidate - reference).max(initial=-np.inf)
     return float(gap) if np.isfinite(gap) else None
 
@@ -88,8 +95,8 @@ def same_first_weights(reference: Run, candidate: Run) -> bool:
 
 
 def same_data(reference: Run, candidate: Run) -> bool:
-    twins = len(reference) == len(candidate)
-    return twins and first_differing_bits(reference, candidate, ["batch"]) is None
+    same_ranks = len(reference) == len(candidate)
+    return same_ranks and first_differing_bits(reference, candidate, ["batch"]) is None
 
 
 def first_nonfinite_step(run: Run) -> int | None:
@@ -98,7 +105,7 @@ def first_nonfinite_step(run: Run) -> int | None:
 
 
 def inconclusive_ops(ranks: Sequence[dict[str, OpUse]], is_script: bool = False) -> Iterator[str]:
-    """Reasons why a run would have looked the same with a faulty op."""
+    """Yields the reasons why a run would have looked the same with a faulty op."""
     if not any(ranks) and is_script:
         yield (
             "The script never calls an op. Look for a fallback that it takes in silence, and see "
@@ -121,7 +128,7 @@ def inconclusive_loss(run: Run) -> Iterator[str]:
 
 
 def inconclusive_training(run: Run, dtype: str, is_script: bool = False) -> Iterator[str]:
-    """Reasons why this run is not the training that was asked for."""
+    """Yields the reasons why this run is not the training that was asked for."""
     traces = [rank.trace for rank in run]
     yield from dict.fromkeys(reason for trace in traces for reason in trace.inconclusive_reasons)
     found = {each for trace in traces for each in trace.dtypes}
@@ -140,13 +147,15 @@ def inconclusive_training(run: Run, dtype: str, is_script: bool = False) -> Iter
 
 
 def _inconclusive_ranks(run: Run, is_script: bool) -> Iterator[str]:
-    to_share, to_join = _MENDING_A_SCRIPT if is_script else _MENDING_A_FACTORY
+    for_same_data, for_different_weights = (
+        _ADVICE_FOR_A_SCRIPT if is_script else _ADVICE_FOR_A_FACTORY
+    )
     for number, rank in enumerate(run[1:], start=1):
         if np.array_equal(rank.column("batch"), run[0].column("batch")):
-            yield f"Ranks 0 and {number} saw the same data. {to_share}"
+            yield f"Ranks 0 and {number} saw the same data. {for_same_data}"
         apart = np.flatnonzero(rank.column("parameters") != run[0].column("parameters"))
         if len(apart):
             yield (
                 f"Ranks 0 and {number} hold different weights after step {apart[0]}, so they are "
-                f"not synchronised. {to_join}"
+                f"not synchronised. {for_different_weights}"
             )

@@ -1,4 +1,8 @@
-"""Judges training steps that both sides start from the same weights."""
+"""Judges the step test, in which both sides take each training step from the same weights.
+
+Rounding can send a ReLU or a maximum the other way. Such a flip is harmless, but puts one step far
+outside the tolerance, so most of this module tells flips from faults.
+"""
 
 import dataclasses
 import math
@@ -9,10 +13,16 @@ import numpy as np
 
 from opparity.arrays import PRECISIONS, Array, rms, same_values
 from opparity.judge.causes import Symptoms, likely_cause
-from opparity.judge.comparison import BOUNDLESS
+from opparity.judge.comparison import INFINITE_RATIO
 from opparity.judge.error_map import ErrorRecorder
-from opparity.judge.known_faults import is_named
-from opparity.judge.perturbations import error_of, error_ratio, how_far_off, median_error, tolerance
+from opparity.judge.known_faults import matches_known
+from opparity.judge.perturbations import (
+    allowed_ratio,
+    error_of,
+    error_ratio,
+    how_far_off,
+    median_error,
+)
 from opparity.protocol.results import Findings, Mismatch, Phase
 from opparity.protocol.tasks import KnownTexts
 from opparity.spec.sides import SideSettings
@@ -20,12 +30,13 @@ from opparity.text import counted
 
 GRADIENTS = "the gradients"
 UPDATES = "the updates"
-# A ReLU that flips by rounding is far outside the tolerance, but for one step only.
-STEPS_RUNNING = 3
-# The perturbations that look for a flip. Once large enough, each finds it nearly half the time.
+# A flip lasts for one step, so this many mismatches in a row show a fault.
+MIN_STREAK = 3
+# The sizes of the perturbations that try to reproduce a flip. A large enough one succeeds nearly
+# half the time.
 SEARCH_UNITS = (4.0,) * 4 + (16.0,) * 4 + (64.0,) * 16
 
-# Several flips can meet in one step.
+# A perturbed run explains an error up to this many times its own, since several flips can add up.
 _REACH = 4.0
 # A streak of flips must be this unlikely, going by how often the perturbed references flip.
 _BY_CHANCE = 1e-5
@@ -36,6 +47,8 @@ _FEWEST_FOR_A_MEDIAN = 8
 
 @dataclass(frozen=True)
 class StepResult:
+    """What one side computed in one step. An update is the change in a weight."""
+
     loss: Array
     gradients: dict[str, Array]
     updates: dict[str, Array]
@@ -44,6 +57,8 @@ class StepResult:
 
 @dataclass(frozen=True)
 class _Gap:
+    """One tensor's distance from the plain reference: the candidate's `error`, and the `noise`."""
+
     tensor: str
     phase: Phase
     found: Array
@@ -53,10 +68,14 @@ class _Gap:
 
 
 class StepJudge:
-    """`op_errors` has, for each step, the relative error that the shadow accepted in the ops.
+    """Compares the candidate's steps with a plain reference's and with perturbed references'.
 
+    Call `judge` for each step. While `needs_search` holds, pass retaken steps to `explain`, and
+    then ask for what is still `unexplained`. Call `conclude` at the end, if there was no mismatch.
+
+    `op_errors` has, for each step, the relative error that the shadow accepted in the ops.
     `untrained` names the buffers and frozen parameters. With `is_coarser`, the candidate computes
-    in a coarser format than the references. A `known` fault, and what it moves, is no mismatch.
+    in a coarser format than the references. A `known` fault, and all that it affects, is ignored.
     """
 
     def __init__(
@@ -69,7 +88,7 @@ class StepJudge:
         known: KnownTexts | None = None,
     ) -> None:
         self._candidate, self._unit, self._untrained = candidate, unit, untrained
-        self._tolerances = [tolerance(error, unit) for error in op_errors]
+        self._tolerances = [allowed_ratio(error, unit) for error in op_errors]
         self._streaks: dict[str, list[Mismatch]] = {}
         self._mismatched_steps: list[int] = []
         self._perturbed_runs = self._perturbed_flips = 0
@@ -81,8 +100,8 @@ class StepJudge:
         self._powers: dict[str, dict[str, float]] = {GRADIENTS: {}, UPDATES: {}}
         self.recorder = ErrorRecorder()
         self._known = known
-        # By the tensor in which a known fault shows, those that it moves.
-        self._moved: dict[str, set[str]] = {}
+        # For each tensor that shows a known fault, the tensors that the fault affects.
+        self._affected: dict[str, set[str]] = {}
 
     @np.errstate(all="ignore")
     def judge(
@@ -93,13 +112,13 @@ class StepJudge:
         reference: StepResult,
         perturbed: Sequence[StepResult],
     ) -> Mismatch | None:
-        """Returns the start of a streak of mismatches, once it is long enough."""
+        """Judges one step. Returns a mismatch only once it is certain that no flip caused it."""
         allowed = self._tolerances[step]
         gaps = list(self._gaps(candidate, reference, perturbed))
         self._count_flips(gaps, reference, perturbed, allowed)
         self._same_gradients &= all(g.error == 0 for g in gaps if g.phase == "backward")
         cancelled = self._cancelled(gaps)
-        gaps = self._measured(gaps, cancelled, allowed)
+        gaps = self._without_unmeasurable(gaps, cancelled, allowed)
         outside = [gap for gap in gaps if _is_mismatch(gap, allowed)]
         self._mismatched_steps += [step] * bool(outside)
         self._drift += max((_relative(g) for g in outside if g.phase == "backward"), default=0.0)
@@ -113,20 +132,20 @@ class StepJudge:
             if (share := _share(gap, allowed)) is not None:
                 self.recorder.add(step, gap.tensor, share)
         if self._known is not None:
-            moved = self._moved_by_known_faults(step, gaps, allowed)
-            gaps = [gap for gap in gaps if gap.tensor not in moved]
-            self._unexplained = [gap for gap in self._unexplained if gap.tensor not in moved]
+            affected = self._affected_by_known_faults(step, gaps, allowed)
+            gaps = [gap for gap in gaps if gap.tensor not in affected]
+            self._unexplained = [gap for gap in self._unexplained if gap.tensor not in affected]
 
         mismatches = [self._mismatch(step, gap) for gap in gaps if _is_mismatch(gap, allowed)]
-        if lost := next((gap for gap in gaps if self._is_lost(gap)), None):
-            return self._mismatch(step, lost)
+        if nonfinite := next((gap for gap in gaps if self._is_nonfinite(gap)), None):
+            return self._mismatch(step, nonfinite)
         if self._same_gradients and mismatches and mismatches[0].phase == "update":
             return mismatches[0]
-        self._streaks = {b.tensor: [*self._streaks.get(b.tensor, []), b] for b in mismatches}
+        self._streaks = {m.tensor: [*self._streaks.get(m.tensor, []), m] for m in mismatches}
         for first, *rest in self._streaks.values():
             if len(rest) + 1 >= self._streak_needed():
-                running = f"It stays outside for {counted(len(rest) + 1, 'step')} running."
-                return dataclasses.replace(first, evidence=[*first.evidence, running])
+                streak = f"It stays outside for {counted(len(rest) + 1, 'step')} running."
+                return dataclasses.replace(first, evidence=[*first.evidence, streak])
         return None
 
     @property
@@ -136,7 +155,7 @@ class StepJudge:
 
     @np.errstate(all="ignore")
     def explain(self, run: StepResult) -> None:
-        """Takes the last step again, with larger perturbations. A flip is what they can do too."""
+        """Takes the last step with larger perturbations, and excuses errors like its own."""
         tensors = _tensors(run)
         self._unexplained = [
             gap
@@ -147,6 +166,7 @@ class StepJudge:
 
     @np.errstate(all="ignore")
     def unexplained(self, step: int) -> Mismatch | None:
+        """Returns the mismatch that no run passed to `explain` came near, if there is one."""
         if not self._unexplained:
             return None
         mismatch = self._mismatch(step, self._unexplained[0])
@@ -154,7 +174,7 @@ class StepJudge:
         return dataclasses.replace(mismatch, evidence=[*mismatch.evidence, searched])
 
     def conclude(self, findings: Findings) -> None:
-        """Adds what the steps came to, if no streak was long enough."""
+        """Adds the test's power to `findings`, and reports any steps outside the tolerance."""
         steps, mismatched = len(self._tolerances), self._mismatched_steps
         findings.power = {
             name: float(np.median(list(each.values())))
@@ -173,8 +193,8 @@ class StepJudge:
             f"{len(mismatched):,} of {counted(steps, 'step')}, from step {mismatched[0]} on, "
             f"{'was' if len(mismatched) == 1 else 'were'} outside the tolerance"
         )
-        is_frequent = len(mismatched) > max(STEPS_RUNNING - 1, steps * max(0.2, self._flip_rate()))
-        if is_frequent or any(len(each) >= STEPS_RUNNING for each in self._streaks.values()):
+        is_frequent = len(mismatched) > max(MIN_STREAK - 1, steps * max(0.2, self._flip_rate()))
+        if is_frequent or any(len(each) >= MIN_STREAK for each in self._streaks.values()):
             findings.inconclusive_reasons.append(
                 f"{outside}: too many to put down to rounding, and too few running to be sure of "
                 "a fault. Take more steps, or a smaller batch."
@@ -184,47 +204,57 @@ class StepJudge:
                 f"{outside}, by no more than rounding can do when it flips a ReLU or a maximum."
             )
 
-    def _moved_by_known_faults(self, step: int, gaps: list[_Gap], allowed: float) -> set[str]:
-        """A fault lasts while its tensor stays outside the tolerance, step after step."""
-        before, self._moved = self._moved, {}
+    def _affected_by_known_faults(self, step: int, gaps: list[_Gap], allowed: float) -> set[str]:
+        """Returns the tensors to ignore. A fault lasts while its tensor stays out of tolerance."""
+        before, self._affected = self._affected, {}
         for index, gap in enumerate(gaps):
             if not _is_mismatch(gap, allowed):
                 continue
             if gap.tensor in before:
-                self._moved[gap.tensor] = before[gap.tensor]
-            elif is_named(self._mismatch(step, gap), self._known):
+                self._affected[gap.tensor] = before[gap.tensor]
+            elif matches_known(self._mismatch(step, gap), self._known):
                 later = gaps[index:]
-                self._moved[gap.tensor] = {g.tensor for g in later if _may_follow(g, gap, allowed)}
-        return set().union(*self._moved.values())
+                self._affected[gap.tensor] = {
+                    g.tensor for g in later if _may_follow(g, gap, allowed)
+                }
+        return set().union(*self._affected.values())
 
     def _cancelled(self, gaps: list[_Gap]) -> set[str]:
-        """The parameters whose gradients cancel so exactly that the references show no rounding."""
+        """Finds the parameters whose gradients cancel too exactly to show any rounding."""
         return {
             _parameter(gap)
             for gap in gaps
             if self._is_coarser and gap.phase == "backward" and 0 < rms(gap.expected) < gap.noise
         }
 
-    def _measured(self, gaps: list[_Gap], cancelled: set[str], allowed: float) -> list[_Gap]:
-        """Without the mismatches of those parameters, which are then inconclusive_reasons."""
+    def _without_unmeasurable(
+        self, gaps: list[_Gap], cancelled: set[str], allowed: float
+    ) -> list[_Gap]:
+        """Drops the mismatches of `cancelled` parameters, which make the check inconclusive."""
         outside = [g for g in gaps if _parameter(g) in cancelled and _is_mismatch(g, allowed)]
         self._unmeasured.update(map(_parameter, outside))
         return [gap for gap in gaps if all(gap is not each for each in outside)]
 
-    def _is_lost(self, gap: _Gap) -> bool:
-        """No flip makes a NaN or an infinity. Loss scaling does, and then skips the step."""
+    def _is_nonfinite(self, gap: _Gap) -> bool:
+        """Whether only the candidate has a NaN or an infinity, which no flip can cause.
+
+        Loss scaling does cause them under float16, and then skips the step.
+        """
         if self._candidate.amp == "float16" or not np.isfinite(gap.noise):
             return False
         return bool(np.isfinite(gap.expected).all() and not np.isfinite(gap.found).all())
 
     def _flip_rate(self) -> float:
-        """Doubled, since the candidate's rounding may move values further than a perturbation."""
+        """Estimates how often a correct step flips, as twice the perturbed references' rate.
+
+        The candidate's rounding may move values further than a perturbation does.
+        """
         return min(2 * self._perturbed_flips / max(self._perturbed_runs, 1), 0.75)
 
     def _streak_needed(self) -> int:
         if rate := self._flip_rate():
-            return max(STEPS_RUNNING, math.ceil(math.log(_BY_CHANCE, rate)))
-        return min(STEPS_RUNNING, len(self._tolerances))
+            return max(MIN_STREAK, math.ceil(math.log(_BY_CHANCE, rate)))
+        return min(MIN_STREAK, len(self._tolerances))
 
     def _count_flips(
         self,
@@ -233,7 +263,7 @@ class StepJudge:
         perturbed: Sequence[StepResult],
         allowed: float,
     ) -> None:
-        """The more units a model has, the more often a correct run is outside the tolerance."""
+        """Counts the perturbed references that flip, which a larger model's do more often."""
         noise = {gap.tensor: gap.noise for gap in gaps}
         for run in perturbed:
             self._perturbed_runs += 1
@@ -246,7 +276,7 @@ class StepJudge:
     def _gaps(
         self, candidate: StepResult, reference: StepResult, perturbed: Sequence[StepResult]
     ) -> Iterator[_Gap]:
-        """In the order in which a step computes them."""
+        """Measures the activations, the loss and the gradients, in the order of computation."""
 
         def gap(
             tensor: str, phase: Phase, found: Array, expected: Array, runs: list[Array], size: float
@@ -290,11 +320,11 @@ class StepJudge:
                 noise = max(noise, *(error_of(run.updates[name], expected) for run in perturbed))
             elif expected.size >= _FEWEST_FOR_A_MEDIAN:
                 # The median, since Adam blows up the rounding in a few near-zero gradients.
-                error = _typical_gap(found, expected)
+                error = _median_gap(found, expected)
                 noise = max(
                     noise,
                     self._drift * rms(expected),
-                    *(_typical_gap(run.updates[name], expected) for run in perturbed),
+                    *(_median_gap(run.updates[name], expected) for run in perturbed),
                 )
             else:
                 continue
@@ -305,7 +335,7 @@ class StepJudge:
             if gap.phase != "forward" and (size := rms(gap.expected)):
                 powers = self._powers[GRADIENTS if gap.phase == "backward" else UPDATES]
                 power = allowed * gap.noise / size
-                powers[gap.tensor] = min(powers.get(gap.tensor, BOUNDLESS), power)
+                powers[gap.tensor] = min(powers.get(gap.tensor, INFINITE_RATIO), power)
 
     def _mismatch(self, step: int, gap: _Gap) -> Mismatch:
         allowed, ratio, cause = self._tolerances[step], error_ratio(gap.error, gap.noise), None
@@ -327,7 +357,7 @@ class StepJudge:
 
 
 def _tensors(run: StepResult) -> dict[str, Array]:
-    """By the names that their gaps have."""
+    """Returns a run's tensors under the names that `_Gap.tensor` uses."""
     activations = {f"output of {name}": values for name, values in run.activations.items()}
     gradients = {f"gradient of {name}": values for name, values in run.gradients.items()}
     return activations | {"loss": run.loss} | gradients
@@ -346,13 +376,13 @@ def _is_mismatch(gap: _Gap, allowed: float) -> bool:
 
 
 def _may_follow(gap: _Gap, fault: _Gap, allowed: float) -> bool:
-    """Whether a fault may move this later tensor, going by the step in which the fault begins."""
+    """Whether `fault` may affect this later tensor, going by the step in which it begins."""
     is_downstream = fault.phase == "forward" or gap.phase != fault.phase
     return is_downstream or not rms(gap.expected) or _is_mismatch(gap, allowed / _REACH)
 
 
 def _share(gap: _Gap, allowed: float) -> float | None:
-    """Of the tolerance. None where a tensor passes only because nothing is known of it."""
+    """Returns the error as a share of the tolerance, or None if it could not be measured."""
     if _is_mismatch(gap, allowed):
         return error_ratio(gap.error, allowed * gap.noise)
     if not np.isfinite([gap.error, gap.noise]).all():
@@ -360,5 +390,5 @@ def _share(gap: _Gap, allowed: float) -> float | None:
     return gap.error / (allowed * gap.noise) if gap.error else 0.0
 
 
-def _typical_gap(found: Array, expected: Array) -> float:
+def _median_gap(found: Array, expected: Array) -> float:
     return float(np.median(np.abs(found - expected)))

@@ -20,18 +20,18 @@ _FINEST = 32 * PRECISIONS["float64"].unit
 
 
 @dataclass(frozen=True)
-class Setting:
-    """The sizes in one call, which all its results share.
+class CallScales:
+    """The magnitudes in one call of an op, on which the tolerance of all its results depends.
 
     Attributes:
         input_size: The root mean square of the largest input.
-        peaks: The product of the largest values in the two largest inputs, of those that are large.
+        peaks: The product of the peak values of the two largest inputs, counting only large ones.
         may_overflow: An infinity from the reference may be its own overflow, and not the answer.
         incoming: The incoming gradients.
-        gain: Their size.
+        gain: The root mean square of the largest incoming gradient.
         weighted_outputs: The norm of an output times its incoming gradient.
         repetitive: An input or an incoming gradient is one value throughout.
-        coarse: The call probes indexing, not precision.
+        coarse: The call tests indexing, not precision.
         on_kinks: Its values were chosen to lie on ties and kinks.
     """
 
@@ -53,8 +53,8 @@ class Setting:
         pairs: Sequence[tuple[Array, Array]],
         coarse: bool,
         on_kinks: bool,
-    ) -> "Setting":
-        """`pairs` has each output with its incoming gradient."""
+    ) -> "CallScales":
+        """Measures a call. `pairs` has each output with its incoming gradient."""
         has_infinity = any(np.isinf(array).any() for array in inputs)
         inputs = [_without_fills(array) for array in inputs]
         sizes = [rms(array) for array in inputs]
@@ -73,12 +73,12 @@ class Setting:
 
 
 @dataclass(frozen=True)
-class Evidence:
-    """What the reference says about one result.
+class ExpectedTensor:
+    """What one output or gradient should be, and the data from which its tolerance is derived.
 
     Attributes:
-        exact: In float64. NaN where it is not known.
-        own: At the op's dtype, if the reference runs at it.
+        exact: The reference's result in float64. It is NaN where it is not known.
+        own: The reference's result at the op's dtype, if the reference runs at that dtype.
         drifts: How far `exact` moves when the inputs are perturbed by one rounding unit.
         noise: For a float64 op, a sample of the rounding in `exact` itself.
         precision: The result's format; None for integers.
@@ -94,24 +94,24 @@ class Evidence:
     noise: Array | None = None
     precision: Precision | None = None
     terms: int = 1
-    setting: Setting = field(default_factory=Setting)
+    scales: CallScales = field(default_factory=CallScales)
     order: int = 0
     source: Array | None = None
     baseline: Array | None = None
 
     @property
     def signal(self) -> Array:
-        """What the op contributes, and so what an error is relative to."""
+        """The part of the result that the op contributes. Errors are relative to this."""
         return self.exact if self.baseline is None else self.exact - self.baseline
 
     @property
     def gain(self) -> float:
         """The result's size if the op's values and slopes were near 1."""
-        return self.setting.gain if self.order else 1.0
+        return self.scales.gain if self.order else 1.0
 
 
 def fill_values(values: Array) -> Array:
-    """Where a tensor holds a mask's fill, such as -1e9, far above all else that it holds."""
+    """Marks the elements that hold a mask's fill, such as -1e9, far above all the others."""
     magnitudes, peak = np.abs(values), _peak(values)
     if peak >= _SMALLEST_FILL:
         fills = magnitudes >= peak / 2
@@ -125,102 +125,106 @@ def _without_fills(values: Array) -> Array:
     return values[~fills] if fills.any() else values
 
 
-def error_unit(evidence: Evidence) -> Array:
-    """For each element, the error that one rounding can explain."""
-    exact, precision = evidence.exact.astype(np.float64, copy=False), evidence.precision
-    own_error = evidence.noise
-    if own_error is None and evidence.own is not None:
-        own_error = evidence.own - exact
-    errors = list(evidence.drifts)
+def rounding_units(expected: ExpectedTensor) -> Array:
+    """Returns each element's rounding unit: the error that rounding alone can explain in it."""
+    exact, precision = expected.exact.astype(np.float64, copy=False), expected.precision
+    own_error = expected.noise
+    if own_error is None and expected.own is not None:
+        own_error = expected.own - exact
+    errors = list(expected.drifts)
     # Noise is sampled with steps, and those cannot be taken on a kink.
-    if own_error is not None and not (evidence.setting.on_kinks and evidence.noise is not None):
+    if own_error is not None and not (expected.scales.on_kinks and expected.noise is not None):
         errors.append(own_error)
     unit = _largest(errors, exact.shape)
     if precision is None or exact.size == 0:
         return unit
 
-    signal = evidence.signal
+    signal = expected.signal
     fills = fill_values(signal)
     size = rms(signal[~fills] if fills.any() else signal)
-    if evidence.baseline is not None:
+    if expected.baseline is not None:
         # Adding the update rounds once or twice, so it gets a fraction of the usual tolerance.
-        rounding = precision.unit * np.abs(evidence.baseline)
+        rounding = precision.unit * np.abs(expected.baseline)
         unit, floor = np.fmax(unit - rounding, rounding / 4), precision.unit * size
     else:
         floor = max(
-            max(precision.unit, _FINEST) * max(size, _saturation(evidence, size)),
-            precision.unit * _cancellation(evidence, is_half=precision.unit > _SINGLE),
-            _shown_cancellation(evidence, own_error, precision.unit),
+            max(precision.unit, _FINEST) * max(size, _saturation(expected, size)),
+            precision.unit * _cancellation(expected, is_half=precision.unit > _SINGLE),
+            _shown_cancellation(expected, own_error, precision.unit),
         )
     # An element's gradient rounds at the size of its own incoming gradient.
-    slope = min(1.0, size / (evidence.gain or 1.0))
-    incoming = [a * slope for a in evidence.setting.incoming if a.shape == exact.shape]
-    sizes = [signal, *incoming] if evidence.order == 1 else [signal]
+    slope = min(1.0, size / (expected.gain or 1.0))
+    incoming = [a * slope for a in expected.scales.incoming if a.shape == exact.shape]
+    sizes = [signal, *incoming] if expected.order == 1 else [signal]
     unit = np.maximum(unit, precision.unit * _largest(sizes, exact.shape))
     floor = max(floor if math.isfinite(floor) else 0.0, precision.smallest)
     typical = _typical_of_row(np.where(fills, 0.0, unit), exact)
     return np.asarray(np.maximum(unit, np.maximum(typical, floor)))
 
 
-def summation_growth(evidence: Evidence) -> float:
-    """How much more error a running sum has than one rounding, with a margin.
+def summation_growth(expected: ExpectedTensor) -> float:
+    """Returns the factor by which a long sum widens the tolerance.
 
-    It grows as the root of the length, then linearly once small terms vanish against the total.
-    Half-precision kernels are expected to sum in float32.
+    The error of a running sum grows as the root of its length, and then linearly once small terms
+    vanish against the total. Half-precision kernels are expected to sum in float32.
     """
-    if evidence.precision is None:
+    if expected.precision is None:
         return 1.0
-    growth = max(math.sqrt(evidence.terms) / 4, evidence.terms / 512)
-    if evidence.setting.repetitive:
+    growth = max(math.sqrt(expected.terms) / 4, expected.terms / 512)
+    if expected.scales.repetitive:
         # Adding one value again and again rounds the same way every time.
-        growth = max(growth, evidence.terms / 16)
-    return max(1.0, growth * min(1.0, _SINGLE / evidence.precision.unit))
+        growth = max(growth, expected.terms / 16)
+    return max(1.0, growth * min(1.0, _SINGLE / expected.precision.unit))
 
 
-def _saturation(evidence: Evidence, size: float) -> float:
-    """1 + erf(x) is only absolutely accurate in its tail, and exp(x - lse) rounds at x's size."""
-    input_size, gain = evidence.setting.input_size, evidence.gain
+def _saturation(expected: ExpectedTensor, size: float) -> float:
+    """Returns the magnitude at which a result may round when the inputs are large.
+
+    1 + erf(x) is only absolutely accurate in its tail, and exp(x - lse) rounds at x's size.
+    """
+    input_size, gain = expected.scales.input_size, expected.gain
     if input_size <= _LARGE_INPUT:
         return 0.0
     # The chain rule multiplies a tail's error by the input.
-    return gain * input_size if evidence.order else max(1.0, min(size, 1.0) * input_size)
+    return gain * input_size if expected.order else max(1.0, min(size, 1.0) * input_size)
 
 
-def _cancellation(evidence: Evidence, is_half: bool) -> float:
-    """How large the terms of a result may be, whatever they sum to.
+def _cancellation(expected: ExpectedTensor, is_half: bool) -> float:
+    """Returns how large the terms of a result may be, whatever they sum to.
 
     A normalisation over two elements, or a saturated attention, has a gradient near 0 that is the
-    difference of terms that are not. A reference can cancel them exactly, and so show no error.
+    difference of large terms. A reference can cancel them exactly, and so show no error.
     """
-    setting, source = evidence.setting, evidence.source
-    if not evidence.order:
+    scales, source = expected.scales, expected.source
+    if not expected.order:
         # A row of one element has no variance, so a normalisation scales its rounding by 1/√eps.
-        is_degenerate = setting.coarse and evidence.terms <= _FEW_TERMS and not is_half
-        return 256 * min(setting.input_size, 1.0) if is_degenerate else 0.0
-    terms = setting.gain * setting.peaks if evidence.terms > _FEW_TERMS else 0.0
+        is_degenerate = scales.coarse and expected.terms <= _FEW_TERMS and not is_half
+        return 256 * min(scales.input_size, 1.0) if is_degenerate else 0.0
+    terms = scales.gain * scales.peaks if expected.terms > _FEW_TERMS else 0.0
     if source is None:
         return terms
     # Finite differences have no error of their own to show how hard a gradient is.
-    is_unsounded = evidence.own is None and not is_half
-    is_coarse = setting.coarse or source.shape[-1:] <= (_SHORT_ROW,)
-    if inconclusive_reasons := is_coarse + is_unsounded:
-        natural = setting.weighted_outputs / (_norm(source) or math.inf)
-        terms = max(terms, natural * (2 if is_half else 16) ** inconclusive_reasons)
+    lacks_own_error = expected.own is None and not is_half
+    is_coarse = scales.coarse or source.shape[-1:] <= (_SHORT_ROW,)
+    if relaxations := is_coarse + lacks_own_error:
+        natural = scales.weighted_outputs / (_norm(source) or math.inf)
+        terms = max(terms, natural * (2 if is_half else 16) ** relaxations)
     return terms
 
 
-def _shown_cancellation(evidence: Evidence, own_error: Array | None, unit: float) -> float:
-    """If the reference loses digits anywhere, as in p - 1, luck may have spared other elements."""
+def _shown_cancellation(expected: ExpectedTensor, own_error: Array | None, unit: float) -> float:
+    """Returns the error that cancellation causes in the reference itself, as in p - 1.
+
+    Every element is allowed as much, since the others may have escaped only by luck.
+    """
     if own_error is None:
         return 0.0
-    excess = _peak(own_error) - 4 * unit * _peak(evidence.exact)
-    return min(excess, unit * evidence.gain) * min(
-        max(evidence.setting.input_size, 1), _LARGE_INPUT
-    )
+    excess = _peak(own_error) - 4 * unit * _peak(expected.exact)
+    return min(excess, unit * expected.gain) * min(max(expected.scales.input_size, 1), _LARGE_INPUT)
 
 
 def _typical_of_row(unit: Array, exact: Array) -> Array:
-    """A few perturbations can leave one element still by chance, but not the whole of its row."""
+    """Returns each row's median unit, since a few perturbations can miss one element by chance."""
     if np.isnan(exact).any():
         unit = unit[~np.isnan(exact)]
         return np.asarray(np.median(unit) if unit.size else 0.0)
@@ -231,7 +235,7 @@ def _typical_of_row(unit: Array, exact: Array) -> Array:
 
 
 def _largest(arrays: Sequence[Array], shape: tuple[int, ...]) -> Array:
-    """The largest finite magnitude in each place."""
+    """Returns the largest finite magnitude of the arrays, element by element."""
     largest = np.zeros(shape)
     for array in arrays:
         np.fmax(largest, np.abs(array), out=largest, where=np.isfinite(array))
@@ -239,7 +243,7 @@ def _largest(arrays: Sequence[Array], shape: tuple[int, ...]) -> Array:
 
 
 def _is_constant(values: Array) -> bool:
-    """Ones and zeros, as in a fresh layer's weights, add up exactly."""
+    """Whether it repeats one fraction. Whole numbers, as in a fresh layer, add up exactly."""
     first = values.flat[0] if values.size > 1 else 0
     return bool(first != np.rint(first) and (values == first).all())
 

@@ -8,22 +8,22 @@ from opparity.arrays import Array
 from opparity.judge.comparison import (
     ALLOWED_IN_NORM,
     ALLOWED_PER_ELEMENT,
-    BOUNDLESS,
-    Comparison,
+    INFINITE_RATIO,
+    TensorComparison,
 )
-from opparity.judge.tolerance import Evidence
+from opparity.judge.tolerance import ExpectedTensor
 from opparity.spec.manifest import Limit
 from opparity.text import figure
 
 
 def describe_mismatch(
-    candidate: Array, evidence: Evidence, comparison: Comparison, limit: Limit
+    candidate: Array, expected: ExpectedTensor, comparison: TensorComparison, limit: Limit
 ) -> str:
     """How many elements are wrong, the worst one, its index and the tolerance."""
     ranked = np.where(comparison.wrong, comparison.errors, -1.0)
     index = np.unravel_index(int(ranked.argmax()), ranked.shape)
-    expected = evidence.own if limit.exact and evidence.own is not None else evidence.exact
-    found, wanted = _distinguish(candidate[index].item(), expected[index].item())
+    values = expected.own if limit.exact and expected.own is not None else expected.exact
+    found, wanted = _distinguish(candidate[index].item(), values[index].item())
     return (
         f"{int(comparison.wrong.sum()):,} of {candidate.size:,} elements; worst {found} against "
         f"{wanted} at {[int(i) for i in index]}{_tolerance(comparison, limit)}."
@@ -39,12 +39,12 @@ def _distinguish(first: float, second: float) -> tuple[str, str]:
     return f"{first:.{digits}g}", f"{second:.{digits}g}"
 
 
-def _tolerance(comparison: Comparison, limit: Limit) -> str:
+def _tolerance(comparison: TensorComparison, limit: Limit) -> str:
     if limit.exact:
         return "; the manifest demands exact results"
     if limit.is_set:
         return f"; the manifest allows rtol {limit.rtol:g} and atol {limit.atol:g}"
-    if comparison.per_element >= BOUNDLESS:
+    if comparison.per_element >= INFINITE_RATIO:
         return ""
     ratio, allowed = comparison.in_norm, ALLOWED_IN_NORM * comparison.growth
     if ratio <= allowed:

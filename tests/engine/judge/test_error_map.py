@@ -7,7 +7,7 @@ from opparity.arrays import PRECISIONS
 from opparity.judge.comparison import compare
 from opparity.judge.error_map import MOST_COLUMNS, MOST_ROWS, OTHERS, ErrorRecorder
 from opparity.judge.steps import StepJudge, StepResult
-from opparity.judge.tolerance import Evidence
+from opparity.judge.tolerance import ExpectedTensor
 from opparity.protocol.results import ErrorTable
 from opparity.report.run_result import Curve, ErrorMap
 from opparity.spec.manifest import Limit
@@ -56,7 +56,7 @@ def test_a_result_passes_exactly_when_its_share_is_at_most_one(limit):
     for error in [0, *np.geomspace(1e-8, 1e-2, 60)]:
         exact = rng.standard_normal(300)
         own, wrong = exact.astype("float32"), rng.random(300) < rng.choice([0.01, 1])
-        evidence = Evidence(exact, own, precision=PRECISIONS["float32"])
+        evidence = ExpectedTensor(exact, own, precision=PRECISIONS["float32"])
         found = compare((exact * (1 + error * wrong)).astype("float32"), evidence, limit)
         assert found.passed == (found.share <= 1)
         outcomes.add(found.passed)

@@ -9,7 +9,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from opparity.arrays import POISON_BYTE, PRECISIONS, rounded
 from opparity.judge.causes import Symptoms, likely_cause
 from opparity.judge.comparison import compare
-from opparity.judge.tolerance import Evidence
+from opparity.judge.tolerance import ExpectedTensor
 from opparity.judge.wording import describe_mismatch
 from opparity.spec.manifest import Limit
 
@@ -27,7 +27,7 @@ def results(draw):
 
 
 def judge(candidate, exact, dtype, limit=None, **evidence):
-    evidence = Evidence(exact, precision=PRECISIONS[dtype], **evidence)
+    evidence = ExpectedTensor(exact, precision=PRECISIONS[dtype], **evidence)
     return compare(np.asarray(candidate), evidence, limit or Limit())
 
 
@@ -71,7 +71,7 @@ def test_a_running_sum_passes_at_any_length(seed, length):
 @given(st.data(), array_shapes(min_dims=0, max_side=4), st.sampled_from(["float32", "float64"]))
 def test_any_failure_can_be_put_into_words(data, shape, dtype):
     candidate, exact = data.draw(arrays(dtype, shape)), data.draw(arrays("float64", shape))
-    evidence = Evidence(exact, precision=PRECISIONS[dtype])
+    evidence = ExpectedTensor(exact, precision=PRECISIONS[dtype])
     comparison = compare(candidate, evidence, Limit())
     assume(not comparison.passed)
     assert " against " in describe_mismatch(candidate, evidence, comparison, Limit())
@@ -93,7 +93,7 @@ def test_one_wrong_element_is_not_hidden_by_many_right_ones_or_by_a_jump():
 
 def test_integers_must_be_equal_however_large():
     exact = np.array([2**60, 3])
-    assert not compare(exact + np.array([1, 0]), Evidence(exact), Limit()).passed
+    assert not compare(exact + np.array([1, 0]), ExpectedTensor(exact), Limit()).passed
 
 
 def test_nan_does_not_pass_a_users_limit():

@@ -1,4 +1,9 @@
-"""The families of generated inputs. Each is a function from an op's axes to recipes."""
+"""The families of generated inputs. A family is a function from an op's `Axes` to `Recipe`s.
+
+To add one, write a module like `ordinary.py` and add its function to FAMILIES. Add it at the end,
+since a case's random values depend on its position. A recipe's name appears in the summaries that
+users' [[known]] entries match, so do not reword an existing one.
+"""
 
 from collections.abc import Callable, Iterator
 

@@ -1,4 +1,4 @@
-"""Ordinary values, handed over in the other ways that a model may."""
+"""Ordinary values, passed in other ways: as views, without optional inputs, or in static mode."""
 
 from collections.abc import Iterator
 

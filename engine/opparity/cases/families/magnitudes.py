@@ -1,17 +1,17 @@
-"""Values on a log scale, of each sign, and shifted far from zero."""
+"""Values of each sign, at scales from tiny to huge, and shifted far from zero."""
 
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from opparity.arrays import Array
-from opparity.cases.recipe import Axes, Recipe, Slot
+from opparity.cases.recipe import Axes, InputSlot, Recipe
 
 _SCALES = (0.1, 4, 1e-2, 10, 30, 1e-4, 100, 1e-6, 1e3, 1e4, 1e-9, 1e6)
 _SHIFTS = (8, -8, 100, -100, 1e3, -1e3)
 _FOR_EVERY_ATTRIBUTE = (1e-2, 10, 100)
 
-Draw = Callable[[Slot], Array]
+Draw = Callable[[InputSlot], Array]
 
 
 def recipes(axes: Axes) -> Iterator[Recipe]:
@@ -38,5 +38,5 @@ def _first_only(draw: Draw) -> Draw:
     return lambda slot: slot.normal() if slot.earlier else draw(slot)
 
 
-def _mixed(slot: Slot) -> Array:
+def _mixed(slot: InputSlot) -> Array:
     return np.copysign(10 ** slot.rng.uniform(-4, 2, slot.shape), slot.normal())

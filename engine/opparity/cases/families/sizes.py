@@ -1,4 +1,4 @@
-"""Each axis in turn: empty, around vector and block widths, and very long."""
+"""Sizes for each axis in turn: empty, around vector and block widths, and very long."""
 
 from collections.abc import Iterator
 

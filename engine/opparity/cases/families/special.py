@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from opparity.arrays import PRECISIONS, Array, rounded
-from opparity.cases.recipe import Axes, Recipe, Slot
+from opparity.cases.recipe import Axes, InputSlot, Recipe
 
 
 def recipes(axes: Axes) -> Iterator[Recipe]:
@@ -23,7 +23,7 @@ def recipes(axes: Axes) -> Iterator[Recipe]:
 
 
 def rare_recipes(axes: Axes) -> Iterator[Recipe]:
-    """A fault of geometry may show in only one pair of nearly equal rows in a hundred."""
+    """Yields hundreds of nearly equal rows, since a fault of geometry may show in one of 100."""
     shapes = [axes.of(spec) for spec in axes.inputs.values() if spec.dtype is None]
     shapes = [shape for shape in shapes if len(shape) > 1]
     paired = [shape for shape in shapes if sum(shape[-1] == each[-1] for each in shapes) > 1]
@@ -40,7 +40,7 @@ def nonfinite_recipes(axes: Axes) -> Iterator[Recipe]:
     )
 
 
-def _whole_domain(slot: Slot) -> Array:
+def _whole_domain(slot: InputSlot) -> Array:
     low = -3.0 if slot.spec.min is None else slot.spec.min
     high = max(low, 0.0) + 3 if slot.spec.max is None else slot.spec.max
     low = min(low, high - 3) if slot.spec.min is None else low
@@ -51,23 +51,23 @@ def _whole_domain(slot: Slot) -> Array:
     return values
 
 
-def _some_zeros(slot: Slot) -> Array:
+def _some_zeros(slot: InputSlot) -> Array:
     return np.where(slot.rng.random(slot.shape) < 0.3, 0.0, slot.normal())
 
 
-def _ties(slot: Slot) -> Array:
-    """With the round numbers at which activations bend."""
+def _ties(slot: InputSlot) -> Array:
+    """Draws from the few round numbers at which activations have their kinks."""
     return np.asarray(slot.rng.choice([-6, -3, -2, -1, -0.5, 0, 0.5, 1, 2, 3, 6], slot.shape))
 
 
-def _like_earlier(slot: Slot) -> Array:
-    """The rows of an earlier input, over again, if it has rows of this length."""
+def _like_earlier(slot: InputSlot) -> Array:
+    """Repeats an earlier input that has rows of this length, or else draws ordinary values."""
     alike = [a for a in slot.earlier if a.size and a.shape[1:][-1:] == slot.shape[1:][-1:]]
     return np.resize(alike[0], slot.shape) if alike else rounded(slot.normal(), slot.dtype)
 
 
-def _nearly_equal(slot: Slot) -> Array:
-    """A step from an earlier input's value, or else from its neighbour."""
+def _nearly_equal(slot: InputSlot) -> Array:
+    """Draws values within a rounding of an earlier input's, or else of their neighbours."""
     values = _like_earlier(slot).astype(np.float64)
     if not slot.earlier:
         flat = values.reshape(-1)
@@ -76,18 +76,18 @@ def _nearly_equal(slot: Slot) -> Array:
     return np.asarray(values * (1 + steps * 2 * PRECISIONS[slot.dtype].unit))
 
 
-def _zero_rows(slot: Slot) -> Array:
+def _zero_rows(slot: InputSlot) -> Array:
     values = slot.normal()
     if values.ndim > 1:
         values.reshape(-1, values.shape[-1])[::3] = 0
     return values
 
 
-def _constant(slot: Slot) -> Array:
+def _constant(slot: InputSlot) -> Array:
     return slot.normal() if slot.earlier else np.full(slot.shape, slot.rng.uniform(0.5, 2))
 
 
-def _nonfinite(slot: Slot) -> Array:
+def _nonfinite(slot: InputSlot) -> Array:
     values = slot.normal()
     if not slot.earlier and values.size:
         values.flat[[0, values.size // 2, -1]] = np.nan, np.inf, -np.inf

@@ -1,1 +1,17 @@
-"""Runs single calls of an op, and compares them with its reference."""
+"""Runs single calls of an op, and compares them with the op's reference.
+
+An op check passes through these, from the outermost to the innermost:
+
+1. `opparity.checks.op.check_op`, in the engine, sends an OpTask and words the verdict.
+2. `check.run_op_check` receives the task in the runner, and loops over the op's `cases`.
+3. `check.OpCheck` adds incoming gradients to each case, and keeps count of those left out.
+4. `case_check.CaseCheck` calls the op on one case: eagerly, in static mode, and once again.
+5. `compare_call.CallComparator` compares all the results of one call with the reference's.
+6. `opparity.judge.comparison.compare` measures one tensor against its tolerance.
+
+`replay` enters at 4, and the shadow of a training check at 5. `two_sides` compares an op between
+two processes, and enters at 6.
+
+`eager`, `static` and `numpy_reference` run one call. `reference` derives what the call should give,
+with the help of `sensitivity`, and `reference_check` finds a reference that is itself wrong.
+"""

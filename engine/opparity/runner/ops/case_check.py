@@ -1,4 +1,4 @@
-"""Everything that is asked of one call outside training."""
+"""Checks an op on one case. `check` loops over the cases, and `replay` runs a saved one."""
 
 import contextlib
 import dataclasses
@@ -21,18 +21,21 @@ from opparity.runner.ops.static import WrongInference, evaluate_static
 
 
 def random_state(call: Call) -> RandomState:
+    """Seeds the random streams for a call, and returns their state for each side to start from."""
     seed_all(call.seed)
     return RandomState()
 
 
 class CaseCheck:
+    """Calls the op on a case in each way that it must get right, and compares every result."""
+
     def __init__(self, operator: Operator, findings: Findings) -> None:
         self.comparator = CallComparator(operator, findings)
         self._operator, self._findings = operator, findings
         self._previous: Call | None = None
 
     def run(self, call: Call) -> Mismatch | None:
-        """Raises Refused if the reference does not take this call."""
+        """Returns the case's mismatch. Raises ReferenceRejected if the reference raises on it."""
         random = random_state(call)
         if _has_nonfinite_inputs(call):
             return self.comparator.first_new(self._nonfinite(call, random))
@@ -41,18 +44,18 @@ class CaseCheck:
         return mismatch
 
     def _mismatches(self, call: Call, random: RandomState) -> Iterator[Mismatch | None]:
-        expected = self.comparator.reference.expect(call, random)
+        expectation = self.comparator.reference.expect(call, random)
         found = self.comparator.run_candidate(call, random)
         heartbeat.advance("judge", side="reference")
-        yield self.comparator.examine(call, found, random, expected)
+        yield self.comparator.first_mismatch(call, found, random, expectation)
         if call.static:
-            yield self._in_static_mode(call, found, expected, random)
-        yield from self._repeat(call, found, expected, random)
+            yield self._in_static_mode(call, found, expectation, random)
+        yield from self._repeat(call, found, expectation, random)
 
     def _repeat(
-        self, call: Call, first: CallResult, expected: Expectation, random: RandomState
+        self, call: Call, first: CallResult, expectation: Expectation, random: RandomState
     ) -> Iterator[Mismatch | None]:
-        """Another call comes between forward and backward, as another layer's would."""
+        """Repeats the call with another between its two passes, as a second layer would make."""
         comparator, other = self.comparator, self._previous or call
         other = dataclasses.replace(other, incoming={})
         again = comparator.run_candidate(
@@ -63,9 +66,9 @@ class CaseCheck:
             if key in again.values and same_values(values, again.values[key]):
                 continue
             if not self._operator.spec.repeatable:
-                yield comparator.examine(call, again, random, expected)
+                yield comparator.first_mismatch(call, again, random, expectation)
                 return
-            yield comparator.mismatch(
+            yield comparator.make_mismatch(
                 call,
                 str(key),
                 "backward" if key.is_gradient else "forward",
@@ -77,14 +80,14 @@ class CaseCheck:
             )
 
     def _in_static_mode(
-        self, call: Call, eager: CallResult, expected: Expectation, random: RandomState
+        self, call: Call, eager: CallResult, expectation: Expectation, random: RandomState
     ) -> Mismatch | None:
         operator = self._operator
         random.restore()
         try:
             found = evaluate_static(operator, "candidate", call, eager)
         except WrongInference as error:
-            return self.comparator.mismatch(
+            return self.comparator.make_mismatch(
                 call, str(error.key), error.phase, error.claim, str(error), error.cause
             )
         except SetupError:
@@ -98,12 +101,12 @@ class CaseCheck:
             )
             return None
         heartbeat.advance("judge", side="reference")
-        first_order = {k: e for k, e in expected.evidence.items() if k.role != "double gradient"}
-        expected = dataclasses.replace(expected, evidence=first_order)
-        return self.comparator.examine(call, found, random, expected)
+        first_order = {k: e for k, e in expectation.tensors.items() if k.role != "double gradient"}
+        expectation = dataclasses.replace(expectation, tensors=first_order)
+        return self.comparator.first_mismatch(call, found, random, expectation)
 
     def _nonfinite(self, call: Call, random: RandomState) -> Iterator[Mismatch]:
-        """Only the outputs are compared, and roughly: no tolerance can be measured from NaN."""
+        """Compares only the outputs, and roughly, since NaN gives no tolerance to measure."""
         call = dataclasses.replace(call, incoming={})
         expected = self.comparator.reference.forward(call, random).outputs()
         found: dict[str, Array] = {}
@@ -111,9 +114,11 @@ class CaseCheck:
         with contextlib.nullcontext() if is_strict else contextlib.suppress(Exception):
             found = self.comparator.run_candidate(call, random).outputs()
         for name, values in expected.items():
-            ours, slack = found.get(name), working_precision(call).unit ** 0.5
-            if ours is not None and ours.shape == values.shape:
-                close = np.isclose(ours, values, slack, slack * rms(values), equal_nan=True)
+            actual, tolerance = found.get(name), working_precision(call).unit ** 0.5
+            if actual is not None and actual.shape == values.shape:
+                close = np.isclose(
+                    actual, values, tolerance, tolerance * rms(values), equal_nan=True
+                )
                 if close.all():
                     continue
             claim = f"'s output {name} differs from its reference's"
@@ -124,9 +129,11 @@ class CaseCheck:
                 )
                 return
             evidence = "They differ in their values, or in where they are NaN or infinite."
-            yield self.comparator.mismatch(call, f"output {name}", "forward", claim, evidence, None)
+            yield self.comparator.make_mismatch(
+                call, f"output {name}", "forward", claim, evidence, None
+            )
 
 
 def _has_nonfinite_inputs(call: Call) -> bool:
-    """An infinity in a user's case, such as a mask's, is a value like any other."""
+    """Whether an input holds NaN. An infinity alone, such as a mask's, is an ordinary value."""
     return any(np.isnan(array).any() for array in call.inputs.values())

@@ -1,4 +1,4 @@
-"""The calls of an op check: generated from `inputs`, or yielded by the user's `cases`."""
+"""Makes the calls of an op check, from the manifest's `inputs` or the user's `cases` function."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ _PASSED_ON = ("layout", "keep_ties", "static", "coarse")
 
 
 def op_calls(operator: Operator, dtype: str, seed: int) -> Iterator[tuple[Recipe, Call]]:
-    """The calls have no incoming gradients yet, since those need the outputs' shapes."""
+    """Yields each case as a call. Incoming gradients come later, as they need output shapes."""
     source = _generated if operator.spec.inputs is not None else _supplied
     for number, (recipe, name, arguments) in enumerate(source(operator, dtype, seed)):
         call = as_call(operator, name, arguments, dtype)
@@ -36,8 +36,8 @@ def op_calls(operator: Operator, dtype: str, seed: int) -> Iterator[tuple[Recipe
         yield recipe, dataclasses.replace(call, seed=(seed * 100_003 + number) % 2**32, **options)
 
 
-def is_beyond_this_paddle(call: Call, findings: Findings) -> bool:
-    """Notes why, if it is."""
+def skip_if_unsupported(call: Call, findings: Findings) -> bool:
+    """Returns True, and leaves a note, if this version of Paddle cannot run the call."""
     if compat.HAS_EMPTY_TENSORS or all(array.size for array in call.inputs.values()):
         return False
     findings.note("Not run: empty tensors, which no custom op can return on Paddle 2.")
@@ -47,7 +47,10 @@ def is_beyond_this_paddle(call: Call, findings: Findings) -> bool:
 def with_gradients(
     operator: Operator, recipe: Recipe, call: Call, forward: CallResult, second: bool
 ) -> Call | None:
-    """None if the recipe leaves out an input or an output of an op that has only one."""
+    """Adds random incoming gradients to a call, shaped like the outputs in `forward`.
+
+    Returns None if the recipe singles out an input or an output, and the op has too few.
+    """
     rng = np.random.default_rng([call.seed, 1])
     dtype = next((call.dtypes[name] for name in call.wanted), "float32")
     gain = float(np.clip(recipe.gain, 1e-2, 10)) if dtype == "float16" else recipe.gain
@@ -71,10 +74,10 @@ def with_gradients(
     return dataclasses.replace(call, incoming=incoming, second=seconds)
 
 
-Source = Iterator[tuple[Recipe, str, dict[str, Any]]]
+_Cases = Iterator[tuple[Recipe, str, dict[str, Any]]]
 
 
-def _generated(operator: Operator, dtype: str, seed: int) -> Source:
+def _generated(operator: Operator, dtype: str, seed: int) -> _Cases:
     spec, known = operator.spec, operator.positional_names
     lowered = [name.lower() for name in known]
 
@@ -99,12 +102,12 @@ def supplied_cases(
 
 
 def with_attributes(arguments: dict[str, Any], attrs: dict[str, Any]) -> dict[str, Any]:
-    """A case's own values come first."""
+    """Adds the manifest's attributes to a case's arguments, unless the case sets them itself."""
     given = {key.lower() for key in arguments}
     return {k: v for k, v in attrs.items() if k.lower() not in given} | arguments
 
 
-def _supplied(operator: Operator, dtype: str, seed: int) -> Source:
+def _supplied(operator: Operator, dtype: str, seed: int) -> _Cases:
     spec = operator.spec
     for number, case in enumerate(supplied_cases(operator, dtype, np.random.default_rng(seed))):
         name, arguments = f'case "{case[0]}"', case[1]
@@ -124,6 +127,7 @@ def _supplied(operator: Operator, dtype: str, seed: int) -> Source:
 
 
 def as_call(operator: Operator, name: str, arguments: dict[str, Any], dtype: str) -> Call:
+    """Turns a case's named arguments into a Call, with its arrays rounded to `dtype`."""
     if operator.signature is not None:
         arguments = {key.lower(): value for key, value in arguments.items()}
         for key in arguments.keys() - set(operator.positional_names):

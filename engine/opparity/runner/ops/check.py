@@ -18,7 +18,7 @@ from opparity.runner.backend import compat
 from opparity.runner.backend.memory import memory_is_poisoned
 from opparity.runner.loading.operators import Operator, load_operators
 from opparity.runner.ops.case_check import CaseCheck, random_state
-from opparity.runner.ops.cases import is_beyond_this_paddle, op_calls, with_gradients
+from opparity.runner.ops.cases import op_calls, skip_if_unsupported, with_gradients
 from opparity.runner.ops.reference import ReferenceRejected, widened
 from opparity.runner.ops.reference_check import WrongReference
 from opparity.runner.rank_context import RankContext
@@ -26,6 +26,7 @@ from opparity.text import counted, nearest
 
 
 def run_op_check(task: OpTask, rank_context: RankContext) -> Findings:
+    """Performs an OpTask: runs each case through an OpCheck, and saves the one that fails."""
     operator = load_operators(task.context, "candidate", rank_context.folder)[task.op]
     heartbeat.advance("setup", side="reference")
     check = OpCheck(operator, task.known)
@@ -45,7 +46,7 @@ def run_op_check(task: OpTask, rank_context: RankContext) -> Findings:
         heartbeat.advance(
             "cases", side="reference", case=number, case_name=call.name, lenient=recipe.lenient
         )
-        if to_save := check.run(recipe, call, only_prepare=task.export is not None):
+        if to_save := check.run_case(recipe, call, only_prepare=task.export is not None):
             mismatch = check.findings.mismatch
             if mismatch is None or not check.is_known(mismatch):
                 save_call(to_save, rank_context.folder / CASE_FILE)
@@ -63,13 +64,15 @@ def run_op_check(task: OpTask, rank_context: RankContext) -> Findings:
 
 
 class OpCheck:
+    """The state of an op check across its cases: the findings, and the cases that were left out."""
+
     def __init__(self, operator: Operator, known: Sequence[str] = ()) -> None:
         self.findings = Findings()
         self._operator = operator
         self._known = known
-        self._trial = CaseCheck(operator, self.findings)
-        self._trial.comparator.is_known = self.is_known
-        self._refusals: list[str] = []
+        self._case_check = CaseCheck(operator, self.findings)
+        self._case_check.comparator.is_known = self.is_known
+        self._rejections: list[str] = []
         self._too_slow: list[str] = []
         self._wrong_reference: list[str] = []
         self._ramps: dict[str, Ramp] = defaultdict(Ramp)
@@ -82,9 +85,12 @@ class OpCheck:
     def is_known(self, mismatch: Mismatch) -> bool:
         return mismatch.is_known_on_its_case(self._operator.name, self._known)
 
-    def run(self, recipe: Recipe, call: Call, only_prepare: bool) -> Call | None:
-        """Returns the call, complete with its gradients, if it is the one to save."""
-        if is_beyond_this_paddle(call, self.findings):
+    def run_case(self, recipe: Recipe, call: Call, only_prepare: bool) -> Call | None:
+        """Prepares one case and hands it to CaseCheck, unless `only_prepare` is set.
+
+        Returns the prepared call if it should be saved: because it failed, or was only prepared.
+        """
+        if skip_if_unsupported(call, self.findings):
             return None
         if recipe.ramp and self._ramps[recipe.ramp].is_too_slow(_elements(call)):
             self._too_slow.append(call.name)
@@ -96,13 +102,13 @@ class OpCheck:
                 return None
             call = prepared
             if only_prepare:
-                self._trial.comparator.reference.expect(call, random_state(call))
+                self._case_check.comparator.reference.expect(call, random_state(call))
                 return call
-            self.findings.mismatch = self._trial.run(call)
-        except ReferenceRejected as refusal:
-            self._refusals.append(f"{call.name}: {str(refusal).rstrip('.')}.")
+            self.findings.mismatch = self._case_check.run(call)
+        except ReferenceRejected as rejection:
+            self._rejections.append(f"{call.name}: {str(rejection).rstrip('.')}.")
         except WrongReference as error:
-            if not error.is_exception:
+            if not error.is_isolated:
                 raise
             self._wrong_reference.append(str(error))
         if recipe.ramp:
@@ -110,16 +116,19 @@ class OpCheck:
         return call if self.findings.mismatch else None
 
     def conclude(self) -> Findings:
+        """Returns the findings of a check with no mismatch, with notes on what it left out."""
         findings, operator = self.findings, self._operator
         operator.require_libraries()
-        if self._refusals and not findings.power:
+        if self._rejections and not findings.power:
             raise SetupError(
-                f"The reference of {operator.name} raised on {self._refusals[0]} It is called "
+                f"The reference of {operator.name} raised on {self._rejections[0]} It is called "
                 "exactly like the op, with tensors or with NumPy arrays."
             )
-        if self._refusals:
-            count = counted(len(self._refusals), "case")
-            findings.note(f"Not run: {count} that the reference refused, as in {self._refusals[0]}")
+        if self._rejections:
+            count = counted(len(self._rejections), "case")
+            findings.note(
+                f"Not run: {count} that the reference refused, as in {self._rejections[0]}"
+            )
         if self._too_slow:
             count = counted(len(self._too_slow), "large case")
             findings.note(
@@ -135,7 +144,8 @@ class OpCheck:
         return findings
 
     def _prepare(self, recipe: Recipe, call: Call, only_prepare: bool) -> Call | None:
-        reference, random = self._trial.comparator.reference, random_state(call)
+        """Gives the call the gradients that both sides can compute. None skips the case."""
+        reference, random = self._case_check.comparator.reference, random_state(call)
         forward = reference.forward(call, random)
         if not self.findings.compared:
             self._check_names(call, list(forward.outputs()))
@@ -153,8 +163,8 @@ class OpCheck:
         if call.second and not self.findings.compared:
             try:
                 reference.run(widened(call), random)
-            except ReferenceRejected as refusal:
-                self.findings.note(f"Double gradients were not checked: the reference {refusal}")
+            except ReferenceRejected as rejection:
+                self.findings.note(f"Double gradients were not checked: the reference {rejection}")
                 self._double_grad, call = False, dataclasses.replace(call, second={})
         return call
 
@@ -163,13 +173,14 @@ class OpCheck:
             if (signature := self._operator.signature) is not None:
                 self._has_gradients = signature.has_grad
             else:
-                found = self._trial.comparator.run_candidate(call, random_state(call))
+                found = self._case_check.comparator.run_candidate(call, random_state(call))
                 self._has_gradients = any(key.is_gradient for key in found.values)
             if not self._has_gradients:
                 self.findings.note(f"{call.op} has no gradient, so its forward alone was checked.")
         return bool(self._has_gradients)
 
     def _check_names(self, call: Call, outputs: list[str]) -> None:
+        """Raises if the manifest names an input or an output that the op does not have."""
         spec, signature = self._operator.spec, self._operator.signature
         inputs = [*(spec.inputs or []), *self._operator.positional_names, *call.kwargs]
         known = {

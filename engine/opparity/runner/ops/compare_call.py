@@ -1,4 +1,4 @@
-"""Judges one call of an op against its reference. Op checks, the shadow and replay share it."""
+"""Compares one call of an op with its reference. Op checks, the shadow and replay share this."""
 
 import dataclasses
 import functools
@@ -10,13 +10,13 @@ from opparity.arrays import PRECISIONS, Array, is_float, rms, same_values
 from opparity.errors import SetupError
 from opparity.judge.causes import Symptoms, likely_cause
 from opparity.judge.comparison import compare
-from opparity.judge.tolerance import Evidence
+from opparity.judge.tolerance import ExpectedTensor
 from opparity.judge.wording import describe_mismatch
 from opparity.protocol.calls import Call, Key
 from opparity.protocol.results import Findings, Mismatch, Phase
 from opparity.runner.backend.randomness import RandomState
 from opparity.runner.loading.operators import Function, Operator, import_named
-from opparity.runner.ops.eager import CallResult, evaluate
+from opparity.runner.ops.eager import CallResult, evaluate_eager
 from opparity.runner.ops.reference import Expectation, Reference
 from opparity.runner.ops.reference_check import ReferenceValidator
 
@@ -33,10 +33,13 @@ _NO_GRAD_OP = (
 
 
 class CallComparator:
-    """Adds each passing comparison to `findings`, and returns a failing one.
+    """Compares the results of an op's calls with the reference's, tensor by tensor.
 
-    It returns a mismatch that `is_known` only if the call has no other. `shares` has each
-    tensor's error over its tolerance, in the last call.
+    It records each tensor that passes in `findings`, and returns a Mismatch for one that fails.
+
+    Attributes:
+        is_known: Tells whether a mismatch is a known fault.
+        shares: Each tensor's error as a share of its tolerance, in the last call.
     """
 
     def __init__(self, operator: Operator, findings: Findings, ranks: int = 1) -> None:
@@ -50,19 +53,19 @@ class CallComparator:
         self, call: Call, random: RandomState, between: Function | None = None
     ) -> CallResult:
         random.restore()
-        return evaluate(self.operator, "candidate", call, between)
+        return evaluate_eager(self.operator, "candidate", call, between)
 
-    def examine(
+    def first_mismatch(
         self,
         call: Call,
         found: CallResult,
         random: RandomState,
-        expected: Expectation | None = None,
+        expectation: Expectation | None = None,
     ) -> Mismatch | None:
-        return self.first_new(self.mismatches(call, found, random, expected))
+        return self.first_new(self.mismatches(call, found, random, expectation))
 
     def first_new(self, mismatches: Iterable[Mismatch | None]) -> Mismatch | None:
-        """The first that is not known, or else the first that is. It takes no more than it must."""
+        """Returns the first mismatch that is not known, or else the first known one. It is lazy."""
         known = None
         for mismatch in filter(None, mismatches):
             if not self.is_known(mismatch):
@@ -75,11 +78,11 @@ class CallComparator:
         call: Call,
         found: CallResult,
         random: RandomState,
-        expected: Expectation | None = None,
+        expectation: Expectation | None = None,
     ) -> Iterator[Mismatch]:
-        """Each is looked for only when it is asked for."""
-        expected = expected or self.reference.expect(call, random)
-        if self.reference.is_narrow and "float64" in call.dtypes.values():
+        """Yields the mismatches of one call lazily: outputs, then inputs, then gradients."""
+        expectation = expectation or self.reference.expect(call, random)
+        if self.reference.computes_in_float32 and "float64" in call.dtypes.values():
             self._findings.note(
                 f"The reference of {call.op} computes in float32 whatever it is given, so the op "
                 "is judged only to that precision."
@@ -87,13 +90,13 @@ class CallComparator:
         self._findings.compared += 1
         self.shares = {}
         agrees = True
-        for mismatch in self._mismatches(call, found, expected, random):
+        for mismatch in self._mismatches(call, found, expectation, random):
             agrees = False
             yield mismatch
         if agrees:
             self._validator.note_agreement(call, random)
 
-    def mismatch(
+    def make_mismatch(
         self, call: Call, tensor: str, phase: Phase, claim: str, evidence: str, cause: str | None
     ) -> Mismatch:
         return Mismatch(
@@ -107,16 +110,16 @@ class CallComparator:
         )
 
     def _mismatches(
-        self, call: Call, found: CallResult, expected: Expectation, random: RandomState
+        self, call: Call, found: CallResult, expectation: Expectation, random: RandomState
     ) -> Iterator[Mismatch]:
-        keys = sorted({*expected.evidence, *found.values}, key=_in_order)
+        keys = sorted({*expectation.tensors, *found.values}, key=_in_order)
         for key in keys:
             if key.is_gradient and not call.incoming:
                 continue
-            mismatch = self._judge(key, call, found, expected, random)
+            mismatch = self._compare_tensor(key, call, found, expectation, random)
             if mismatch is not None and key.role == "output" and self.operator.spec.compare:
                 # Another right answer has other gradients too, so nothing more can be compared.
-                yield from self._ask_user(call, found, expected, mismatch)
+                yield from self._apply_users_compare(call, found, expectation, mismatch)
                 return
             if mismatch is not None:
                 yield mismatch
@@ -124,24 +127,27 @@ class CallComparator:
             evidence = f"The values of {name} differ before and after the backward pass."
             cause = "other ops may need those values, so write the gradient to a new tensor."
             claim = f"'s backward overwrites {name}"
-            yield self.mismatch(call, name.removeprefix("its "), "backward", claim, evidence, cause)
+            yield self.make_mismatch(
+                call, name.removeprefix("its "), "backward", claim, evidence, cause
+            )
 
-    def _judge(
-        self, key: Key, call: Call, found: CallResult, expected: Expectation, random: RandomState
+    def _compare_tensor(
+        self, key: Key, call: Call, found: CallResult, expectation: Expectation, random: RandomState
     ) -> Mismatch | None:
+        """Checks one result's presence, shape and dtype, and then its values."""
         mismatch = functools.partial(
-            self.mismatch, call, str(key), "backward" if key.is_gradient else "forward"
+            self.make_mismatch, call, str(key), "backward" if key.is_gradient else "forward"
         )
-        evidence, values = expected.evidence.get(key), found.values.get(key)
+        expected, values = expectation.tensors.get(key), found.values.get(key)
         if key.role == "updated input":
-            if evidence is None and self.operator.changes_in_place(key.name):
+            if expected is None and self.operator.changes_in_place(key.name):
                 if not any(same_values(found.values[key], out) for out in found.outputs().values()):
                     self._findings.note(
                         f"What {call.op} writes to {key.name} was not checked, because the "
                         "reference neither changes that input nor returns it."
                     )
                 return None
-            if evidence is None:
+            if expected is None:
                 changed = values != call.inputs[key.name]
                 return mismatch(
                     f" overwrites its input {key.name}",
@@ -149,17 +155,17 @@ class CallComparator:
                     "other ops may need that input. If the change is meant, list it in `in_place`.",
                 )
             values = call.inputs[key.name] if values is None else values
-        if key.is_gradient and evidence is None and values is not None:
+        if key.is_gradient and expected is None and values is not None:
             if not values.any():
                 return None
-            self._validator.hear(call, random)
+            self._validator.require_correct(call, random)
             return mismatch(
                 f" gives a {key}",
                 "The reference gives none.",
                 "if the input needs no gradient, list it in `no_grad`.",
             )
-        if key.is_gradient and values is None and evidence is not None:
-            if not rms(evidence.exact):
+        if key.is_gradient and values is None and expected is not None:
+            if not rms(expected.exact):
                 return None
             signature = self.operator.signature
             return mismatch(
@@ -169,31 +175,35 @@ class CallComparator:
                 if signature and not signature.has_grad
                 else _MISSING_GRADIENT[key.order],
             )
-        if evidence is None or values is None:
+        if expected is None or values is None:
             return mismatch(
                 " and its reference return different outputs",
                 f"The op returns {list(found.outputs())}, the reference "
-                f"{list(expected.exact.outputs())}.",
+                f"{list(expectation.exact.outputs())}.",
                 f"if {key.name} is not meant to be compared, set `outputs.{key.name}.ignore`.",
             )
-        if values.shape != evidence.exact.shape:
-            shapes = f"{list(values.shape)} against {list(evidence.exact.shape)}."
+        if values.shape != expected.exact.shape:
+            shapes = f"{list(values.shape)} against {list(expected.exact.shape)}."
             return mismatch(f"'s {key} has the wrong shape", shapes, None)
-        if (dtype := found.dtypes.get(key)) and not _is_right_dtype(dtype, key, call, expected):
-            dtypes = f"{dtype} against {expected.plain.dtypes.get(key)}."
+        if (dtype := found.dtypes.get(key)) and not _is_right_dtype(dtype, key, call, expectation):
+            dtypes = f"{dtype} against {expectation.plain.dtypes.get(key)}."
             return mismatch(f"'s {key} has the wrong dtype", dtypes, None)
 
-        if dtype == "float32" and dtype in call.dtypes.values() and _is_half(evidence):
+        if dtype == "float32" and dtype in call.dtypes.values() and _is_half(expected):
             # A master weight is not excused by its half-precision gradient.
-            evidence = dataclasses.replace(evidence, precision=PRECISIONS[dtype])
+            expected = dataclasses.replace(expected, precision=PRECISIONS[dtype])
         limit = self.operator.limit(key)
-        comparison = compare(values, evidence, limit)
+        comparison = compare(values, expected, limit)
         if comparison.share is not None:
             self.shares[str(key)] = comparison.share
         findings = self._findings
         findings.relative_error = max(findings.relative_error, comparison.relative)
         findings.same_bits &= comparison.same_bits
-        if expected.has_own and dtype and dtype != (usual := expected.plain.dtypes.get(key, dtype)):
+        if (
+            expectation.has_own
+            and dtype
+            and dtype != (usual := expectation.plain.dtypes.get(key, dtype))
+        ):
             findings.same_bits = False
             findings.note(f"{call.op}'s {key} is {dtype}, where the reference's is {usual}.")
         if comparison.reference_at_fault and not any("NaN or inf" in n for n in findings.notes):
@@ -209,78 +219,85 @@ class CallComparator:
                 findings.power[name] = min(comparison.power, findings.power.get(name, np.inf))
             return None
         if key.is_gradient or key.name in call.incoming:
-            self._validator.hear(call, random)
+            self._validator.require_correct(call, random)
         symptoms = Symptoms(
-            candidate=values if evidence.baseline is None else values - evidence.baseline,
-            exact=evidence.signal,
+            candidate=values if expected.baseline is None else values - expected.baseline,
+            exact=expected.signal,
             wrong=comparison.wrong,
             dtype=dtype or str(values.dtype),
             inputs=list(call.inputs.values()),
             ranks=self._ranks,
             has_ties=call.keep_ties,
         )
-        description = describe_mismatch(values, evidence, comparison, limit)
+        description = describe_mismatch(values, expected, comparison, limit)
         wrong = mismatch(f"'s {key} is wrong", description, likely_cause(symptoms))
         return dataclasses.replace(wrong, ratio=comparison.ratio)
 
-    def _ask_user(
-        self, call: Call, found: CallResult, expected: Expectation, mismatch: Mismatch
+    def _apply_users_compare(
+        self, call: Call, found: CallResult, expectation: Expectation, mismatch: Mismatch
     ) -> Iterator[Mismatch]:
+        """Lets the op's `compare` function decide about outputs that are outside the tolerance."""
         path = self.operator.spec.compare or ""
         accepts = import_named(f"ops.{call.op}.compare", path)
         reason = "it returned False"
         try:
-            answer = accepts(_as_returned(found), _as_returned(expected.plain), dict(call.inputs))
+            accepted = accepts(
+                _as_returned(found), _as_returned(expectation.plain), dict(call.inputs)
+            )
         except AssertionError as error:
-            answer, reason = False, " ".join(str(error).split())[:300] or "an assertion failed"
+            accepted, reason = False, " ".join(str(error).split())[:300] or "an assertion failed"
         except Exception as error:
             raise SetupError(f"{path} raised {error!r} on {call.name}. Mend it.") from error
-        if answer is None or bool(np.all(answer)):
+        if accepted is None or bool(np.all(accepted)):
             self._findings.used_limit = self._findings.used_compare = True
             self._findings.same_bits = False
             self._findings.note(
                 f"Where {call.op} and its reference differ, {path} judged the outputs, and the "
                 "gradients were not compared."
             )
-            if _accepts_nonsense(accepts, found, expected, call):
+            if _accepts_nonsense(accepts, found, expectation, call):
                 self._findings.power[f"under {path}, {call.op}'s {mismatch.tensor}"] = 1.0
         else:
             evidence = f"{path} refused the outputs: {reason}."
-            yield self.mismatch(call, mismatch.tensor, "forward", mismatch.claim, evidence, None)
+            yield self.make_mismatch(
+                call, mismatch.tensor, "forward", mismatch.claim, evidence, None
+            )
 
 
-def _is_half(evidence: Evidence) -> bool:
-    return evidence.precision is not None and evidence.precision.unit > PRECISIONS["float32"].unit
+def _is_half(expected: ExpectedTensor) -> bool:
+    return expected.precision is not None and expected.precision.unit > PRECISIONS["float32"].unit
 
 
 def _in_order(key: Key) -> tuple[int, str]:
     return _ROLE_ORDER.index(key.role), key.name
 
 
-def _is_right_dtype(dtype: str, key: Key, call: Call, expected: Expectation) -> bool:
-    """NumPy and widened references say nothing of the dtype that the op should return."""
+def _is_right_dtype(dtype: str, key: Key, call: Call, expectation: Expectation) -> bool:
+    """Whether the result may have this dtype. NumPy and float64 references do not dictate it."""
     if key.role == "gradient":
         return dtype == call.dtypes[key.name]
-    wanted = expected.plain.dtypes.get(key, dtype)
+    wanted = expectation.plain.dtypes.get(key, dtype)
     if is_float(dtype) != is_float(wanted):
-        return not expected.has_own
-    if not is_float(dtype) or not expected.has_own:
+        return not expectation.has_own
+    if not is_float(dtype) or not expectation.has_own:
         return True
     return dtype == wanted or dtype in call.dtypes.values()
 
 
-def _as_returned(evaluation: CallResult) -> Array | list[Array]:
-    outputs = list(evaluation.outputs().values())
+def _as_returned(result: CallResult) -> Array | list[Array]:
+    outputs = list(result.outputs().values())
     return outputs[0] if len(outputs) == 1 else outputs
 
 
 def _accepts_nonsense(
-    accepts: Function, found: CallResult, expected: Expectation, call: Call
+    accepts: Function, found: CallResult, expectation: Expectation, call: Call
 ) -> bool:
-    """A compare function that returns nothing and asserts nothing would pass every op."""
+    """Whether a `compare` function passes anything, as one that forgets to return would."""
     nonsense = CallResult(values={k: np.full_like(v, 99) for k, v in found.values.items()})
     try:
-        answer = accepts(_as_returned(nonsense), _as_returned(expected.plain), dict(call.inputs))
+        accepted = accepts(
+            _as_returned(nonsense), _as_returned(expectation.plain), dict(call.inputs)
+        )
     except Exception:
         return False
-    return answer is None or bool(np.all(answer))
+    return accepted is None or bool(np.all(accepted))

@@ -1,4 +1,4 @@
-"""Runs one call through a Paddle function, forward and backward."""
+"""Runs one call of an op or its reference in dygraph, forward and backward."""
 
 import functools
 from collections.abc import Callable
@@ -20,7 +20,12 @@ from opparity.spec.sides import Side
 
 @dataclass
 class CallResult:
-    """`overwritten` names what a backward pass changed and should not have."""
+    """The outputs, changed inputs and gradients of one call, as arrays.
+
+    Attributes:
+        differentiable: The outputs through which a gradient can pass.
+        overwritten: The tensors that the backward pass changed and should not have.
+    """
 
     values: dict[Key, Array] = field(default_factory=dict)
     dtypes: dict[Key, str] = field(default_factory=dict)
@@ -44,10 +49,10 @@ class CallResult:
         return {key.name: array for key, array in self.values.items() if key.role == "output"}
 
 
-def evaluate(
+def evaluate_eager(
     operator: Operator, side: Side, call: Call, between: Callable[[], Any] | None = None
 ) -> CallResult:
-    """`between` runs after the forward pass and before its results are read."""
+    """Runs the call with one side's function. `between` runs right after the forward pass."""
 
     def enter(phase: Phase) -> None:
         heartbeat.advance(phase, side=side, op=operator.name)
@@ -89,15 +94,15 @@ def evaluate(
     }
     if driven and call.wanted:
         enter("backward")
-        kept = None
+        protected = None
         if side == "candidate" and not (
             operator.signature and operator.signature.backward_in_place
         ):
-            kept = {f"its input {name}": (tensors[name], after[name]) for name in tensors}
+            protected = {f"its input {name}": (tensors[name], after[name]) for name in tensors}
             for name, array in found.outputs().items():
                 if is_tensor(outputs[name]):
-                    kept[f"its output {name}"] = (outputs[name], array)
-        _backward(call, driven, {name: leaves[name] for name in call.wanted}, found, kept)
+                    protected[f"its output {name}"] = (outputs[name], array)
+        _backward(call, driven, {name: leaves[name] for name in call.wanted}, found, protected)
     return found
 
 
@@ -106,19 +111,23 @@ def _backward(
     outputs: dict[str, Any],
     leaves: dict[str, Any],
     found: CallResult,
-    kept: dict[str, tuple[Any, Array]] | None,
+    protected: dict[str, tuple[Any, Array]] | None,
 ) -> None:
-    """`kept` has the tensors that must stay as they are, each with its values."""
+    """Adds the gradients to `found`. `protected` has each tensor that must keep its values."""
     incoming = {}
     for name, output in outputs.items():
         incoming[name] = to_tensor(call.incoming[name], compat.dtype_name(output), call.layout)
         incoming[name].stop_gradient = not call.second
-        if kept is not None:
+        if protected is not None:
             # Autograd hands the kernel a copy of the incoming gradient, and only a hook sees that.
-            output.register_hook(functools.partial(_keep, kept, f"the incoming gradient of {name}"))
+            output.register_hook(
+                functools.partial(_protect, protected, f"the incoming gradient of {name}")
+            )
     gradients = _differentiate("gradient", outputs, incoming, leaves, found, bool(call.second))
     found.overwritten = [
-        name for name, (now, then) in (kept or {}).items() if not same_values(to_array(now), then)
+        name
+        for name, (now, then) in (protected or {}).items()
+        if not same_values(to_array(now), then)
     ]
     again = {k: g for k, g in gradients.items() if k in call.second and not g.stop_gradient}
     if again:
@@ -127,9 +136,9 @@ def _backward(
         _differentiate("double gradient", again, second, sources, found, False)
 
 
-def _keep(kept: dict[str, tuple[Any, Array]], name: str, gradient: Any) -> None:
-    if name not in kept:
-        kept[name] = (gradient, to_array(gradient))
+def _protect(protected: dict[str, tuple[Any, Array]], name: str, gradient: Any) -> None:
+    if name not in protected:
+        protected[name] = (gradient, to_array(gradient))
 
 
 def _differentiate(

@@ -19,7 +19,7 @@ _ELEMENTS_PER_GRADIENT = 1 << 14
 
 
 def is_numpy(operator: Operator, call: Call) -> bool:
-    """Whether it needs arrays, or turns tensors into them and so loses their gradients."""
+    """Whether the reference needs arrays, or turns tensors into arrays and so loses gradients."""
     to_numpy = paddle.Tensor.__array__
     with mock.patch.object(paddle.Tensor, "__array__", autospec=True, side_effect=to_numpy) as spy:
         tensors = {k: to_tensor(v, call.dtypes[k]) for k, v in call.inputs.items()}
@@ -46,7 +46,7 @@ def _forward(operator: Operator, call: Call, inputs: dict[str, Any]) -> dict[str
 def evaluate_numpy(
     operator: Operator, call: Call, random: RandomState
 ) -> tuple[CallResult, dict[Key, Array]]:
-    """Also returns each gradient's uncertainty. Elements that were not sampled are NaN."""
+    """Returns the results, and each gradient's uncertainty. Unsampled elements are NaN."""
     heartbeat.advance("forward", side="reference", op=operator.name)
     inputs = {name: array.copy() for name, array in call.inputs.items()}
     found, uncertainty = CallResult(), {}
@@ -68,11 +68,12 @@ def evaluate_numpy(
 def _differences(
     operator: Operator, call: Call, name: str, outputs: dict[str, Array], random: RandomState
 ) -> tuple[Array, Array]:
+    """Estimates the gradient of one input, and its uncertainty, at a sample of its elements."""
     values = call.inputs[name]
     gradient, uncertainty = np.full(values.shape, np.nan), np.zeros(values.shape)
     spread = rms(values - values.mean()) if values.size else 0.0
     # A change below one rounding of the outputs shows as none at all.
-    blind = 2.0**-52 * max(rms(outputs[k]) * rms(w) for k, w in call.incoming.items())
+    resolution = 2.0**-52 * max(rms(outputs[k]) * rms(w) for k, w in call.incoming.items())
     magnitudes = {k: np.abs(w * outputs[k]) for k, w in call.incoming.items()}
     is_random = not random.is_current()
 
@@ -103,13 +104,13 @@ def _differences(
         # Near 0 on a smooth function, and about the jump in slope at a kink.
         bend = abs(4 * (up + down) - (far_up + far_down)) / step
         gradient.flat[index] = (4 * near - far) / 3
-        roundoff = max(noise, blind) + 2.0**-52 * (abs(far_up) + abs(far_down))
+        roundoff = max(noise, resolution) + 2.0**-52 * (abs(far_up) + abs(far_down))
         uncertainty.flat[index] = abs(near - far) + bend + roundoff / step
     return gradient, uncertainty
 
 
 def _sample(size: int, cost: int) -> list[int]:
-    """Both ends, where faults gather, and the same spread of others for every perturbation."""
+    """Picks the elements: both ends, where faults gather, and the same few others every time."""
     count = int(np.clip(_ELEMENTS_PER_GRADIENT // max(cost, 1), 4, 16))
     if size <= count:
         return list(range(size))

@@ -1,4 +1,4 @@
-"""Asks a reference what one call should give, and how much of that rounding can change."""
+"""Runs an op's reference on one call, to find the exact results and their tolerance."""
 
 import dataclasses
 
@@ -6,12 +6,12 @@ import numpy as np
 
 from opparity.arrays import PRECISIONS, Array, Precision, is_float, rms
 from opparity.errors import SetupError
-from opparity.judge.tolerance import Evidence, Setting
+from opparity.judge.tolerance import CallScales, ExpectedTensor
 from opparity.protocol.calls import Call, Key
 from opparity.runner.backend import compat
 from opparity.runner.backend.randomness import RandomState
 from opparity.runner.loading.operators import Operator
-from opparity.runner.ops.eager import CallResult, evaluate
+from opparity.runner.ops.eager import CallResult, evaluate_eager
 from opparity.runner.ops.numpy_reference import evaluate_numpy, is_numpy
 from opparity.runner.ops.sensitivity import Sensitivity
 
@@ -24,42 +24,52 @@ class ReferenceRejected(Exception):
 
 @dataclasses.dataclass(frozen=True)
 class Expectation:
-    """`plain` is the reference's result at the op's dtype if it has one, or else in float64."""
+    """What the reference expects of all the results of one call.
 
-    evidence: dict[Key, Evidence]
+    Attributes:
+        tensors: For each result, its exact value and the data for its tolerance.
+        plain: The reference's results at the op's dtype if it runs at that, or else in float64.
+        exact: The reference's results in float64.
+        has_own: `plain` comes from Paddle at the op's dtype, so its dtypes are the ones to expect.
+    """
+
+    tensors: dict[Key, ExpectedTensor]
     plain: CallResult
     exact: CallResult
     has_own: bool
 
 
 class Reference:
+    """Runs an op's reference, whether that is written with Paddle or with NumPy."""
+
     def __init__(self, operator: Operator) -> None:
         self._operator = operator
         self.is_numpy = False
-        self._has_answered = False
+        self._has_run = False
         # Whether it computes in float32 whatever it is given. None until a call has shown it.
-        self.is_narrow: bool | None = None
+        self.computes_in_float32: bool | None = None
         self._is_random: bool | None = None
 
     def run(self, call: Call, random: RandomState) -> tuple[CallResult, dict[Key, Array]]:
-        """The results, and the uncertainty of those that come from finite differences."""
+        """Returns the results, and the uncertainty of those that come from finite differences."""
         operator = self._operator
         with operator.refusing_the_candidate():
-            self._recognise(call)
+            self._detect_numpy(call)
             random.restore()
             try:
                 if self.is_numpy:
-                    answer = evaluate_numpy(operator, call, random)
+                    result = evaluate_numpy(operator, call, random)
                 else:
-                    answer = evaluate(operator, "reference", call), {}
+                    result = evaluate_eager(operator, "reference", call), {}
             except SetupError:
                 raise
             except Exception as error:
                 raise ReferenceRejected(compat.describe_exception(error)) from error
-        self._has_answered = True
-        return answer
+        self._has_run = True
+        return result
 
     def forward(self, call: Call, random: RandomState) -> CallResult:
+        """Runs the forward pass alone, in float64 if the reference takes that."""
         call = dataclasses.replace(call, incoming={}, second={}, layout="plain")
         try:
             return self.run(widened(call), random)[0]
@@ -74,90 +84,97 @@ class Reference:
         return self._is_random
 
     def expect(self, call: Call, random: RandomState) -> Expectation:
+        """Runs the reference at the op's dtype, in float64, and on perturbed inputs."""
         call = dataclasses.replace(call, layout="plain")
         with self._operator.refusing_the_candidate():
-            self._recognise(call)
+            self._detect_numpy(call)
         working = working_precision(call)
-        own = self._own(call, random) if working.unit <= _SINGLE.unit else None
+        own = self._at_own_dtype(call, random) if working.unit <= _SINGLE.unit else None
         base = widened(call)
         try:
             is_same_call = own is not None and base.dtypes == call.dtypes and not self.is_numpy
             exact, uncertainty = (own, {}) if own and is_same_call else self.run(base, random)
         except ReferenceRejected:
             # It may hold float32 constants of its own.
-            base, self.is_narrow = widened(call, "float32"), True
+            base, self.computes_in_float32 = widened(call, "float32"), True
             exact, uncertainty = self.run(base, random)
         if own is not None and _shapes(own.outputs()) != _shapes(exact.outputs()):
             # Rounding has changed how many results there are.
             base, exact = call, own
-        probes = Sensitivity(lambda call: self._try(call, random), base, exact, self.is_numpy)
-        if self.is_narrow is None:
-            self.is_narrow = probes.is_ragged()
+        sensitivity = Sensitivity(
+            lambda call: self._run_or_empty(call, random), base, exact, self.is_numpy
+        )
+        if self.computes_in_float32 is None:
+            self.computes_in_float32 = sensitivity.rounds_to_float32()
         # A static program rounds the Python numbers in a wrapper to float32.
         is_traced = call.static and self._operator.signature is None
-        if (self.is_narrow or is_traced) and working.unit < _SINGLE.unit:
+        if (self.computes_in_float32 or is_traced) and working.unit < _SINGLE.unit:
             working = _SINGLE
 
         # A perturbation must survive being stored, so where nothing is wider it is a whole step.
         is_double = working.unit < _SINGLE.unit
-        is_widest = is_double or (self.is_narrow and working is _SINGLE)
+        is_widest = is_double or (self.computes_in_float32 and working is _SINGLE)
         finer = {
             name: _SINGLE.unit
             for name, dtype in call.dtypes.items()
             if is_float(dtype) and PRECISIONS[dtype].unit <= _SINGLE.unit < working.unit
         }
-        drifts = [*probes.drifts(working.unit * (2 if is_widest else 1), finer), uncertainty]
-        noise = probes.noise() if is_double else {}
-        terms, setting = probes.terms(), self._setting(call, exact)
-        evidence = {}
+        drifts = [*sensitivity.drifts(working.unit * (2 if is_widest else 1), finer), uncertainty]
+        noise = sensitivity.noise() if is_double else {}
+        terms, scales = sensitivity.terms(), self._scales(call, exact)
+        tensors = {}
         for key, values in exact.values.items():
             precision = PRECISIONS.get((own.dtypes if own else {}).get(key, exact.dtypes[key]))
-            evidence[key] = Evidence(
+            tensors[key] = ExpectedTensor(
                 exact=values,
                 own=own.values[key] if own and own.has(key, values.shape) else None,
                 drifts=[drift[key] for drift in drifts if key in drift],
                 noise=noise.get(key),
                 precision=precision and max(precision, working, key=lambda p: p.unit),
                 terms=terms[key],
-                setting=setting,
+                scales=scales,
                 source=call.inputs.get(key.name) if key.is_gradient else None,
                 order=key.order,
                 baseline=_updated_tensor(call, values) if call.phase == "update" else None,
             )
-        return Expectation(evidence, own or exact, exact, own is not None and not self.is_numpy)
+        return Expectation(tensors, own or exact, exact, own is not None and not self.is_numpy)
 
-    def _setting(self, call: Call, exact: CallResult) -> Setting:
+    def _scales(self, call: Call, exact: CallResult) -> CallScales:
         outputs = exact.outputs()
-        return Setting.of(
+        return CallScales.of(
             inputs=[array for array in call.inputs.values() if array.dtype.kind == "f"],
             pairs=[(outputs[name], weights) for name, weights in call.incoming.items()],
             coarse=call.coarse,
             on_kinks=call.keep_ties,
         )
 
-    def _try(self, call: Call, random: RandomState) -> CallResult:
+    def _run_or_empty(self, call: Call, random: RandomState) -> CallResult:
         try:
             return self.run(call, random)[0]
         except ReferenceRejected:
             return CallResult()
 
-    def _recognise(self, call: Call) -> None:
-        if not self._has_answered:
+    def _detect_numpy(self, call: Call) -> None:
+        if not self._has_run:
             self.is_numpy = is_numpy(self._operator, widened(call))
 
-    def _own(self, call: Call, random: RandomState) -> CallResult | None:
+    def _at_own_dtype(self, call: Call, random: RandomState) -> CallResult | None:
         # Finite differences mean nothing below float64.
-        own = self._try(dataclasses.replace(call, incoming={}) if self.is_numpy else call, random)
+        own = self._run_or_empty(
+            dataclasses.replace(call, incoming={}) if self.is_numpy else call, random
+        )
         return own if own.values else None
 
 
 def working_precision(call: Call) -> Precision:
-    """The coarsest format among the inputs."""
+    """Returns the coarsest floating-point format among the inputs."""
     formats = [PRECISIONS[dtype] for dtype in call.dtypes.values() if is_float(dtype)]
     return max(formats, key=lambda precision: precision.unit, default=_SINGLE)
 
 
 def widened(call: Call, dtype: str = "float64") -> Call:
+    """Returns the call with its floating-point arrays cast to `dtype`."""
+
     def each(arrays: dict[str, Array]) -> dict[str, Array]:
         return {k: a.astype(dtype) if a.dtype.kind == "f" else a for k, a in arrays.items()}
 
@@ -174,7 +191,7 @@ def _shapes(arrays: dict[str, Array]) -> dict[str, tuple[int, ...]]:
 
 
 def _updated_tensor(call: Call, result: Array) -> Array | None:
-    """The input that an optimizer's result is a small change to."""
+    """Finds the input that an optimizer's result is a small change to."""
     alike = [a for a in call.inputs.values() if a.shape == result.shape and a.dtype.kind == "f"]
     nearest = min(alike, key=lambda array: rms(result - array), default=None)
     if nearest is None or not rms(result - nearest) < 0.1 * rms(result):

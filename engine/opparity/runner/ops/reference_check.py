@@ -16,21 +16,22 @@ from opparity.runner.backend.randomness import RandomState
 from opparity.runner.ops.eager import CallResult
 from opparity.runner.ops.reference import Reference, ReferenceRejected, widened
 
-Side = Callable[[Call], CallResult]
+_Evaluate = Callable[[Call], CallResult]
 
 _MAX_REMEMBERED = 64
 
 
 class WrongReference(SetupError):
-    """The reference contradicts itself on this call, and the op does not.
+    """The reference's gradient contradicts its own outputs on this call, and the op's does not.
 
-    It `is_exception` if it was sound on other values, so that no surrogate gradient was meant.
+    The fault `is_isolated` if the reference was right on other values, which rules out a deliberate
+    surrogate gradient.
     """
 
-    def __init__(self, call: Call, is_exception: bool) -> None:
-        self.is_exception = is_exception
+    def __init__(self, call: Call, is_isolated: bool) -> None:
+        self.is_isolated = is_isolated
         advice = "Mend the reference."
-        if not is_exception:
+        if not is_isolated:
             advice = "Mend the reference, or the op if that gradient is meant as a surrogate."
         super().__init__(
             f"The reference of {call.op} is wrong on {call.name}: its gradient is not the slope "
@@ -39,6 +40,8 @@ class WrongReference(SetupError):
 
 
 class ReferenceValidator:
+    """Tests both sides' gradients against finite differences, before the op is blamed."""
+
     def __init__(
         self, reference: Reference, candidate: Callable[[Call, RandomState], CallResult]
     ) -> None:
@@ -46,28 +49,29 @@ class ReferenceValidator:
         self._agreed: dict[str, tuple[Call, RandomState]] = {}
 
     def note_agreement(self, call: Call, random: RandomState) -> None:
+        """Remembers a call on which the sides agreed, to recognise a surrogate gradient later."""
         # A schedule gives every step other attributes, and those calls must not pile up.
         if call.incoming and len(self._agreed) < _MAX_REMEMBERED:
             self._agreed.setdefault(call.attributes, (call, random))
 
-    def hear(self, call: Call, random: RandomState) -> None:
+    def require_correct(self, call: Call, random: RandomState) -> None:
         """Raises WrongReference if only the op has the gradient that its own outputs imply."""
-        if self._reference.is_narrow or self._reference.is_numpy or not call.incoming:
+        if self._reference.computes_in_float32 or self._reference.is_numpy or not call.incoming:
             return
         agreed = self._agreed.get(call.attributes)
         try:
-            theirs = self._of_reference(call, random)
+            of_reference = self._of_reference(call, random)
             # Where both sides share the contradiction, as in a straight-through op, it is meant.
-            if not theirs or (agreed is not None and self._of_reference(*agreed)):
+            if not of_reference or (agreed is not None and self._of_reference(*agreed)):
                 return
-            ours = _contradiction(lambda moved: self._candidate(moved, random), call, 2.0**-11)[0]
+            of_op = _contradiction(lambda moved: self._candidate(moved, random), call, 2.0**-11)[0]
         except (ReferenceRejected, KeyError, ValueError):
             return
-        if ours < theirs / 20:
-            raise WrongReference(call, is_exception=agreed is not None)
+        if of_op < of_reference / 20:
+            raise WrongReference(call, is_isolated=agreed is not None)
 
     def _of_reference(self, call: Call, random: RandomState) -> float:
-        """0 unless it is clear, and not due to a kink."""
+        """Returns the reference's contradiction, or 0 if it is slight or due to a kink."""
         gap, kink = _contradiction(
             lambda moved: self._reference.run(moved, random)[0], widened(call), 2.0**-24
         )
@@ -75,19 +79,21 @@ class ReferenceValidator:
 
 
 @np.errstate(all="ignore")
-def _contradiction(side: Side, call: Call, step: float) -> tuple[float, float]:
-    """The gap between slope and gradient, and between the slopes on either side, both relative."""
+def _contradiction(evaluate: _Evaluate, call: Call, step: float) -> tuple[float, float]:
+    """Returns two relative gaps: between slope and gradient, and between left and right slope."""
     rng = np.random.default_rng(call.seed)
     shifts = {}
     for name in call.wanted:
         values = call.inputs[name]
         spread = rms(values - values.mean()) or rms(values) or 1.0
         shifts[name] = step * spread * rng.standard_normal(values.shape)
-    centre = side(call)
+    centre = evaluate(call)
     predicted, observed, scale = [], [], 0.0
     for sign in (1, -1):
         moved = {k: rounded(call.inputs[k] + sign * v, call.dtypes[k]) for k, v in shifts.items()}
-        outputs = side(dataclasses.replace(call, inputs=call.inputs | moved, incoming={})).outputs()
+        outputs = evaluate(
+            dataclasses.replace(call, inputs=call.inputs | moved, incoming={})
+        ).outputs()
         if any(outputs[name].shape != w.shape for name, w in call.incoming.items()):
             return np.nan, np.nan
         changes = [

@@ -24,14 +24,17 @@ _SHRINKING_SECONDS = 10
 
 
 def run_replay(task: ReplayTask, rank_context: RankContext) -> Findings:
+    """Performs a ReplayTask."""
     call = load_call(task.case)
     operator = load_operators(task.context, "candidate", rank_context.folder)[call.op]
     heartbeat.advance("cases", side="reference", case_name=call.name)
     findings = Findings()
     try:
         findings.mismatch = CaseCheck(operator, findings).run(call)
-    except ReferenceRejected as refusal:
-        raise SetupError(f"The reference of {call.op} raised on this case: {refusal}") from refusal
+    except ReferenceRejected as rejection:
+        raise SetupError(
+            f"The reference of {call.op} raised on this case: {rejection}"
+        ) from rejection
     if findings.mismatch is not None and task.shrink:
         for smaller in _shrink(operator, call, findings.mismatch):
             save_call(smaller, rank_context.folder / CASE_FILE)
@@ -39,9 +42,10 @@ def run_replay(task: ReplayTask, rank_context: RankContext) -> Findings:
 
 
 def _shrink(operator: Operator, call: Call, mismatch: Mismatch) -> Iterator[Call]:
-    options, deadline = _halves(call), time.process_time() + _SHRINKING_SECONDS
+    """Yields ever smaller calls that fail in the same way."""
+    attempts, deadline = _halves(call), time.process_time() + _SHRINKING_SECONDS
     for _ in range(_MAX_ATTEMPTS):
-        if (smaller := next(options, None)) is None or time.process_time() > deadline:
+        if (smaller := next(attempts, None)) is None or time.process_time() > deadline:
             return
         try:
             again = CaseCheck(operator, Findings()).run(smaller)
@@ -51,11 +55,11 @@ def _shrink(operator: Operator, call: Call, mismatch: Mismatch) -> Iterator[Call
         if again is not None and again.claim == mismatch.claim:
             shapes = ", ".join(f"{k} {list(array.shape)}" for k, array in smaller.inputs.items())
             yield dataclasses.replace(smaller, name=f"a smaller case ({shapes})")
-            options = _halves(smaller)
+            attempts = _halves(smaller)
 
 
 def _halves(call: Call) -> Iterator[Call]:
-    """Axes of one length are taken to be one size, and are cut together."""
+    """Yields the call with one size halved. Axes of equal length are cut together."""
     lengths = {length for array in call.inputs.values() for length in array.shape if length > 2}
     for length in sorted(lengths, reverse=True):
         half = max(2, length // 2)

@@ -1,4 +1,4 @@
-"""Learns how a reference responds to small changes of one call."""
+"""Measures how a reference's results respond to small changes in the inputs of one call."""
 
 import dataclasses
 from collections.abc import Callable
@@ -18,13 +18,14 @@ _PERTURBATIONS, _PERTURBATIONS_FOR_SMALL_RESULTS, _SMALL_RESULT = 2, 5, 8
 _STRAIGHT_STEP = 2.0**-34
 # A larger response to an attribute, in rounding units, means that it chose another branch.
 _MAX_ATTRIBUTE_RESPONSE = 1e5
-_POKES = 4
+_BUMPS = 4
 
 
 class Sensitivity:
-    """`run` gives the reference's results for a call, or none if it refuses that call.
+    """Reruns the reference on perturbed copies of one call, to get the data for its tolerance.
 
-    Where `slow_gradients` is set, gradients are asked for only in the first perturbation.
+    `run` returns the reference's results for a call, which are empty if it raises. With
+    `slow_gradients`, gradients are computed for the first perturbation only.
     """
 
     def __init__(
@@ -36,7 +37,7 @@ class Sensitivity:
         self._rng = np.random.default_rng(call.seed)
 
     def drifts(self, unit: float, finer: dict[str, float]) -> list[Changes]:
-        """How far the results move when inputs or attributes are perturbed by about `unit`.
+        """Returns how far the results move when inputs or attributes change by about `unit`.
 
         `finer` has the units of the inputs that are in a finer format than the rest.
         """
@@ -58,7 +59,7 @@ class Sensitivity:
         return [*drifts, self._attribute_drift(min([unit, *finer.values()]))]
 
     def noise(self) -> Changes:
-        """A sample of the reference's own rounding in float64, where nothing wider can show it."""
+        """Samples the reference's own rounding error in float64, which no wider dtype can show."""
         directions: dict[int, Array] = {}
 
         def step(array: Array) -> Array:
@@ -69,41 +70,43 @@ class Sensitivity:
                 ) - array
             return directions[id(array)]
 
-        return self._bend(self._cheap, step)
+        return self._second_difference(self._cheap, step)
 
-    def is_ragged(self) -> bool | None:
-        """Whether it rounds to float32 inside. None if this call cannot show that."""
-        verdict = None
-        for key, bend in self._bend(self._forward, lambda array: array * 2.0**-21).items():
+    def rounds_to_float32(self) -> bool | None:
+        """Whether the reference rounds to float32 inside. None if this call cannot show that."""
+        rounds = None
+        for key, curvature in self._second_difference(
+            self._forward, lambda array: array * 2.0**-21
+        ).items():
             values = self._exact.values[key]
             if key.role != "output" or values.dtype.kind != "f":
                 continue
             if values.dtype != np.float64:
                 return True
-            live = np.isfinite(bend) & (values != 0)
-            if live.any() and np.mean(abs(bend[live]) > 1e-9 * rms(values)) > 0.1:
+            usable = np.isfinite(curvature) & (values != 0)
+            if usable.any() and np.mean(abs(curvature[usable]) > 1e-9 * rms(values)) > 0.1:
                 return True
-            verdict = False if live.sum() >= 4 else verdict
-        return verdict
+            rounds = False if usable.sum() >= 4 else rounds
+        return rounds
 
     def terms(self) -> dict[Key, int]:
-        """How long a sum may lie behind each result, from how far a few inputs reach into it."""
+        """Estimates each result's length of sum, from how many elements a few inputs affect."""
         arrays = [*self._call.inputs.values(), *self._call.incoming.values()]
         arrays = [array for array in arrays if array.dtype.kind == "f"]
         largest = max((array.size for array in arrays), default=1)
         longest = max((max(array.shape, default=1) for array in arrays), default=1)
-        if largest <= 4 * _POKES:
+        if largest <= 4 * _BUMPS:
             return dict.fromkeys(self._exact.values, largest)
 
-        def poke(array: Array) -> Array:
+        def bump(array: Array) -> Array:
             if array.size * 2 < largest:
                 return array
-            poked = array.copy()
-            places = np.arange(1, 2 * _POKES, 2) * array.size // (2 * _POKES)
-            poked.flat[places] += 1e-2 * (rms(array) or 1.0)
-            return poked
+            bumped = array.copy()
+            places = np.arange(1, 2 * _BUMPS, 2) * array.size // (2 * _BUMPS)
+            bumped.flat[places] += 1e-2 * (rms(array) or 1.0)
+            return bumped
 
-        moved, terms = self._moved(self._cheap, poke), {}
+        moved, terms = self._moved(self._cheap, bump), {}
         for key, values in self._exact.values.items():
             share = largest / max(values.size, 1)
             reach = np.count_nonzero(abs(moved[key]) > 0) if key in moved else 0
@@ -112,7 +115,7 @@ class Sensitivity:
         return terms
 
     def _attribute_drift(self, unit: float) -> Changes:
-        """A kernel that computes 1 - beta**t in float rounds where a Python reference does not."""
+        """Perturbs the float attributes: a kernel rounds 1 - beta**t where Python does not."""
         call, step = self._cheap, 2 * max(unit, PRECISIONS["float32"].unit)
         args, kwargs = map_floats([call.args, call.kwargs], lambda value: value * (1 - step))
         if [args, kwargs] == [call.args, call.kwargs]:
@@ -128,7 +131,7 @@ class Sensitivity:
         return self._rng.standard_normal(array.shape, dtype=np.float32).astype(np.float64)
 
     @np.errstate(all="ignore")
-    def _bend(self, call: Call, step: Callable[[Array], Array]) -> Changes:
+    def _second_difference(self, call: Call, step: Callable[[Array], Array]) -> Changes:
         up, down = (
             self._moved(call, lambda a: a + step(a)),
             self._moved(call, lambda a: a - step(a)),
@@ -156,6 +159,7 @@ class Sensitivity:
 
 
 def _sign_by_value(array: Array) -> Array:
+    """Returns a pseudo-random sign for each element, which is the same for equal magnitudes."""
     bits = np.abs(array, dtype=np.float64).reshape(-1).view(np.uint64)
     scrambled = (bits ^ (bits >> np.uint64(41))) * np.uint64(0x9E3779B97F4A7C15)
     return np.where(scrambled >> np.uint64(63), 1, -1).reshape(array.shape)

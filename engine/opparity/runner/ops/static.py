@@ -17,6 +17,8 @@ from opparity.spec.sides import Side
 
 
 class WrongInference(Exception):
+    """Static mode inferred a shape or a dtype that differs from the one the kernel returns."""
+
     def __init__(self, key: Key, what: str, inferred: Any, real: Any) -> None:
         self.key, self.what = key, what
         super().__init__(f"Static mode infers {inferred}, but the kernel returns {real}.")
@@ -36,7 +38,7 @@ class WrongInference(Exception):
 
 
 def evaluate_static(operator: Operator, side: Side, call: Call, eager: CallResult) -> CallResult:
-    """`eager` is the same side's result in dygraph, which has the real shapes and dtypes."""
+    """Builds and runs the program. `eager` is the dygraph result, with the real shapes."""
     heartbeat.advance("forward", side=side, op=operator.name)
     feed: dict[str, Any] = {}
 

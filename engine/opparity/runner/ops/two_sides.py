@@ -14,8 +14,8 @@ from opparity.arrays import PRECISIONS, Array, is_float, rms, rounded, same_valu
 from opparity.cases.ramp import Ramp
 from opparity.errors import SetupError, Unavailable
 from opparity.judge.causes import Symptoms, likely_cause
-from opparity.judge.comparison import Comparison, compare
-from opparity.judge.tolerance import Evidence
+from opparity.judge.comparison import TensorComparison, compare
+from opparity.judge.tolerance import ExpectedTensor
 from opparity.judge.wording import describe_mismatch
 from opparity.protocol.calls import Call, Key, call_from, call_parts
 from opparity.protocol.results import Findings, Mismatch
@@ -25,8 +25,8 @@ from opparity.runner.backend import device
 from opparity.runner.exchange import load_tables, save_tables
 from opparity.runner.loading.operators import Operator, load_operators
 from opparity.runner.ops.case_check import random_state
-from opparity.runner.ops.cases import is_beyond_this_paddle, op_calls, with_gradients
-from opparity.runner.ops.eager import evaluate
+from opparity.runner.ops.cases import op_calls, skip_if_unsupported, with_gradients
+from opparity.runner.ops.eager import evaluate_eager
 from opparity.runner.ops.reference import Reference, ReferenceRejected
 from opparity.runner.ops.static import WrongInference, evaluate_static
 from opparity.runner.rank_context import RankContext
@@ -38,6 +38,7 @@ Results = dict[Key, Array]
 
 
 def run_op_side(task: OpSideTask, rank_context: RankContext) -> Findings:
+    """Performs an OpSideTask, which is one of the comparison's three stages."""
     functions = "reference" if task.purpose == "judge" else task.side.functions
     operator = load_operators(task.context, functions, rank_context.folder)[task.op]
     heartbeat.advance("setup", side=task.side.role)
@@ -49,6 +50,7 @@ def run_op_side(task: OpSideTask, rank_context: RankContext) -> Findings:
 
 
 def _record_cases(task: OpSideTask, operator: Operator) -> Findings:
+    """Stage 1: the reference's side saves each case with its own results."""
     findings, reference = Findings(), Reference(operator)
     ramps: dict[str | None, Ramp] = defaultdict(Ramp)
     left_out = []
@@ -57,7 +59,7 @@ def _record_cases(task: OpSideTask, operator: Operator) -> Findings:
         elements = sum(array.size for array in call.inputs.values())
         if recipe.lenient or recipe.nonfinite or recipe.static:
             continue
-        if is_beyond_this_paddle(call, findings):
+        if skip_if_unsupported(call, findings):
             continue
         if ramps[recipe.ramp].is_too_slow(elements):
             left_out.append(f"{call.name}, which would take too long")
@@ -66,8 +68,8 @@ def _record_cases(task: OpSideTask, operator: Operator) -> Findings:
         began = time.process_time()
         try:
             forward = reference.forward(call, random_state(call))
-        except ReferenceRejected as refusal:
-            left_out.append(f"{call.name}, where the op's reference raised {refusal}")
+        except ReferenceRejected as rejection:
+            left_out.append(f"{call.name}, where the op's reference raised {rejection}")
             continue
         if reference.is_numpy and "reference" in (task.side.ops, task.other.ops):
             raise Unavailable(f"The reference of {task.op} is NumPy, which no side can run.")
@@ -90,9 +92,10 @@ def _record_cases(task: OpSideTask, operator: Operator) -> Findings:
 
 
 def _record_differences(task: OpSideTask, operator: Operator) -> Findings:
+    """Stage 2: the candidate's side runs the saved cases, and saves the results that differ."""
     findings, reference = Findings(), Reference(operator)
     for number, call in _cases(task, "case"):
-        if is_beyond_this_paddle(call, findings):
+        if skip_if_unsupported(call, findings):
             continue
         if operator.spec.call and tests_the_ops(task.other, task.side):
             # Only this side has the op, and so can see whether the reference calls it.
@@ -116,39 +119,39 @@ def _record_differences(task: OpSideTask, operator: Operator) -> Findings:
 
 
 def _judge(task: OpSideTask, operator: Operator) -> Findings:
-    """The op's own reference says how far rounding can move each result."""
+    """Stage 3: judges the results that differ, by the tolerance that the op's reference gives."""
     findings, reference = Findings(), Reference(operator)
     if _coarser_dtype(task) == "float64" and any(
         side.mode == "static" and (side.ops == "reference" or operator.signature is None)
         for side in (task.side, task.other)
     ):
         # A static program rounds the numbers in Python code to float32.
-        reference.is_narrow = True
+        reference.computes_in_float32 = True
     for number, call in _cases(task, "candidate"):
         found, expected = (_load_results(task, side, number) for side in ("candidate", "reference"))
-        evidence = {} if task.exact else reference.expect(call, random_state(call)).evidence
+        tensors = {} if task.exact else reference.expect(call, random_state(call)).tensors
         heartbeat.advance("judge")
         for key in sorted({*found, *expected}, key=lambda key: (key.order, key)):
-            mismatch = _judge_result(task, key, call, found, expected, evidence.get(key), findings)
+            mismatch = _compare_tensor(task, key, call, found, expected, tensors.get(key), findings)
             if mismatch is not None and _is_new(task, mismatch, findings):
                 return findings
     return findings
 
 
 def _is_new(task: OpSideTask, mismatch: Mismatch, findings: Findings) -> bool:
-    """`findings` keeps a new mismatch, or else the first known one."""
+    """Whether the mismatch is not known. `findings` keeps a new one, or else the first known."""
     is_new = not mismatch.is_known_on_its_case(task.op, task.known)
     findings.mismatch = mismatch if is_new else findings.mismatch or mismatch
     return is_new
 
 
-def _judge_result(
+def _compare_tensor(
     task: OpSideTask,
     key: Key,
     call: Call,
     found: Results,
     expected: Results,
-    evidence: Evidence | None,
+    reference: ExpectedTensor | None,
     findings: Findings,
 ) -> Mismatch | None:
     def mismatch(text: str, cause: str | None = None, ratio: float | None = None) -> Mismatch:
@@ -160,30 +163,30 @@ def _judge_result(
         if key.is_gradient and not (found | expected)[key].any():
             return None
         return mismatch(f"Only the {'candidate' if key in found else 'reference'} gives it.")
-    ours, theirs = found[key], expected[key]
-    if ours.shape != theirs.shape:
-        return mismatch(f"Its shape is {list(ours.shape)} against {list(theirs.shape)}.")
-    if ours.dtype != theirs.dtype and task.side.dtype == task.other.dtype:
-        return mismatch(f"It is {ours.dtype} against {theirs.dtype}.")
-    if same_values(ours, theirs):
+    actual, wanted = found[key], expected[key]
+    if actual.shape != wanted.shape:
+        return mismatch(f"Its shape is {list(actual.shape)} against {list(wanted.shape)}.")
+    if actual.dtype != wanted.dtype and task.side.dtype == task.other.dtype:
+        return mismatch(f"It is {actual.dtype} against {wanted.dtype}.")
+    if same_values(actual, wanted):
         return None
     limit = Limit(exact=task.exact)
-    is_explained = evidence is not None and evidence.exact.shape == theirs.shape
-    centred = _centred_on(theirs, evidence if is_explained else None, _coarser_dtype(task))
-    comparison = compare(ours, centred, limit)
-    if not comparison.passed and evidence is not None and is_explained:
+    is_explained = reference is not None and reference.exact.shape == wanted.shape
+    centred = _centred_on(wanted, reference if is_explained else None, _coarser_dtype(task))
+    comparison = compare(actual, centred, limit)
+    if not comparison.passed and reference is not None and is_explained:
         # Two correct results can lie on either side of the exact one.
-        each = [compare(values, evidence, limit) for values in (ours, theirs)]
+        each = [compare(values, reference, limit) for values in (actual, wanted)]
         comparison = each[0] if all(one.passed for one in each) else comparison
     if comparison.passed:
         _note_pass(findings, key, comparison)
         return None
-    symptoms = Symptoms(ours, centred.exact, comparison.wrong, task.other.dtype)
-    description = describe_mismatch(ours, centred, comparison, limit)
+    symptoms = Symptoms(actual, centred.exact, comparison.wrong, task.other.dtype)
+    description = describe_mismatch(actual, centred, comparison, limit)
     return mismatch(description, likely_cause(symptoms), None if task.exact else comparison.ratio)
 
 
-def _note_pass(findings: Findings, key: Key, comparison: Comparison) -> None:
+def _note_pass(findings: Findings, key: Key, comparison: TensorComparison) -> None:
     findings.error_ratio = max(findings.error_ratio, comparison.ratio)
     if comparison.power is not None:
         name = f"the {key}"
@@ -191,15 +194,15 @@ def _note_pass(findings: Findings, key: Key, comparison: Comparison) -> None:
 
 
 @np.errstate(all="ignore")
-def _centred_on(values: Array, evidence: Evidence | None, dtype: str) -> Evidence:
-    """The same tolerance, around the other side's result in place of the exact one."""
+def _centred_on(values: Array, expected: ExpectedTensor | None, dtype: str) -> ExpectedTensor:
+    """Moves the tolerance from around the exact result to around the other side's `values`."""
     is_real = values.dtype.kind == "f"
     centre = values.astype(np.float64) if is_real else values
-    if evidence is None:
-        return Evidence(centre, values, precision=PRECISIONS[dtype] if is_real else None)
-    own_error = [] if evidence.own is None or not is_real else [evidence.own - evidence.exact]
-    drifts = [*evidence.drifts, *own_error]
-    return dataclasses.replace(evidence, exact=centre, own=values, drifts=drifts)
+    if expected is None:
+        return ExpectedTensor(centre, values, precision=PRECISIONS[dtype] if is_real else None)
+    own_error = [] if expected.own is None or not is_real else [expected.own - expected.exact]
+    drifts = [*expected.drifts, *own_error]
+    return dataclasses.replace(expected, exact=centre, own=values, drifts=drifts)
 
 
 def _results(task: OpSideTask, operator: Operator, call: Call) -> Results:
@@ -207,7 +210,7 @@ def _results(task: OpSideTask, operator: Operator, call: Call) -> Results:
     call = _cast(call, _coarser_dtype(task), side.dtype)
     random = random_state(call)
     with device.computing(stream=side.stream, amp=side.amp):
-        found = evaluate(operator, side.functions, call)
+        found = evaluate_eager(operator, side.functions, call)
     if side.mode == "static":
         random.restore()
         found = evaluate_static(operator, side.functions, call, found)
@@ -215,7 +218,7 @@ def _results(task: OpSideTask, operator: Operator, call: Call) -> Results:
 
 
 def _coarser_dtype(task: OpSideTask) -> str:
-    """Cases are made in it, so that both sides get the same values."""
+    """Returns the dtype in which cases are made, so that both sides get the same values."""
     return max(sorted([task.side.dtype, task.other.dtype]), key=lambda d: PRECISIONS[d].unit)
 
 

@@ -16,7 +16,7 @@ import numpy as np
 from opparity.arrays import Array
 from opparity.devices.registry import DEVICES
 from opparity.errors import SetupError
-from opparity.judge.perturbations import perturbed, rounding_unit
+from opparity.judge.perturbations import perturbation_unit, perturbed
 from opparity.judge.steps import StepResult
 from opparity.protection.entry import call_inside
 from opparity.protection.layer import Layer
@@ -178,7 +178,7 @@ class _Obeying(ScriptRun):
         if order == StepRequest():
             return
         weights = loop.weights() if order.weights is None else shared_weights(loop, order.weights)
-        unit = order.units * rounding_unit(self._task.side, self._task.other)
+        unit = order.units * perturbation_unit(self._task.side, self._task.other)
         self._before = {
             name: perturbed(values, self._rng, unit) for name, values in weights.items()
         }

@@ -33,7 +33,7 @@ def run_timed_case(task: TimedCaseTask, rank_context: RankContext) -> Findings |
     call = as_call(operator, f"the timed case {case.name}", arguments, task.dtype)
     if task.file is None:
         check = OpCheck(operator)
-        check.run(case.recipe, call, only_prepare=False)
+        check.run_case(case.recipe, call, only_prepare=False)
         return check.findings if check.findings.mismatch else check.conclude()
     # By name, since the base's op may take them in another order.
     named = dict(zip(operator.positional_names, call.args, strict=False)) | call.kwargs

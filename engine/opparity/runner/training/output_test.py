@@ -4,7 +4,7 @@ import numpy as np
 
 from opparity.arrays import Array
 from opparity.judge.outputs import OutputJudge
-from opparity.judge.perturbations import perturbed, rounding_unit
+from opparity.judge.perturbations import perturbation_unit, perturbed
 from opparity.protocol.files import rank_folder
 from opparity.protocol.results import Findings
 from opparity.protocol.tasks import OutputTestTask
@@ -27,7 +27,7 @@ def run_output_test(task: OutputTestTask, rank_context: RankContext) -> Findings
     trainer = make_trainer(task, rank_context)
     weights = final_weights(task.trained)
     sized = dict(saved_batches(task.batches, task.side.dtype))
-    unit, rng = rounding_unit(task.side, task.other), np.random.default_rng(task.context.seed)
+    unit, rng = perturbation_unit(task.side, task.other), np.random.default_rng(task.context.seed)
     findings = Findings()
 
     def expect(batch: Batch, units: float) -> dict[str, Array]:

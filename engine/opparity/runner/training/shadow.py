@@ -6,9 +6,9 @@ import itertools
 import numpy as np
 
 from opparity.arrays import Array, same_values
-from opparity.judge.comparison import BOUNDLESS
+from opparity.judge.comparison import INFINITE_RATIO
 from opparity.judge.error_map import ErrorRecorder
-from opparity.judge.known_faults import KnownCalls, Place
+from opparity.judge.known_faults import KnownCalls, TensorPlace
 from opparity.protocol.calls import Call, Key, save_call
 from opparity.protocol.files import CASE_FILE
 from opparity.protocol.results import PHASES, Findings, Mismatch
@@ -62,7 +62,7 @@ class Shadow:
 
     def _judge_step(self, step: int, calls: list[Recorded]) -> None:
         found: list[tuple[tuple[int, int], Mismatch, Call]] = []
-        compared: set[Place] = set()
+        compared: set[TensorPlace] = set()
         for order, record in enumerate(calls):
             if (call := self._to_judge(step, record)) is None:
                 continue
@@ -86,10 +86,10 @@ class Shadow:
             _, self.findings.mismatch, call = min(entries, key=lambda entry: entry[0])
             save_call(call, self._rank_context.folder / CASE_FILE)
         elif not all(
-            mismatch.ratio and mismatch.ratio < BOUNDLESS**0.5 for _, mismatch, _ in found
+            mismatch.ratio and mismatch.ratio < INFINITE_RATIO**0.5 for _, mismatch, _ in found
         ):
             # A NaN or an overwritten input has no size by which a step's tolerance could grow.
-            self.findings.relative_error = BOUNDLESS
+            self.findings.relative_error = INFINITE_RATIO
 
     def _to_judge(self, step: int, record: Recorded) -> Call | None:
         findings = self.findings
@@ -128,7 +128,7 @@ def _as_judged(shares: dict[str, float], mismatches: list[Mismatch]) -> dict[str
     judged = {tensor: share for tensor, share in shares.items() if share <= 1}
     for mismatch in mismatches:
         share = shares.get(mismatch.tensor, 0.0)
-        judged[mismatch.tensor] = share if share > 1 else BOUNDLESS
+        judged[mismatch.tensor] = share if share > 1 else INFINITE_RATIO
     return judged
 
 

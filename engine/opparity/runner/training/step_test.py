@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from opparity.arrays import Array, rms
-from opparity.judge.perturbations import ALLOWED, error_of, perturbed, rounding_unit
+from opparity.judge.perturbations import ALLOWED, error_of, perturbation_unit, perturbed
 from opparity.judge.steps import SEARCH_UNITS, StepJudge, StepResult
 from opparity.protocol.results import Findings
 from opparity.protocol.tasks import PERTURBED_RUNS, StepTestTask, WorkloadTask
@@ -64,7 +64,7 @@ class StepTest:
         self._references, self._findings = references, findings
         self._judge = StepJudge(
             task.other,
-            rounding_unit(task.side, task.other),
+            perturbation_unit(task.side, task.other),
             task.op_errors,
             references.untrained,
             task.other.unit > task.side.unit,
@@ -125,7 +125,7 @@ class _Trainers:
         self._plain, *self._others = (make() for _ in range(1 + PERTURBED_RUNS))
         # Apart from the others, whose optimizers must take one step for each of the candidate's.
         self._searcher = functools.cache(make)
-        self._unit = rounding_unit(task.side, task.other)
+        self._unit = perturbation_unit(task.side, task.other)
         self._rng = np.random.default_rng(task.context.seed)
         self.untrained: set[str] = set()
         self._shared: set[str] = set()

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from opparity.judge.perturbations import perturbed, rounding_unit
+from opparity.judge.perturbations import perturbation_unit, perturbed
 from opparity.protocol.files import CAPTURE_FILE
 from opparity.protocol.results import Trace
 from opparity.protocol.tasks import PERTURBED_RUNS, BandTask, ControlTask, ProbeTask, TrainTask
@@ -69,7 +69,7 @@ def run_band(task: BandTask, rank_context: RankContext) -> None:
     operators = side_operators(task, rank_context)
     # The same on every rank, or their weights would part.
     rng = np.random.default_rng(task.context.seed)
-    unit = rounding_unit(task.side, task.other)
+    unit = perturbation_unit(task.side, task.other)
     losses = np.empty((PERTURBED_RUNS, task.steps))
     for run in losses:
         trainer = trainer_class(task.side.mode)(task, rank_context, operators)
