@@ -23,6 +23,7 @@ from opparity.spec.modes import MODES
 
 
 def serve(control: socket.socket) -> None:
+    """Forks a supervisor for each request, until the engine closes the `control` socket."""
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     # It serves later runs too, so a rank must not be able to write to its memory.
     set_traceable(False)
@@ -43,7 +44,8 @@ def serve(control: socket.socket) -> None:
                     os._exit(0)
 
 
-def import_ahead() -> None:
+def preload() -> None:
+    """Imports what the tasks need now, so that each fork starts with it."""
     importlib.import_module("opparity.runner.rank")
     for mode in MODES:
         # A task that needs a mode which this Paddle lacks meets the error again, and reports it.
@@ -58,7 +60,7 @@ def import_ahead() -> None:
 
 if __name__ == "__main__":
     if DEVICES[sys.argv[2]].can_fork:
-        import_ahead()
+        preload()
     # An engine that ends resets the connection, since it never reads that the runner is ready.
     with contextlib.suppress(ConnectionError):
         serve(socket.socket(fileno=int(sys.argv[1])))

@@ -25,14 +25,15 @@ from opparity.runner.workload.batches import Batch, joined
 Tables = dict[str, dict[str, Array]]
 Received = list[tuple[Tables, Any]]
 
+# The step number under which the first weights are sent.
 START = -1
-# More than ranks can be apart, so that a rank whose peer hangs is never the one that waits here.
+# More steps than one side's ranks can be apart, so that a hung rank never makes a peer wait here.
 _STEPS_AHEAD = 4
 _POLL_SECONDS = 0.002
 
 
 def save_tables(path: Path, tables: Tables, header: Any = None) -> None:
-    """Appears whole or not at all. Any NumPy version reads it."""
+    """Writes named groups of arrays atomically, in a format that any NumPy version reads."""
     names = [[table, name] for table, arrays in tables.items() for name in arrays]
     draft = path.with_name(f"draft-{path.name}")
     with draft.open("wb") as file:
@@ -60,7 +61,7 @@ def batch_from(tables: Tables, header: list[Any], dtype: str) -> Batch:
 
 
 class Peers:
-    """The ranks of one side. Each must ask as often as the others."""
+    """Lets the ranks of one side share arrays. Every rank must make the same calls."""
 
     def __init__(self, folder: Path, rank_context: RankContext) -> None:
         self._folder, self._rank, self._ranks = folder, rank_context.rank, range(rank_context.ranks)
@@ -75,26 +76,28 @@ class Peers:
         paths = [self._folder / f"{name}-from{rank}-to{self._rank}" for rank in self._ranks]
         while not all(map(Path.exists, paths)):
             time.sleep(_POLL_SECONDS)
-        return [_take(path)[0][""][""] for path in paths]
+        return [_consume(path)[0][""][""] for path in paths]
 
     def wait_for_all(self) -> None:
         self.gather(np.zeros(()))
 
 
-class _End:
+class _Endpoint:
+    """One rank's end of the link. It talks to one rank if both sides split their batches alike."""
+
     def __init__(self, task: TrainTask | StepTestTask, rank_context: RankContext) -> None:
         assert task.link is not None
         self._folder, self._side, self._rank = task.link.folder, task.side, rank_context.rank
         self._other_ended = ended_marker(self._folder, task.other.role)
         self._whole_steps, self._peers = task.link.whole_steps, Peers(self._folder, rank_context)
-        self._twins = task.side.splits_like(task.other)
-        self._others = [rank_context.rank] if self._twins else list(range(task.other.ranks))
+        self._is_one_to_one = task.side.splits_like(task.other)
+        self._others = [rank_context.rank] if self._is_one_to_one else list(range(task.other.ranks))
 
     def _path(self, step: int, sender: int, receiver: int) -> Path:
         return self._folder / f"step{step}-from{sender}-to{receiver}"
 
     def _wait(self, is_ready: Callable[[], bool]) -> bool:
-        """False if the other side ended first. It has a deadline of its own."""
+        """Waits, and returns False if the other side ended first. That side has its own timeout."""
         while not is_ready():
             if self._other_ended.exists():
                 return is_ready()
@@ -103,7 +106,9 @@ class _End:
         return True
 
 
-class Sender(_End):
+class Sender(_Endpoint):
+    """The candidate's end of the link, which sends its weights, batches and results."""
+
     def send(self, step: int, tables: Tables, header: Any = None) -> None:
         old = [self._path(step - _STEPS_AHEAD, self._rank, other) for other in self._others]
         if self._other_ended.exists() or not self._wait(lambda: not any(map(Path.exists, old))):
@@ -125,24 +130,30 @@ class Sender(_End):
         self.send(index, tables, batch_header(batch))
 
 
-class Receiver(_End):
+class Receiver(_Endpoint):
+    """The reference's end of the link."""
+
     def receive(self, step: int) -> Received:
-        """From this rank's twin, or else from every rank of the other side."""
+        """Returns a step from the matching rank, or else from every rank of the other side."""
         paths = [self._path(step, other, self._rank) for other in self._others]
         if not self._wait(lambda: all(map(Path.exists, paths))):
             raise OtherSideEnded
-        return [_take(path) for path in paths]
+        return [_consume(path) for path in paths]
 
     def first_weights(self) -> dict[str, Array]:
         return self.receive(START)[0][0]["weights"]
 
     def own_batch(self, received: Received) -> Batch:
         batches = [batch_from(*each, self._side.dtype) for each in received]
-        return batches[0] if self._twins else joined(batches).split(self._side.ranks)[self._rank]
+        return (
+            batches[0]
+            if self._is_one_to_one
+            else joined(batches).split(self._side.ranks)[self._rank]
+        )
 
     def whole_loss(self, loss: Array) -> Array:
-        """Without a twin to compare with, it is averaged over this side's ranks."""
-        if self._twins:
+        """Averages the loss over this side's ranks, unless they match the other's one to one."""
+        if self._is_one_to_one:
             return loss
         return np.asarray(np.mean(self._peers.gather(loss), dtype=np.float64))
 
@@ -150,7 +161,7 @@ class Receiver(_End):
         return bool(np.any(self._peers.gather(np.array(condition))))
 
 
-def _take(path: Path) -> tuple[Tables, Any]:
+def _consume(path: Path) -> tuple[Tables, Any]:
     content = load_tables(path)
     path.unlink()
     return content

@@ -25,6 +25,7 @@ _OP_STACK = re.compile(r"^\s*In user code:\n\n.*?\n\n", re.DOTALL)
 
 
 def describe(error: BaseException) -> Raised:
+    """Classifies an exception, so that the engine can tell whose fault it is."""
     if isinstance(error, OtherSideEnded):
         return Raised("", "other side")
     if isinstance(error, BrokenLibrary):
@@ -47,10 +48,10 @@ def describe(error: BaseException) -> Raised:
 
 
 def _is_ours(error: BaseException) -> bool:
-    """A slip in this package must not pass for something that a mode cannot do."""
+    """Whether it is a bug in opparity, which must not pass for something a mode cannot do."""
     frames = traceback.extract_tb(error.__traceback__)
-    is_slip = isinstance(error, AttributeError | LookupError | NameError | AssertionError)
-    return is_slip and bool(frames) and frames[-1].filename.startswith(_OURS)
+    is_bug = isinstance(error, AttributeError | LookupError | NameError | AssertionError)
+    return is_bug and bool(frames) and frames[-1].filename.startswith(_OURS)
 
 
 def describe_in_a_line(error: BaseException) -> str:
@@ -59,7 +60,7 @@ def describe_in_a_line(error: BaseException) -> str:
 
 
 def paddle_call(error: BaseException) -> str | None:
-    """The last call from outside Paddle into it, such as `paddle.tanh (refs.py:7)`."""
+    """Names the last call from outside Paddle into it, such as `paddle.tanh (refs.py:7)`."""
     frames = list(traceback.walk_tb(error.__traceback__))
     outside = [i for i, (frame, _) in enumerate(frames) if not _is_paddles(frame)]
     if not outside:
@@ -92,7 +93,7 @@ def _public_name(frame: FrameType) -> str | None:
 
 
 def _called_on(frame: FrameType, line: int) -> str | None:
-    """A call that went straight into compiled code leaves no frame, so its line names it."""
+    """Reads the call from its source line, since a call into compiled code leaves no frame."""
     source = traceback.FrameSummary(frame.f_code.co_filename, line, "").line or ""
     calls = re.findall(r"\b((?:paddle|F)(?:\.\w+)+)\(", source)
     return " or ".join(dict.fromkeys(calls)) or None

@@ -1,4 +1,4 @@
-"""Shared memory in which a rank says where it is, so that a crash or a hang can be placed."""
+"""Lets a rank tell its supervisor where it is, so that a crash or a hang can be located."""
 
 import contextlib
 import functools
@@ -12,20 +12,22 @@ _NAME_LENGTH = 200
 # Room for a name in which JSON escapes every character.
 _SLOT = 2560
 _COUNTERS = 16
-# Each field has a place of its own, so that the many small changes of a step cost little.
-_PLACES = {name: _COUNTERS + n * _SLOT for n, name in enumerate(vars(Position()))}
+# Each field has a slot of its own, so that the many small changes of a step cost little.
+_OFFSETS = {name: _COUNTERS + n * _SLOT for n, name in enumerate(vars(Position()))}
 
 
 class Heartbeat:
+    """Shared memory that holds one rank's Position and counts its progress."""
+
     def __init__(self) -> None:
-        self._memory = mmap.mmap(-1, _COUNTERS + len(_PLACES) * _SLOT)
+        self._memory = mmap.mmap(-1, _COUNTERS + len(_OFFSETS) * _SLOT)
         # How often it has made progress, and how often it has only waited.
         self._counters = memoryview(self._memory)[:_COUNTERS].cast("Q")
 
     def write(self, changes: dict[str, Any], progress: bool) -> None:
         for name, value in changes.items():
-            place, text = _PLACES[name], _encoded(value)
-            self._memory[place : place + len(text)] = text
+            offset, text = _OFFSETS[name], _encoded(value)
+            self._memory[offset : offset + len(text)] = text
         self._counters[0] += progress
 
     def count(self) -> int:
@@ -39,9 +41,9 @@ class Heartbeat:
 
     def position(self) -> Position:
         fields = {}
-        for name, place in _PLACES.items():
+        for name, offset in _OFFSETS.items():
             with contextlib.suppress(ValueError):
-                fields[name] = json.loads(self._memory[place : place + _SLOT].partition(b"\0")[0])
+                fields[name] = json.loads(self._memory[offset : offset + _SLOT].partition(b"\0")[0])
         return Position(**fields)
 
 
@@ -65,12 +67,12 @@ def advance(phase: str, **changes: Any) -> None:
 
 
 def wait() -> None:
-    """Restarts the deadline but is no progress, by which a hung rank is told from its peers."""
+    """Restarts the deadline without counting as progress, which is how a hung rank is found."""
     _own.wait()
 
 
 def locate(**changes: Any) -> None:
-    """Refines the position. It is not progress: a loop may call an op for ever."""
+    """Updates the position without counting as progress, since a loop may call an op for ever."""
     _own.write(changes, progress=False)
 
 

@@ -1,4 +1,4 @@
-"""Ports on which the ranks of a task find each other."""
+"""Finds free ports, on which the ranks of a task connect to each other."""
 
 import contextlib
 import socket

@@ -1,4 +1,4 @@
-"""The life of one rank: set the process up, do the task, write the answer."""
+"""The main function of a rank's process: it sets up, performs the task and writes the result."""
 
 import faulthandler
 import os
@@ -46,7 +46,7 @@ from opparity.runner.ops.replay import run_replay
 from opparity.runner.ops.two_sides import run_op_side
 from opparity.runner.rank_context import RankContext
 from opparity.runner.script.program import command_of
-from opparity.runner.script.replicas import Start
+from opparity.runner.script.replicas import ReplicaSetup
 from opparity.runner.script.tasks import run_script
 from opparity.runner.timing.blocks import run_timed
 from opparity.runner.timing.case import run_timed_case
@@ -80,10 +80,10 @@ def run_rank(request: Request, rank: int, ports: list[int], beat: heartbeat.Hear
     try:
         sitecustomize.prepare(str(request.folder))
         _prepare_process(request.task.context, rank_context)
-        answer = _perform(request.task, rank_context, request.layer)
+        result = _perform(request.task, rank_context, request.layer)
         if not isinstance(request.task, DescribeTask):
             require_fresh_code()
-        rank_context.write(RESULT_FILE, answer)
+        rank_context.write(RESULT_FILE, result)
     except BaseException as error:
         traceback.print_exc()
         rank_context.write(ERROR_FILE, describe(error))
@@ -111,6 +111,6 @@ def _perform(task: Task, rank_context: RankContext, layer: Layer) -> Any:
     if not isinstance(task, WorkloadTask):
         return _RUN[type(task)](task, rank_context)
     if command_of(task):
-        return run_script(task, rank_context, Start(_prepare_process, layer))
+        return run_script(task, rank_context, ReplicaSetup(_prepare_process, layer))
     with trainer_class(task.side.mode).process(rank_context):
         return _RUN[type(task)](task, rank_context)

@@ -1,4 +1,4 @@
-"""One rank's place in its group."""
+"""What a rank knows about itself."""
 
 import json
 from dataclasses import asdict, dataclass
@@ -13,13 +13,15 @@ from opparity.protocol.files import ARRAYS_FILE
 
 @dataclass(frozen=True)
 class RankContext:
+    """A rank's number, the size and ports of its group, and the folder for its results."""
+
     rank: int
     ranks: int
     ports: list[int]
     folder: Path
 
-    def write(self, name: str, answer: Any) -> None:
-        text = json.dumps(answer, default=asdict, ensure_ascii=False)
+    def write(self, name: str, result: Any) -> None:
+        text = json.dumps(result, default=asdict, ensure_ascii=False)
         (self.folder / name).write_text(text, errors="replace")
 
     def save_arrays(self, **arrays: Array) -> None:

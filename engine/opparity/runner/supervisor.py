@@ -23,7 +23,7 @@ from opparity.protocol.tasks import Request
 from opparity.runner.heartbeat import Heartbeat
 from opparity.runner.ports import free_ports
 
-# Each look takes a core from a rank, and so holds up its peers too.
+# Each poll takes a core from a rank, and so holds up its peers too.
 _POLL_SECONDS = 0.05
 # How long the real culprit gets to die after a peer has lost its connection to it.
 _GRACE_SECONDS = 3.0
@@ -31,7 +31,9 @@ _PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 4, 36
 _LOST_PEER = re.compile(rb"gloo/transport|store/tcp_|ncclRemoteError|remote process exited")
 
 
-class Rank:
+class RankProcess:
+    """Forks one rank, and tells the supervisor how it is doing."""
+
     def __init__(self, request: Request, number: int, ports: list[int], channel: socket.socket):
         self.number = number
         self.heartbeat = Heartbeat()
@@ -62,12 +64,12 @@ class Rank:
         try:
             enter(layer)
         except OSError as error:
-            self._leave_error(f"{FAILED_TO_ENTER}: {error}. Run `opparity doctor`.")
+            self._write_error(f"{FAILED_TO_ENTER}: {error}. Run `opparity doctor`.")
             return False
         return True
 
-    def _leave_error(self, message: str) -> None:
-        """As if the rank had raised it."""
+    def _write_error(self, message: str) -> None:
+        """Writes the error file, as if the rank had raised a SetupError."""
         raised = dataclasses.asdict(Raised(message, "setup"))
         (self._folder / ERROR_FILE).write_text(json.dumps(raised))
 
@@ -78,7 +80,7 @@ class Rank:
 
     @property
     def ended_badly(self) -> bool:
-        """By its result and not its exit code: a kernel may call exit(0)."""
+        """Whether it ended without a result. The exit code cannot tell: a kernel may exit(0)."""
         finished = self.code == 0 and (self._folder / RESULT_FILE).exists()
         return self.code is not None and not finished
 
@@ -100,12 +102,12 @@ class Rank:
     def refuse_flooded_log(self) -> bool:
         with contextlib.suppress(FileNotFoundError):
             if (size := (self._folder / LOG_FILE).stat().st_size) > limits.LOG_BYTES.most:
-                self._leave_error(f"The check's output: {limits.LOG_BYTES.refusal(size)}")
+                self._write_error(f"The check's output: {limits.LOG_BYTES.refusal(size)}")
                 return True
         return False
 
-    def innocence(self) -> tuple[int, bool, bool]:
-        """A rank that only waits for a hung one has got further, or is in no op, or sleeps."""
+    def blame_order(self) -> tuple[int, bool, bool]:
+        """Sorts a hung rank first: those that wait for it are further on, in no op, or asleep."""
         sleeps = _process_status(Path(f"/proc/{self._pid}/stat"))[:1] != ["R"]
         return self.heartbeat.count(), self.heartbeat.position().op is None, sleeps
 
@@ -115,28 +117,31 @@ def set_traceable(allowed: bool) -> None:
 
 
 def supervise(request: Request, channel: socket.socket) -> None:
-    """Returns early if the engine closes the channel, as it also does by dying."""
+    """Runs a task, and sends its TaskExit to the engine.
+
+    It stops the task early if the engine closes the channel, which also happens if the engine dies.
+    """
     # Orphans are handed to this process, even those that left their session.
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     try:
         ports = free_ports(request.ranks)
-        ranks = [Rank(request, number, ports, channel) for number in range(request.ranks)]
+        ranks = [RankProcess(request, number, ports, channel) for number in range(request.ranks)]
         # Only now, since a rank would inherit it.
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
-        ending = _watch(ranks, request.timeout, channel)
+        task_exit = _watch(ranks, request.timeout, channel)
     finally:
         _kill_descendants()
-    if ending is not None:
-        channel.send(json.dumps(dataclasses.asdict(ending)).encode())
+    if task_exit is not None:
+        channel.send(json.dumps(dataclasses.asdict(task_exit)).encode())
     # The engine waits for this, and need not wait for a large process to be torn down too.
     channel.close()
 
 
-def _watch(ranks: list[Rank], timeout: float, channel: socket.socket) -> TaskExit | None:
+def _watch(ranks: list[RankProcess], timeout: float, channel: socket.socket) -> TaskExit | None:
     beats, last_beat, longest_silence = 0, time.monotonic(), 0.0
     first_death: float | None = None
     while not select.select([channel], [], [], 0)[0]:
-        _await_a_death()
+        _wait_for_a_child()
         now = time.monotonic()
         longest_silence = max(longest_silence, now - last_beat)
         if (count := sum(rank.heartbeat.signs_of_life() for rank in ranks)) != beats:
@@ -156,7 +161,7 @@ def _watch(ranks: list[Rank], timeout: float, channel: socket.socket) -> TaskExi
         overdue = now - last_beat > timeout or now - (first_death or now) > _GRACE_SECONDS
         culprit = next((rank for rank in dead if not rank.lost_a_peer), None)
         if culprit is None and (overdue or not alive):
-            culprit = min(alive or dead, key=Rank.innocence)
+            culprit = min(alive or dead, key=RankProcess.blame_order)
         if culprit is not None:
             where = culprit.heartbeat.position()
             return TaskExit(
@@ -174,16 +179,16 @@ def _kill_descendants() -> None:
             for stat in Path("/proc").glob("[0-9]*/stat"):
                 if _process_status(stat)[1:2] == [str(os.getpid())]:
                     os.kill(int(stat.parent.name), signal.SIGKILL)
-            _await_a_death()
+            _wait_for_a_child()
 
 
-def _await_a_death() -> None:
-    """Of any child, or else for the time of the next look."""
+def _wait_for_a_child() -> None:
+    """Waits until a child exits, or until it is time for the next poll."""
     signal.sigtimedwait([signal.SIGCHLD], _POLL_SECONDS)
 
 
 def _process_status(stat: Path) -> list[str]:
-    """The fields after the command's name: the state, the parent's id, and so on."""
+    """Returns the fields after the command's name: the state, the parent's id, and so on."""
     try:
         return stat.read_text(errors="replace").rpartition(")")[2].split()
     except OSError:

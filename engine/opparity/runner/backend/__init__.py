@@ -1,1 +1,4 @@
-"""Paddle as the rest of the runner uses it: the device, tensors, memory, seeds and flags."""
+"""Wraps Paddle for the rest of the runner: the device, tensors, memory, seeds and flags.
+
+Every use of a private Paddle name belongs in `compat`.
+"""

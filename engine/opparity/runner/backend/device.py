@@ -80,7 +80,7 @@ def watch_library(path: Path) -> None:
         _chosen.library_error = ask
 
 
-def settle() -> None:
+def synchronize() -> None:
     """Waits for every stream, and raises the error of a kernel that was launched since."""
     if _chosen.library_error is not None and (error := _chosen.library_error()):
         raise RuntimeError(f"CUDA error: {error.decode(errors='replace')}")
@@ -102,13 +102,13 @@ def computing(*, stream: bool = False, amp: str | None = None) -> Iterator[None]
     with contextlib.ExitStack() as stack:
         if stream:
             # The new stream does not wait for what the default one has queued.
-            settle()
+            synchronize()
             stack.enter_context(paddle.device.stream_guard(_other_stream()))
         if amp:
             stack.enter_context(paddle.amp.auto_cast(dtype=amp))
         yield
         if stream:
-            settle()
+            synchronize()
 
 
 @functools.cache

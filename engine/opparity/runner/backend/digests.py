@@ -1,4 +1,4 @@
-"""Hashes of arrays, for which -0 is 0."""
+"""Hashes arrays, treating -0 as 0."""
 
 from collections.abc import Iterable
 
@@ -7,7 +7,7 @@ import xxhash
 
 from opparity.arrays import Array
 
-# Elements. A piece stays in the processor's cache, and no array is copied whole.
+# In elements. A piece of this size stays in the processor's cache, and no array is copied whole.
 _PIECE = 1 << 17
 
 
@@ -29,7 +29,7 @@ def digest_each(arrays: dict[str, Array]) -> dict[str, int]:
 
 
 def _may_hold_minus_zero(values: Array) -> bool:
-    """Read as an integer, it is the least of all."""
+    """Tests quickly for -0, whose bits are the smallest of all when read as an integer."""
     if values.dtype.kind != "f" or values.itemsize > 8:
         return values.dtype.kind == "f"
     bits = values.view(f"i{values.itemsize}")

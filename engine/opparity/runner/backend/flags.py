@@ -12,7 +12,7 @@ _OF_GPU_BUILDS = re.compile(r"cinn|cublas|cuda|cudnn|fast_math|gpu|nccl|tf32|det
 
 
 def require_flags(flags: Flags) -> None:
-    """They were in the environment at the import, where Paddle ignores those that it lacks."""
+    """Sets the flags, and raises for an unknown one, which Paddle ignores in the environment."""
     for name, value in flags.items():
         try:
             found = paddle.get_flags(name)[name]

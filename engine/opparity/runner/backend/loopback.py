@@ -57,7 +57,7 @@ def listen_on_loopback_only() -> None:
 
 
 def _paddles_libraries() -> dict[Path, int]:
-    """Those that are loaded, with their addresses."""
+    """Returns the address of each of Paddle's libraries that is loaded."""
     folder, starts = Path(paddle.__file__).resolve().parent, {}
     # Last first, so that each keeps its lowest address.
     for line in reversed(Path("/proc/self/maps").read_bytes().splitlines()):

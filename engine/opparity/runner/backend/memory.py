@@ -1,4 +1,4 @@
-"""Fills fresh memory, so that a kernel cannot return a right answer that it never wrote."""
+"""Poisons fresh memory with a pattern, so that a kernel cannot pass with values it never wrote."""
 
 import contextlib
 import ctypes
@@ -20,9 +20,10 @@ def poison_memory(is_on: bool = True) -> None:
 
 
 class BackwardPoison:
-    """In a long run, lifts the poison from Paddle's own part of an eager backward pass.
+    """Turns the poison off during Paddle's own part of an eager backward pass, in a long run.
 
-    There it costs a tenth of a step. An op whose end is not seen keeps it on.
+    There it costs a tenth of a step. It stays on from an op's `begin` to its `end`, and so for the
+    rest of the pass if that end is not seen.
     """
 
     def __init__(self) -> None:
@@ -43,7 +44,7 @@ class BackwardPoison:
             poison_memory()
 
     def keep_on(self) -> None:
-        """For a model with code of its own in the backward pass, which may allocate for an op."""
+        """Keeps the poison on for good: the model's own backward code may allocate for an op."""
         if self._is_lifted:
             poison_memory()
         self._is_lifted, self._must_stay = False, True
@@ -60,7 +61,7 @@ class BackwardPoison:
 
 
 def memory_is_poisoned() -> bool:
-    """The canary: a recycled block, small or large, must not show what it held."""
+    """Tests that recycled blocks, small and large, hold the pattern and not their old values."""
     for size in (12, 5000, 1 << 20):
         paddle.ones([size], dtype="uint8")
         if not (paddle.empty([size], dtype="uint8").numpy() == POISON_BYTE).all():

@@ -1,4 +1,4 @@
-"""Hooks into Paddle's own functions and classes, which last as long as the process."""
+"""Installs hooks in Paddle's functions and classes. They last as long as the process."""
 
 import functools
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from typing import Any
 
 
 def intercept(owner: Any, name: str, hook: Callable[..., Any]) -> None:
-    """`hook` gets the function that it replaces, and then that function's arguments."""
+    """Replaces `owner.name` with `hook`, which gets the original and then its arguments."""
     inner = getattr(owner, name)
 
     @functools.wraps(inner)
@@ -16,12 +16,12 @@ def intercept(owner: Any, name: str, hook: Callable[..., Any]) -> None:
     setattr(owner, name, outer)
 
 
-def on_creation(base: Any, tell: Callable[[Any], None]) -> None:
-    """Not in `__init__`, which a copy skips, as does AdamW that of its base class."""
+def on_creation(base: Any, callback: Callable[[Any], None]) -> None:
+    """Reports each new instance from `__new__`, as copies and AdamW skip the base's `__init__`."""
 
     def create(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
         made = object.__new__(cls)
-        tell(made)
+        callback(made)
         return made
 
     base.__new__ = staticmethod(create)

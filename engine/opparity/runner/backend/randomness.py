@@ -1,4 +1,4 @@
-"""The three random streams that a workload may draw from."""
+"""Seeds, saves and restores the random streams of Paddle, NumPy and Python."""
 
 import pickle
 import random
@@ -17,12 +17,12 @@ def seed_all(seed: int) -> None:
 
 
 def seed_step(seed: int, step: int, stage: Literal["data", "model"]) -> None:
-    """A side that is handed its batches then draws what one that reads them does."""
+    """Seeds one stage of a step, so that the model's numbers do not depend on who read the data."""
     seed_all(zlib.crc32(f"{seed} {step} {stage}".encode()))
 
 
 class RandomState:
-    """The streams as they stood when this was made."""
+    """A snapshot of all three streams."""
 
     def __init__(self) -> None:
         self._paddle = paddle.get_rng_state()

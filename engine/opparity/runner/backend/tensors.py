@@ -17,7 +17,7 @@ def is_tensor(value: Any) -> bool:
 
 
 def to_array(tensor: Any) -> Array:
-    """A dense copy. Takes a dygraph tensor, or one that a static executor fetched.
+    """Copies a dygraph tensor, or one that a static executor fetched, into a dense array.
 
     A sharded tensor is gathered, so every rank must ask for it.
     """
@@ -40,7 +40,7 @@ def to_view(tensor: Any) -> Array:
 
 
 def _scattered(gradient: Any) -> Array:
-    """A sparse embedding's gradient has one row for each lookup."""
+    """Makes a sparse embedding's gradient dense. It has one row for each lookup."""
     rows = _decoded(gradient.numpy())
     whole = np.zeros((gradient.get_selected_rows().height(), *rows.shape[1:]), rows.dtype)
     np.add.at(whole, gradient.rows(), rows)
@@ -62,7 +62,7 @@ def to_storage(array: Array, dtype: str) -> Array:
 
 
 def to_tensor(array: Array, dtype: str, layout: Layout = "plain") -> Any:
-    """A view's buffer holds other values around and between its own."""
+    """Makes a tensor. With another `layout`, it is a view with other values around its own."""
     stored = to_storage(array, dtype)
     if layout == "plain" or array.ndim == 0 or array.size == 0:
         return paddle.to_tensor(stored)

@@ -13,7 +13,7 @@ from typing import Any
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _EntryPoint:
     """A Python function, with the values that tell the callable from others that share its code."""
 
     function: FunctionType
@@ -35,22 +35,22 @@ class _Entry:
 
 
 class CallDetector:
-    """Watches for `target`. `other` may come from the same `def`, and is not taken for it.
+    """Detects calls of `target`, and tells them from calls of `other`, which may share its `def`.
 
     Attributes:
-        was_called: Whether it has run inside `watching`, also in a thread that began there.
+        was_called: Whether `target` ran inside `watching`, or in a thread that began there.
     """
 
     def __init__(self, target: Any, other: Any) -> None:
         self.was_called = False
         self._is_watching = False
         self._builtin = target if isinstance(target, BuiltinFunctionType) else None
-        shared = [entry.function.__code__ for entry in _entries(other)]
-        self._entries = [
+        shared = [entry.function.__code__ for entry in _entry_points(other)]
+        self._entry_points = [
             _with_defaults(entry) if entry.function.__code__ in shared else entry
-            for entry in _entries(target)
+            for entry in _entry_points(target)
         ]
-        self._lines = {entry.function.__code__.co_firstlineno for entry in self._entries}
+        self._lines = {entry.function.__code__.co_firstlineno for entry in self._entry_points}
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -68,41 +68,43 @@ class CallDetector:
     def _on_event(self, frame: FrameType, event: str, argument: Any) -> None:
         if event == "call":
             if frame.f_code.co_firstlineno in self._lines and self._is_watching:
-                self.was_called |= any(entry.is_entered_by(frame) for entry in self._entries)
+                self.was_called |= any(entry.is_entered_by(frame) for entry in self._entry_points)
         elif event == "c_call" and argument == self._builtin:
             self.was_called |= self._is_watching
 
 
-def _entries(
+def _entry_points(
     target: Any, leading: tuple[Any, ...] = (), named: Mapping[str, Any] | None = None
-) -> Iterator[_Entry]:
-    """The functions that a call of `target` begins with."""
+) -> Iterator[_EntryPoint]:
+    """Yields the Python functions that a call of `target` begins with."""
     named = named or {}
     if isinstance(target, FunctionType):
         cells = zip(target.__code__.co_freevars, target.__closure__ or (), strict=True)
-        yield _Entry(target, leading, {**dict(cells), **named})
+        yield _EntryPoint(target, leading, {**dict(cells), **named})
     elif isinstance(target, MethodType):
-        yield from _entries(target.__func__, (target.__self__, *leading), named)
+        yield from _entry_points(target.__func__, (target.__self__, *leading), named)
     elif isinstance(target, functools.partial):
-        yield from _entries(target.func, (*target.args, *leading), {**target.keywords, **named})
+        yield from _entry_points(
+            target.func, (*target.args, *leading), {**target.keywords, **named}
+        )
     elif isinstance(target, BuiltinFunctionType):
         # A PyLayer's `apply`. What it inherits, it may share with the reference's class.
         own = vars(target.__self__) if isinstance(target.__self__, type) else {}
         for name in own.keys() & {"forward", "backward"}:
-            yield from _entries(getattr(target.__self__, name))
+            yield from _entry_points(getattr(target.__self__, name))
     elif isinstance(call := getattr(target, "__call__", None), MethodType):  # noqa: B004
-        yield from _entries(call, leading, named)
+        yield from _entry_points(call, leading, named)
         if isinstance(forward := getattr(target, "forward", None), MethodType):
-            yield from _entries(forward, leading, named)
+            yield from _entry_points(forward, leading, named)
     elif hasattr(target, "__wrapped__"):
         # A wrapper that is written in C, such as `functools.cache`.
-        yield from _entries(target.__wrapped__, leading, named)
+        yield from _entry_points(target.__wrapped__, leading, named)
 
 
-def _with_defaults(entry: _Entry) -> _Entry:
+def _with_defaults(entry: _EntryPoint) -> _EntryPoint:
     parameters = inspect.signature(entry.function, follow_wrapped=False).parameters.values()
     defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
-    return _Entry(entry.function, entry.leading, {**defaults, **entry.named})
+    return _EntryPoint(entry.function, entry.leading, {**defaults, **entry.named})
 
 
 def _is_same(found: Any, wanted: Any) -> bool:
@@ -123,7 +125,7 @@ def _is_same(found: Any, wanted: Any) -> bool:
 
 
 def _is_same_code(first: CodeType, second: CodeType) -> bool:
-    """A file that is imported twice, under two names, gives equal code objects."""
+    """Also true for the code of one file that was imported twice, under two names."""
     return first is second or (
         first == second
         and os.path.realpath(first.co_filename) == os.path.realpath(second.co_filename)

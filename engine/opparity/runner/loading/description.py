@@ -1,4 +1,4 @@
-"""Loads the libraries ahead of any check, and says what is in them."""
+"""Performs a DescribeTask: loads the libraries ahead of any check, and lists what they hold."""
 
 import contextlib
 

@@ -32,7 +32,7 @@ _imported_by_us: set[str] = set()
 
 
 def extend_path(context: TaskContext) -> None:
-    """`pythonpath` comes after the manifest's folder, and ahead of all that is installed."""
+    """Puts `pythonpath` after the manifest's folder on `sys.path`, ahead of installed code."""
     root, folders = context.root, context.manifest.import_folders
     for folder in folders:
         if not (root / folder).is_dir():
@@ -54,7 +54,7 @@ def extend_path(context: TaskContext) -> None:
 
 @contextlib.contextmanager
 def looking_in(folders: list[str]) -> Iterator[None]:
-    """While the code of another tree runs, whose import path starts with `folders`."""
+    """Treats `folders` as the user's own while the code of another tree runs."""
     own_folders, own_packages = list(_own_folders), dict(_own_packages)
     _own_folders[:] = folders
     _own_packages.clear()
@@ -66,7 +66,7 @@ def looking_in(folders: list[str]) -> Iterator[None]:
 
 
 def require_own_packages() -> None:
-    """An edit to the tree's package would not show in an installed copy of it."""
+    """Raises if the user's code imported an installed copy of a package that the tree holds."""
     for name, package in (_installed_from_the_tree() | _own_packages).items():
         file = getattr(sys.modules.get(name), "__file__", None)
         if file is None or name in _provided:
@@ -97,7 +97,7 @@ def _installed_from_the_tree() -> dict[str, Path]:
 
 
 def before_extensions(examine: Callable[[Path], None]) -> None:
-    """`examine` sees each compiled module that is about to be imported."""
+    """Calls `examine` with the path of each compiled module that is about to be imported."""
     loader: Any = importlib.machinery.ExtensionFileLoader
     create = loader.create_module
 
@@ -111,8 +111,8 @@ def before_extensions(examine: Callable[[Path], None]) -> None:
 def provide(names: Iterable[str], module: ModuleType) -> None:
     """Makes `import name` and `load(name=...)` give `module`. A name may be dotted."""
     if not _modules:
-        sys.meta_path.insert(0, _Libraries())
-        sys.meta_path.append(_MissingParents())
+        sys.meta_path.insert(0, _LibraryFinder())
+        sys.meta_path.append(_ParentPackageFinder())
     _modules.append(module)
     vars(module).update(_swapped)
     for name in names:
@@ -150,7 +150,7 @@ def stand_in(name: str, ops: Iterable[str]) -> ModuleType:
 
 
 def without_a_gpu(name: str) -> ModuleType:
-    """Stands for a library that has only CUDA sources, in a run for the CPU."""
+    """Returns a stand-in for a library that has only CUDA sources, in a run for the CPU."""
     return _refusing(
         name, (), lambda op: Unavailable(f"{name}.{op} is CUDA code, and this run is for the CPU.")
     )
@@ -179,12 +179,12 @@ def _is_loader(spec: importlib.machinery.ModuleSpec | None) -> bool:
     return b"cpp_extension" in text and re.search(rb"\bload(\(| as )", text) is not None
 
 
-class _Libraries(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+class _LibraryFinder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def find_spec(self, name: str, path: Any, *_: Any) -> importlib.machinery.ModuleSpec | None:
         if name not in _provided:
             return None
-        theirs = importlib.machinery.PathFinder.find_spec(name, path)
-        return theirs if _is_loader(theirs) else importlib.machinery.ModuleSpec(name, self)
+        on_disk = importlib.machinery.PathFinder.find_spec(name, path)
+        return on_disk if _is_loader(on_disk) else importlib.machinery.ModuleSpec(name, self)
 
     def create_module(self, spec: importlib.machinery.ModuleSpec) -> ModuleType:
         return _provided[spec.name]
@@ -193,8 +193,8 @@ class _Libraries(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         pass
 
 
-class _MissingParents(importlib.abc.MetaPathFinder):
-    """Asked last. A dotted name's packages may be ones that only an installation makes."""
+class _ParentPackageFinder(importlib.abc.MetaPathFinder):
+    """Makes up the packages of a dotted name, which may exist only after an installation."""
 
     def find_spec(self, name: str, *_: Any) -> importlib.machinery.ModuleSpec | None:
         is_parent = any(key.startswith(f"{name}.") for key in _provided)

@@ -40,12 +40,12 @@ _in_this_process: list["Libraries"] = []
 
 
 class Libraries:
-    """The reference's side gets a stand-in for each.
+    """The run's compiled libraries in this process. The reference's side gets only stand-ins.
 
     Attributes:
-        ops: Those that are loaded, by name.
+        ops: The ops that are loaded, by name.
         ops_of: Their names, by the path of their library.
-        functions: By name, what pybind11 exports.
+        functions: The functions that pybind11 exports, by name.
         refusal: Why a library was kept out. The user's code may have caught it.
         op_tree: Where the ops' code is, if that is another tree than the references'.
     """
@@ -58,12 +58,12 @@ class Libraries:
         self.functions: dict[str, Function] = {}
         self.refusal: Exception | None = None
         self._context, self.side, self._folder = context, side, folder
-        self._ordered: dict[str, ModuleType] = {}
+        self._built_by_load: dict[str, ModuleType] = {}
         _in_this_process.append(self)
         import_hooks.extend_path(context)
         self.op_tree = op_tree(context)
-        compat.intercept_load(self._remembering(self._answer_load))
-        compat.watch_other_libraries(self._remembering(self._keep_other_builds_out))
+        compat.intercept_load(self._recording_refusal(self._handle_load))
+        compat.watch_other_libraries(self._recording_refusal(self._keep_other_builds_out))
         import_hooks.before_extensions(self._examine_extension)
         for library in context.libraries:
             if side == "candidate":
@@ -96,54 +96,57 @@ class Libraries:
                 self.functions[key] = vars(module)[key] = _counted(key, value)
         return module
 
-    def _answer_load(self, arguments: dict[str, Any]) -> ModuleType:
+    def _handle_load(self, arguments: dict[str, Any]) -> ModuleType:
+        """Takes the place of `cpp_extension.load`, and has the engine build the library."""
         name = arguments["name"]
         if (tree := self.op_tree) and self.side == "candidate" and not tree.is_entered:
             # The first `load` of a name decides what is built, and that is for the ops to say.
             tree.import_calls()
-        if (known := import_hooks.provided_for_load(name) or self._ordered.get(name)) is not None:
+        if (
+            known := import_hooks.provided_for_load(name) or self._built_by_load.get(name)
+        ) is not None:
             return known
         library = BuiltLibrary(None, [name])
         if self.side == "candidate":
-            library = self._order(_as_extension(arguments, tree.own_path if tree else str))
+            library = self._request_build(_build_request(arguments, tree.own_path if tree else str))
         if library.path and (again := sorted(Symbols(library.path).ops() & self.ops.keys())):
             raise SetupError(
                 f'load(name="{name}") builds {again[0]} a second time, and Paddle takes an op only '
                 f'once. Set `module = "{name}"` in [build], and load gets that build.'
             )
-        self._ordered[name] = module = self._open(library, verify=True)
+        self._built_by_load[name] = module = self._open(library, verify=True)
         import_hooks.provide([], module)
         return module
 
-    def _order(self, extension: BuildRequest) -> BuiltLibrary:
+    def _request_build(self, request: BuildRequest) -> BuiltLibrary:
         if (build_server := self._context.build_server) is None:
-            raise SetupError(f'Name the sources of "{extension.name}" in [build], as its `module`.')
-        order = build_server / (
-            hashlib.sha256(json.dumps(asdict(extension)).encode()).hexdigest() + REQUEST
+            raise SetupError(f'Name the sources of "{request.name}" in [build], as its `module`.')
+        request_file = build_server / (
+            hashlib.sha256(json.dumps(asdict(request)).encode()).hexdigest() + REQUEST
         )
-        if not order.exists():
+        if not request_file.exists():
             if layer := current_layer():
                 (self._folder / KEEP_LAYER_FILE).touch()
-                extension = replace(extension, layer=layer.folder)
-            post(order, extension)
-        while not order.with_suffix(REPLY).exists():
-            if not order.exists():
-                raise SetupError(f"{extension.name} was not built. Check that the disk has room.")
+                request = replace(request, layer=layer.folder)
+            post(request_file, request)
+        while not request_file.with_suffix(REPLY).exists():
+            if not request_file.exists():
+                raise SetupError(f"{request.name} was not built. Check that the disk has room.")
             heartbeat.wait()
             time.sleep(POLL_SECONDS)
-        delivery = BuildReply(**json.loads(order.with_suffix(REPLY).read_text()))
-        if delivery.fault is not None:
-            raise (BrokenLibrary if delivery.is_the_sources_fault else SetupError)(delivery.fault)
-        path = Path(delivery.path) if delivery.path else None
-        return BuiltLibrary(path, [extension.name], delivery.lacks_cuda)
+        reply = BuildReply(**json.loads(request_file.with_suffix(REPLY).read_text()))
+        if reply.fault is not None:
+            raise (BrokenLibrary if reply.is_the_sources_fault else SetupError)(reply.fault)
+        path = Path(reply.path) if reply.path else None
+        return BuiltLibrary(path, [request.name], reply.lacks_cuda)
 
     def _examine_extension(self, path: Path) -> None:
-        """A pybind11 module is imported like any other, and registers nothing with Paddle."""
+        """Checks a pybind11 module, which is imported without registering with Paddle."""
         if not path.is_relative_to(self._folder) and Symbols(path).needs_paddle():
             self._keep_other_builds_out(path)
 
     def _keep_other_builds_out(self, path: Path, ops: Iterable[str] = ()) -> None:
-        """An edit to the tree's sources would not show in an installed build of them."""
+        """Raises for another build of the tree's ops, in which an edit would not show."""
         root, names = repository_top(self._context.root), list(ops)
         if not names and path.is_file():
             symbols = Symbols(path)
@@ -159,15 +162,15 @@ class Libraries:
                 f'`module = "{module}"` there, or whichever name your code imports.'
             )
 
-    def _remembering(self, answer: Function) -> Function:
-        def remembering(*arguments: Any) -> Any:
+    def _recording_refusal(self, function: Function) -> Function:
+        def recording(*arguments: Any) -> Any:
             try:
-                return answer(*arguments)
+                return function(*arguments)
             except Exception as error:
                 self.refusal = error
                 raise
 
-        return remembering
+        return recording
 
 
 def require_fresh_code() -> None:
@@ -182,7 +185,7 @@ def require_fresh_code() -> None:
 
 
 def _counted(name: str, function: Function) -> Function:
-    """A pybind11 function passes through nothing of Paddle's, where a call could be seen."""
+    """Counts the calls of a pybind11 function, since they do not pass through Paddle."""
 
     @functools.wraps(function)
     def counted(*args: Any, **kwargs: Any) -> Any:
@@ -192,7 +195,7 @@ def _counted(name: str, function: Function) -> Function:
     return counted
 
 
-def _as_extension(arguments: dict[str, Any], place: Callable[[str], str]) -> BuildRequest:
+def _build_request(arguments: dict[str, Any], place: Callable[[str], str]) -> BuildRequest:
     def texts(key: str) -> list[str]:
         return [place(os.fspath(each)) for each in arguments.get(key) or []]
 

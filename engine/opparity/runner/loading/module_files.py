@@ -7,7 +7,7 @@ import sys
 
 
 def source_of(module: str) -> str | None:
-    """None unless it is Python source that has yet to be imported."""
+    """Returns a module's path, if it is Python source that has yet to be imported."""
     first, *rest = module.split(".")
     spec = None if module in sys.modules else importlib.util.find_spec(first)
     for part in rest:

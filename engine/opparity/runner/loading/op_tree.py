@@ -28,15 +28,15 @@ from opparity.system.repository_top import repository_top
 Function = Callable[..., Any]
 
 
-class _Training(BaseException):
+class _StopScript(BaseException):
     """Ends a script that is run only for what it defines."""
 
 
 class OpTree:
-    """The tree that `context.ops` names.
+    """The checkout that the ops come from (`context.ops`), which the process can switch into.
 
     Attributes:
-        manifest: That tree's own.
+        manifest: That checkout's manifest.
         is_entered: Whether its code is running.
     """
 
@@ -63,15 +63,15 @@ class OpTree:
         if self.is_entered:
             yield
             return
-        self._exchange()
+        self._switch_trees()
         try:
             with import_hooks.looking_in(self._folders):
                 yield
         finally:
-            self._exchange()
+            self._switch_trees()
 
     def entering(self, function: Function) -> Function:
-        """`function`, made to run in this tree."""
+        """Wraps `function` so that it runs in this tree."""
 
         def run(*args: Any, **kwargs: Any) -> Any:
             with self.entered():
@@ -91,12 +91,12 @@ class OpTree:
         random.restore()
 
     def own_path(self, path: str) -> str:
-        """The place in this tree that has the name of one in the other."""
+        """Maps a path in the other tree to the same path in this one."""
         if not Path(path).is_relative_to(self._other_top):
             return path
         return str(self._top / Path(path).relative_to(self._other_top))
 
-    def _exchange(self) -> None:
+    def _switch_trees(self) -> None:
         modules = {name: sys.modules.pop(name) for name in self._names_of_one_tree()}
         for name in self._modules.keys() & self._shared:
             self._shared.remove(name)
@@ -130,7 +130,7 @@ class OpTree:
         return any(os.path.abspath(place).startswith(tops) for place in places)
 
     def _follow_backward_passes(self) -> None:
-        """Paddle calls a PyLayer's `backward` long after the op has returned."""
+        """Makes a PyLayer's `backward` enter this tree too, since Paddle calls it much later."""
 
         def on_subclass(layer: Any, /, **options: Any) -> None:
             if self.is_entered and "backward" in vars(layer):
@@ -144,14 +144,14 @@ _trees: list[OpTree] = []
 
 
 def op_tree(context: TaskContext) -> OpTree | None:
-    """This process's, if it has one. Ask first before any of the user's modules is imported."""
+    """Returns this process's OpTree, if any. Call it before any of the user's code is imported."""
     if context.ops and not _trees:
         _trees.append(OpTree(context))
     return next(iter(_trees), None)
 
 
 def modules_set_aside() -> list[ModuleType]:
-    """Those that are loaded, and not in `sys.modules` while the other tree's code runs."""
+    """Returns the modules that are kept out of `sys.modules` while the other tree's code runs."""
     return [module for tree in _trees for module in tree._modules.values()]
 
 
@@ -171,12 +171,12 @@ def _import(name: str, script: list[str] | None) -> None:
 
 
 def _script_so_far(file: str, package: str, arguments: list[str]) -> ModuleType:
-    """A script that defines an op, run up to its first backward pass."""
+    """Runs a script that defines an op up to its first backward pass, and returns its module."""
 
     def stop_at_backward(frame: FrameType, event: str, argument: Any) -> None:
         is_backward = event == "call" and frame.f_code.co_name == "backward"
         if is_backward and frame.f_globals["__name__"].startswith("paddle."):
-            raise _Training
+            raise _StopScript
 
     module = ModuleType("__main__")
     module.__file__, module.__package__ = file, package
@@ -186,7 +186,7 @@ def _script_so_far(file: str, package: str, arguments: list[str]) -> ModuleType:
     sys.setprofile(stop_at_backward)
     try:
         # The parameters of the script that is judged must get the names that they have alone.
-        with contextlib.suppress(_Training), paddle.utils.unique_name.guard():
+        with contextlib.suppress(_StopScript), paddle.utils.unique_name.guard():
             exec(code, vars(module))
     finally:
         sys.setprofile(None)

@@ -66,7 +66,10 @@ def _why_missing(module: str, missing: str) -> str:
 
 
 class Operator:
-    """One op of the manifest. The user's modules are imported when first needed."""
+    """One op of the manifest, with its `candidate` and `reference` functions.
+
+    The user's modules are imported when they are first needed.
+    """
 
     def __init__(self, context: TaskContext, name: str, libraries: Libraries) -> None:
         self.name, self._libraries = name, libraries
@@ -79,7 +82,7 @@ class Operator:
 
     @property
     def library_ops(self) -> set[str]:
-        """The user's code may `load` more at any time."""
+        """The names of all compiled ops so far. The user's code may `load` more at any time."""
         return {*self._described, *self._libraries.ops, *self._libraries.functions}
 
     @functools.cached_property
@@ -120,7 +123,7 @@ class Operator:
         return self.signature is not None or self.candidate in self._libraries.ops.values()
 
     def _by_position(self, function: Function) -> Function:
-        """A pybind11 function has names for its arguments only if its source gives them."""
+        """Passes keywords by position to a pybind11 function whose arguments have no names."""
         if function not in self._libraries.functions.values() or "arg0: " not in str(
             function.__doc__
         ):
@@ -134,7 +137,7 @@ class Operator:
 
     @contextlib.contextmanager
     def refusing_the_candidate(self) -> Iterator[None]:
-        """Surrounds a run of the reference, and raises afterwards if that ran the op."""
+        """Surrounds a run of the reference, and raises afterwards if the reference ran the op."""
         detector, compiled_runs = self._detector, compat.compiled_op_runs.copy()
         try:
             with detector.watching() if detector else contextlib.nullcontext():
@@ -158,7 +161,7 @@ class Operator:
         return CallDetector(self.candidate, self.reference)
 
     def require_libraries(self) -> None:
-        """A wrapper that falls back when its library is refused must not pass for the op."""
+        """Raises if a library was refused, so that a wrapper's fallback cannot pass for the op."""
         if self._libraries.refusal is not None:
             raise self._libraries.refusal
 
@@ -185,7 +188,7 @@ class Operator:
         return self.tree.entering(self.candidate) if self.tree else self.candidate
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Any], Any]:
-        """A compiled op and its reference get every argument by position."""
+        """Orders the arguments. A compiled op and its reference get all of them by position."""
         self.require_registered()
         if self.signature is None:
             return list(args), kwargs
@@ -211,7 +214,7 @@ class Operator:
             return []
 
     def name_outputs(self, result: Any) -> dict[str, Any]:
-        """The outputs that count, under the op's own names or else their positions."""
+        """Returns the outputs to compare, under the op's own names or else their positions."""
         flat = _flatten(result)
         if self.signature is not None and len(flat) <= len(self.signature.outputs):
             names = self.signature.outputs
@@ -254,6 +257,6 @@ def _flatten(result: Any) -> list[Any]:
 
 
 def load_operators(context: TaskContext, side: Side, folder: Path) -> dict[str, Operator]:
-    """The library is loaded on the candidate's side alone."""
+    """Returns the manifest's ops by name. Only the candidate's side loads the libraries."""
     libraries = Libraries(context, side, folder)
     return {name: Operator(context, name, libraries) for name in context.manifest.ops}

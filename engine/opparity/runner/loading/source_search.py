@@ -65,7 +65,7 @@ def _names_in(project: Path, files: set[str]) -> set[str]:
 
 
 def _modules_in(folder: Path) -> list[Path]:
-    """None if the folder is a package itself."""
+    """Lists the top-level modules and packages in a folder. A package has none."""
     if (folder / "__init__.py").exists():
         return []
     return [*(path.parent for path in folder.glob("*/__init__.py")), *folder.glob("*.py")]
@@ -78,7 +78,7 @@ def is_own_file(file: Path, root: Path) -> bool:
 
 
 def _folders(root: Path, depth: int = _MAX_FOLDERS) -> Iterator[tuple[Path, list[str]]]:
-    """Outside hidden folders, and those that builds and installers fill."""
+    """Walks the tree, leaving out hidden folders and those that builds and installers fill."""
     for _, (path, names, files) in zip(range(_MAX_FOLDERS), os.walk(root), strict=False):
         folder = Path(path)
         goes_on = len(folder.relative_to(root).parts) < depth

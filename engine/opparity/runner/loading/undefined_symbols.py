@@ -15,7 +15,7 @@ _SHOWN = 3
 
 
 def require_resolved(path: Path, symbols: Symbols, root: Path, lacks_cuda: bool) -> None:
-    """The library is loaded already. What only a run on a GPU would call is harmless."""
+    """Raises if a loaded library has an undefined symbol, unless only a GPU run would call it."""
     homes = ctypes.CDLL(None), ctypes.CDLL(str(path))
     missing = [name for name in symbols.needed() if not any(_has(home, name) for home in homes)]
     names = sorted({demangled(name) for name in missing})

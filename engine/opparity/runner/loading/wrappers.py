@@ -1,4 +1,4 @@
-"""Which compiled ops a Python wrapper is written to call, so that its fallback cannot pass."""
+"""Finds the compiled ops that a Python wrapper should call, so that its fallback cannot pass."""
 
 import contextlib
 import inspect
@@ -10,7 +10,7 @@ from typing import Any
 
 
 def wrapped_ops(wrapper: Any, path: str, compiled: Collection[str]) -> list[str]:
-    """`path` is the wrapper's `module:name`."""
+    """Returns the `compiled` ops that the wrapper's code names. `path` is its `module:name`."""
     module, _, name = path.partition(":")
     named = set(_names_in(wrapper, getattr(wrapper, "__module__", module), set()))
     with contextlib.suppress(KeyError, OSError, TypeError):
@@ -22,7 +22,7 @@ def wrapped_ops(wrapper: Any, path: str, compiled: Collection[str]) -> list[str]
 
 
 def _names_in(thing: Any, module: str, seen: set[int]) -> Iterator[str]:
-    """In its code, and in that of the functions and classes of its module that it uses."""
+    """Yields the names in its code, and in the functions and classes of its module that it uses."""
     # A PyLayer's `apply` stands for its class.
     thing = getattr(thing, "__self__", None) or inspect.unwrap(thing)
     if id(thing) in seen or getattr(thing, "__module__", None) != module:

@@ -18,7 +18,7 @@ from opparity.runner.workload.objective import named_tensors
 
 
 class AutoParallelTrainer(DygraphTrainer):
-    """Every rank sees the whole batch's loss and activations. Paddle replicates the weights."""
+    """Trains with replicated weights. Every rank sees the whole batch's loss and activations."""
 
     @classmethod
     @contextlib.contextmanager
@@ -74,7 +74,7 @@ class AutoParallelTrainer(DygraphTrainer):
             self._gathering = self._gathering or (op, RandomState())
 
     def _checkpoint(self) -> Any:
-        """Gathered: `paddle.save` takes no sharded tensor, and `load_state_dict` needs a GPU."""
+        """Gathers the state: `paddle.save` takes no shards, and `load_state_dict` needs a GPU."""
         state = self._model.state_dict()
         return {k: to_tensor(to_array(v), compat.dtype_name(v)) for k, v in state.items()}
 

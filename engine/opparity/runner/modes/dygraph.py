@@ -29,6 +29,8 @@ _FIRST_LOSS_SCALE = 1024.0
 
 
 class DygraphTrainer(Trainer):
+    """Trains eagerly. The other eager modes subclass it, and most override `_distribute`."""
+
     ROUTES: ClassVar[tuple[str, ...]] = ("paddle.save",)
 
     def _build(self) -> None:
@@ -87,7 +89,7 @@ class DygraphTrainer(Trainer):
         self._recorder.enter("backward")
         with self._poison():
             self._scaler.scale(loss / parts if parts > 1 else loss).backward()
-        device.settle()
+        device.synchronize()
         return value
 
     def _loss(self, batch: Batch) -> Any:
@@ -99,7 +101,7 @@ class DygraphTrainer(Trainer):
         return batch.tensors()
 
     def _gradients(self) -> dict[str, Array]:
-        """They may share the model's memory."""
+        """Returns the unscaled gradients, which may share the model's memory."""
         scale = np.asarray(self._scaler.state_dict().get("scale", 1)).item()
         return {
             name: values if scale == 1 else np.asarray(values / values.dtype.type(scale))

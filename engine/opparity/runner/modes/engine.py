@@ -16,7 +16,7 @@ from opparity.runner.backend.compat import auto_engine, graphs
 from opparity.runner.backend.randomness import RandomState
 from opparity.runner.backend.tensors import to_array
 from opparity.runner.modes.engine_adapters import Accuracy, Adapter, Fetched, OneBatch
-from opparity.runner.modes.fetches import Fetches, Run
+from opparity.runner.modes.fetches import Fetches, RunProgram
 from opparity.runner.modes.graph_trainer import GraphTrainer
 from opparity.runner.modes.trainer import Predict, Prediction, Step, step_schedule
 from opparity.runner.workload.batches import Batch, for_any_batch_size
@@ -56,7 +56,7 @@ class EngineTrainer(GraphTrainer):
         self._complete_weights(given)
 
     def _complete_weights(self, given: dict[str, Array]) -> None:
-        """The Engine overwrites what the factory set, and leaves out what training does not use."""
+        """Restores the weights that the factory set, and adds those that training does not use."""
         stored = self._stored()
         for name in (name for name in self._state if name not in stored):
             self._scope.var(self._state[name].name)
@@ -128,7 +128,7 @@ class EngineTrainer(GraphTrainer):
         return self._fetches[mode]
 
     def _prepare(self, mode: str) -> Fetches:
-        """An Engine has one program for each mode, so all but training take any batch size."""
+        """Builds the Engine's one program for a mode. All but training's take any batch size."""
         shapes = self._shapes if mode == "train" else for_any_batch_size(self._shapes)
 
         def specs(names: list[str]) -> list[Any]:
@@ -150,7 +150,7 @@ class EngineTrainer(GraphTrainer):
         self._fetches[mode], self._op_counts[mode] = fetches, graphs.op_counts(program)
         return fetches
 
-    def _run(self, mode: str, batch: Batch) -> Run:
+    def _run(self, mode: str, batch: Batch) -> RunProgram:
         batch.require_like(self._example)
         data = OneBatch(self._feed(batch, self._adapter.inputs + self._adapter.labels))
 

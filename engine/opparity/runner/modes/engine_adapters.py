@@ -11,7 +11,10 @@ from opparity.runner.workload.objective import Objective, named_tensors
 
 
 class Adapter(paddle.nn.Layer):  # type: ignore[misc]
-    """The Engine passes flat lists of tensors. Only the workload's own model is converted."""
+    """Gives the model and loss the flat lists of tensors that the Engine passes.
+
+    Only the workload's own model is converted by `to_static`.
+    """
 
     def __init__(self, model: Any, objective: Objective, batch: Batch) -> None:
         super().__init__()
@@ -46,7 +49,7 @@ class Adapter(paddle.nn.Layer):  # type: ignore[misc]
 
 
 class Accuracy(paddle.metric.Accuracy):  # type: ignore[misc]
-    """Adds nothing to the programs of a model that is no classifier."""
+    """Paddle's accuracy, except that it adds no ops for a model that is not a classifier."""
 
     @paddle.jit.not_to_static  # type: ignore[untyped-decorator]
     def compute(self, *outputs_and_labels: Any) -> Any:
@@ -75,6 +78,8 @@ class OneBatch(paddle.io.Dataset):  # type: ignore[misc]
 
 
 class Fetched(paddle.callbacks.Callback):  # type: ignore[misc]
+    """A callback that keeps what the last batch fetched."""
+
     def __init__(self) -> None:
         super().__init__()
         self.by_name: dict[str, Any] = {}

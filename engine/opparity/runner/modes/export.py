@@ -1,4 +1,4 @@
-"""A model as `paddle.jit.save` writes it, for batches of any size."""
+"""Exports a model with `paddle.jit.save`, for batches of any size."""
 
 import dataclasses
 import json
@@ -19,12 +19,13 @@ _NAMES_FILE = "names.json"
 
 
 @dataclass(frozen=True)
-class Exported:
-    """
+class ExportedModel:
+    """The files of an exported model, and the names of its inputs and outputs.
+
     Attributes:
-        prefix: Of the files that Paddle wrote.
+        prefix: The path of Paddle's files, without a suffix.
         inputs: The name of a batch's array, by the name of the program's input, in order.
-        outputs: As `named_tensors` names them, in order.
+        outputs: The outputs in order, as `named_tensors` names them.
     """
 
     prefix: str
@@ -42,17 +43,17 @@ class Exported:
         return f"{self.prefix}.pdiparams"
 
     @classmethod
-    def read(cls, folder: Path) -> "Exported":
+    def read(cls, folder: Path) -> "ExportedModel":
         return cls(**json.loads((folder / _NAMES_FILE).read_text()))
 
 
 def export(
     model: Any, objective: Objective, batches: Batches, recorder: Recorder, folder: Path
 ) -> dict[str, int]:
-    """Returns how often each op appears in the program."""
+    """Exports the model to `folder`, and returns how often each op appears in its program."""
     batch, shapes = batches.example(), for_any_batch_size(batches.shapes())
     inputs = {f"input{n}": name for n, name in enumerate(objective.input_names(batch))}
-    exported = Exported(str(folder / "model"), inputs, [])
+    exported = ExportedModel(str(folder / "model"), inputs, [])
 
     def body(tensors: dict[str, Any]) -> list[Any]:
         with recorder.tracing(copies=False):

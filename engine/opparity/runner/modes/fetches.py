@@ -1,4 +1,4 @@
-"""What the graph modes read from each run of a program."""
+"""Reads a step's results from a run of a static program."""
 
 import dataclasses
 from collections.abc import Callable
@@ -10,22 +10,23 @@ from opparity.runner.backend import device
 from opparity.runner.backend.compat import graphs
 from opparity.runner.backend.tensors import to_array, to_view
 from opparity.runner.modes.trainer import Prediction, Step
-from opparity.runner.workload.recorder import Recorded, Recorder
+from opparity.runner.workload.recorder import RecordedCall, Recorder
 
 # Runs a program once, and returns a tensor for each of these values.
-Run = Callable[[list[Any]], list[Any]]
+RunProgram = Callable[[list[Any]], list[Any]]
 
 
 @dataclass(frozen=True)
 class Fetches:
-    """Tables of graph values. `outputs` has the model's, or in training the `loss`.
+    """The graph values to fetch from each run of one program.
 
     Attributes:
-        hidden_ops: Those called inside control flow, whose values cannot be fetched.
+        hidden_ops: The ops called inside control flow, whose values cannot be fetched.
+        outputs: The model's outputs, or in training the `loss`.
     """
 
     outputs: dict[str, Any]
-    calls: list[Recorded] = field(default_factory=list)
+    calls: list[RecordedCall] = field(default_factory=list)
     activations: dict[str, Any] = field(default_factory=dict)
     gradients: dict[str, Any] = field(default_factory=dict)
     hidden_ops: set[str] = field(default_factory=set)
@@ -44,7 +45,10 @@ class Fetches:
     def add_gradients(
         self, parameters: dict[str, Any], find: Callable[[list[Any]], list[Any]]
     ) -> None:
-        """The parameters', and those that enter and leave each op. `find` gives None for none."""
+        """Adds the gradients of the parameters, and those that enter and leave each op.
+
+        `find` returns the gradient of each value that it is given, or None where there is none.
+        """
         wanted = [(self.gradients, name, value) for name, value in parameters.items()]
         for record in self.calls:
             wanted += [(record.gradients, name, value) for name, value in record.sources.items()]
@@ -54,7 +58,7 @@ class Fetches:
                 table[name] = found
 
     def keep_gradients_from_update(self, program: Any) -> None:
-        """Call once the program is whole. Sparse gradients are left out, as in dygraph."""
+        """Protects the gradients from the finished program's optimizer, and drops sparse ones."""
         for table in [self.gradients, *(record.gradients for record in self.calls)]:
             for name, value in list(table.items()):
                 if graphs.is_dense(value):
@@ -68,18 +72,18 @@ class Fetches:
             for op in sorted(self.hidden_ops)
         ]
 
-    def step(self, run: Run, only_hashes: bool = False) -> Step:
-        """With `only_hashes`, its arrays last only until the program runs again."""
+    def step(self, run: RunProgram, only_hashes: bool = False) -> Step:
+        """Runs a step. With `only_hashes`, its arrays last only until the program runs again."""
         found = self._read(run, to_view if only_hashes else to_array)
         loss = found.outputs["loss"].reshape(())
         return Step(loss, found.calls, found.gradients, found.activations)
 
-    def prediction(self, run: Run) -> Prediction:
+    def prediction(self, run: RunProgram) -> Prediction:
         found = self._read(run, to_array)
         return Prediction(found.outputs, found.calls)
 
-    def _read(self, run: Run, read: Callable[[Any], Array]) -> "Fetches":
-        """A copy with arrays in place of the values."""
+    def _read(self, run: RunProgram, read: Callable[[Any], Array]) -> "Fetches":
+        """Runs the program, and returns a copy with arrays in place of the graph values."""
         calls = [_copy_tables(record) for record in self.calls]
         found = Fetches(dict(self.outputs), calls, dict(self.activations), dict(self.gradients))
         tables = [found.outputs, found.activations, found.gradients]
@@ -87,14 +91,14 @@ class Fetches:
         slots = [(table, name) for table in tables for name in table]
         values, places = graphs.distinct([table[name] for table, name in slots])
         tensors = run(values)
-        device.settle()
+        device.synchronize()
         arrays = [read(tensor) for tensor in tensors]
         for (table, name), place in zip(slots, places, strict=True):
             table[name] = arrays[place]
         return found
 
 
-def _copy_tables(record: Recorded) -> Recorded:
+def _copy_tables(record: RecordedCall) -> RecordedCall:
     call = record.call
     return dataclasses.replace(
         record,

@@ -37,7 +37,7 @@ class FleetShardingTrainer(DygraphTrainer):
         self._scaler = fleet.distributed_scaler(self._scaler)
 
     def _gradients(self) -> dict[str, Array]:
-        """Paddle averages each one only in the optimizer's step, and on the rank that owns it."""
+        """Averages the gradients here, since Paddle does so only later, on each one's owner."""
         heartbeat.advance("backward")
         ranks = gather(super()._gradients())
         return {

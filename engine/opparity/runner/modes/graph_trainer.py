@@ -1,4 +1,4 @@
-"""What the modes that run whole programs share."""
+"""The base class of the modes that run whole programs."""
 
 from typing import Any
 
@@ -14,14 +14,15 @@ from opparity.workload import Workload
 
 
 class GraphTrainer(Trainer):
-    """Its weights live in a scope of its own, since the trainers of a process use the same names.
+    """A trainer whose weights live in a Paddle scope.
 
-    Paddle is given that scope as the global one: PIR's executor writes a schedule's learning rate
-    there, whichever scope it was asked to run in.
+    Each has its own scope, since the trainers of a process use the same names. Paddle is given that
+    scope as the global one: PIR's executor writes a schedule's learning rate there, whichever scope
+    it was asked to run in.
     """
 
     def _start(self) -> Workload:
-        """Call under `unique_name.guard`, so that a weight has one name in every process."""
+        """Makes the workload. Call it under `unique_name.guard`, so that names are repeatable."""
         workload = self._make_workload()
         self._scope = paddle.static.Scope()
         self._optimizer = make_optimizer(workload)

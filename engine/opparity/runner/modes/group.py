@@ -41,8 +41,8 @@ def process_group(
         await_listener(rank_context.ports[0])
     with contextlib.ExitStack() as stack:
         if device.current().collective_backend == "gloo":
-            stack.enter_context(compat.no_roll_call())
-            stack.enter_context(_starting_patient_threads())
+            stack.enter_context(compat.skip_rank_count())
+            stack.enter_context(_batch_scheduling())
         if with_fleet:
             with compat.one_gloo_group():
                 fleet.init(is_collective=True, strategy=strategy)
@@ -58,10 +58,10 @@ def process_group(
 
 
 @contextlib.contextmanager
-def _starting_patient_threads() -> Iterator[None]:
-    """Threads that start in here never push another off its core when they wake.
+def _batch_scheduling() -> Iterator[None]:
+    """Makes threads that start inside it never push another off its core when they wake.
 
-    gloo's would push off its own rank, and then spin until that rank asks for the data.
+    gloo's thread would push off its own rank, and then spin until that rank asks for the data.
     """
     if os.sched_getscheduler(0) != os.SCHED_OTHER:
         yield
@@ -88,7 +88,7 @@ def gather(value: _T) -> list[_T]:
 
 
 def await_listener(port: int) -> None:
-    """A rank that finds rank 0 not yet listening sleeps for 3 s."""
+    """Waits until rank 0 listens, since Paddle sleeps for 3 s if it connects too early."""
     listening = f":{port:04X} 00000000:0000 0A"
     deadline = time.monotonic() + 3
     while listening not in Path("/proc/net/tcp").read_text() and time.monotonic() < deadline:

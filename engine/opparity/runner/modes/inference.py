@@ -8,7 +8,7 @@ from opparity.arrays import Array
 from opparity.runner.backend import device
 from opparity.runner.backend.tensors import to_array
 from opparity.runner.modes.dygraph import DygraphTrainer
-from opparity.runner.modes.export import Exported, export
+from opparity.runner.modes.export import ExportedModel, export
 from opparity.runner.modes.trainer import Predict
 from opparity.runner.workload.batches import Batch
 
@@ -25,7 +25,7 @@ class InferenceTrainer(DygraphTrainer):
         self._programs = {"export": counts}
 
     def load(self, route: str, folder: Path) -> Predict:
-        exported = Exported.read(folder)
+        exported = ExportedModel.read(folder)
         config = paddle.inference.Config(exported.program_file, exported.weights_file)
         config.disable_glog_info()
         # With oneDNN, it lets a later op, such as the model's own loss, overwrite an output.
@@ -39,7 +39,7 @@ class InferenceTrainer(DygraphTrainer):
             for feed in predictor.get_input_names():
                 predictor.get_input_handle(feed).copy_from_cpu(arrays[exported.inputs[feed]])
             predictor.run()
-            device.settle()
+            device.synchronize()
             handles = map(predictor.get_output_handle, predictor.get_output_names())
             outputs = (to_array(handle.copy_to_cpu()) for handle in handles)
             return dict(zip(exported.outputs, outputs, strict=True))

@@ -15,6 +15,8 @@ _WHOLE_MODEL = ""
 
 
 class Recomputation:
+    """Applies Paddle's `recompute` to the layers that a side names, and checks that it ran."""
+
     def __init__(self, model: Any, task: WorkloadTask, recorder: Recorder) -> None:
         wanted, key = task.side.recompute, f"workloads.{task.workload}.recompute"
         if isinstance(wanted, bool):
@@ -27,7 +29,7 @@ class Recomputation:
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
-        """For a training step only, so that evaluation and export see the model as written."""
+        """Surrounds one training step, so that evaluation and export see the model as written."""
         self._was_applied = True
         own = {name: vars(layer).get("forward") for name, layer in self._layers.items()}
         for name, layer in self._layers.items():

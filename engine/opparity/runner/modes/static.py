@@ -16,7 +16,7 @@ from opparity.runner import heartbeat
 from opparity.runner.backend import device
 from opparity.runner.backend.compat import graphs
 from opparity.runner.backend.randomness import RandomState
-from opparity.runner.modes.fetches import Fetches, Run
+from opparity.runner.modes.fetches import Fetches, RunProgram
 from opparity.runner.modes.graph_trainer import GraphTrainer
 from opparity.runner.modes.trainer import Predict, Prediction, Step, step_schedule
 from opparity.runner.rank_context import RankContext
@@ -27,7 +27,9 @@ _OUTPUT_NAMES = "outputs.json"
 
 
 @dataclass(frozen=True)
-class Graph:
+class _BuiltProgram:
+    """A static program with its feeds and fetches."""
+
     program: Any
     feeds: dict[str, Any]
     fetches: Fetches
@@ -35,6 +37,8 @@ class Graph:
 
 
 class StaticTrainer(GraphTrainer):
+    """Trains one static program. Subclasses override `_minimize` or `_average`."""
+
     ROUTES: ClassVar[tuple[str, ...]] = ("static.save", "save_inference_model")
 
     @classmethod
@@ -45,7 +49,7 @@ class StaticTrainer(GraphTrainer):
 
     def _build(self) -> None:
         self._executor = paddle.static.Executor(device.place())
-        self._evaluations: dict[str, Graph] = {}
+        self._evaluations: dict[str, _BuiltProgram] = {}
         with _new_program() as (program, startup):
             model, batch = self._start().model, self._example
             feeds = self._declare(batch, self._shapes)
@@ -55,18 +59,23 @@ class StaticTrainer(GraphTrainer):
             fetches.take_from(self._recorder, program)
             self._minimize(program, startup, fetches)
             fetches.take_from(self._recorder, program)
-            self._training = Graph(program, feeds, fetches, self._count_ops(program, fetches))
+            self._training = _BuiltProgram(
+                program, feeds, fetches, self._count_ops(program, fetches)
+            )
             fetches.keep_gradients_from_update(program)
             # A flag can turn on passes, such as oneDNN's, that replace a value and lose its name.
             has_passes = self.side.flags or graphs.uses_onednn()
             kept = [] if has_passes else list(fetches.gradients.values())
             self._kept = graphs.keep_in_scope(kept)
-        self._repeated = graphs.RepeatedRun(program)
+        self._repeated = graphs.CachedProgramKey(program)
         with self._in_scope():
             self._executor.run(startup)
 
     def _minimize(self, program: Any, startup: Any, fetches: Fetches) -> None:
-        """In two halves, since PIR gives an op's gradients only to who asks in the same pass."""
+        """Appends the backward pass and the update separately, to get the ops' gradients too.
+
+        PIR gives those only if they are asked for in the same pass as the parameters'.
+        """
         loss = fetches.outputs["loss"]
         self._recorder.enter("backward")
         fetches.add_gradients(
@@ -79,7 +88,7 @@ class StaticTrainer(GraphTrainer):
         graphs.append_update(self._optimizer, loss, startup, pairs)
 
     def _average(self, gradient: Any) -> Any:
-        """Over the ranks."""
+        """Averages a gradient over the ranks."""
         return gradient
 
     def step(self, batch: Batch) -> Step:
@@ -92,8 +101,8 @@ class StaticTrainer(GraphTrainer):
         return step
 
     def predict(self, batch: Batch) -> Prediction:
-        graph = self._evaluation(batch, self._shapes_of(batch))
-        return graph.fetches.prediction(self._run(graph, batch))
+        built = self._evaluation(batch, self._shapes_of(batch))
+        return built.fetches.prediction(self._run(built, batch))
 
     def save(self, route: str, folder: Path) -> None:
         if self._rank_context.rank > 0:
@@ -102,15 +111,15 @@ class StaticTrainer(GraphTrainer):
             if route == "static.save":
                 paddle.static.save(self._checkpointed(), str(folder / "model"))
                 return
-            graph = self._evaluation(self._example, for_any_batch_size(self._shapes))
+            built = self._evaluation(self._example, for_any_batch_size(self._shapes))
             heartbeat.advance("save")
-            outputs = graph.fetches.outputs
+            outputs = built.fetches.outputs
             paddle.static.save_inference_model(
                 str(folder / "model"),
-                list(graph.feeds.values()),
+                list(built.feeds.values()),
                 list(outputs.values()),
                 self._executor,
-                program=graph.program,
+                program=built.program,
             )
         (folder / _OUTPUT_NAMES).write_text(json.dumps(list(outputs)))
 
@@ -132,13 +141,13 @@ class StaticTrainer(GraphTrainer):
         return self._training.fetches.inconclusive_reasons()
 
     def _checkpointed(self) -> Any:
-        """PIR aborts when it writes the backward pass of a branch or a loop."""
+        """Picks the program to save. PIR aborts on the backward pass of a branch or a loop."""
         if "cf.tuple_pop" in self._training.op_counts:
             return self._evaluation(self._example, self._shapes).program
         return self._training.program
 
     def _load_exported(self, folder: Path) -> Predict:
-        """Into an empty scope, so that only what was saved can be used."""
+        """Loads the model into an empty scope, so that only what was saved can be used."""
         scope, executor = paddle.static.Scope(), paddle.static.Executor(device.place())
         with paddle.static.scope_guard(scope):
             program, used, values = paddle.static.load_inference_model(
@@ -156,8 +165,8 @@ class StaticTrainer(GraphTrainer):
 
         return predict
 
-    def _evaluation(self, batch: Batch, shapes: dict[str, Shape]) -> Graph:
-        """A model belongs to one program, so the factory makes another, with the same names."""
+    def _evaluation(self, batch: Batch, shapes: dict[str, Shape]) -> _BuiltProgram:
+        """Builds an evaluation program from a new model, since a model belongs to one program."""
         key = repr((batch.tree, shapes))
         if key not in self._evaluations:
             drawn = RandomState()
@@ -171,11 +180,13 @@ class StaticTrainer(GraphTrainer):
                 fetches = Fetches(named_tensors(self.objective.output(model, batch, feeds)))
                 fetches.take_from(self._recorder, program)
             drawn.restore()
-            self._evaluations[key] = Graph(program, feeds, fetches, graphs.op_counts(program))
+            self._evaluations[key] = _BuiltProgram(
+                program, feeds, fetches, graphs.op_counts(program)
+            )
         return self._evaluations[key]
 
     def _shapes_of(self, batch: Batch) -> dict[str, Shape]:
-        """Its own sizes, but for those that change between the batches of the training."""
+        """Returns the batch's shapes, with None for sizes that vary between training batches."""
         return {
             name: [
                 None if varying is None else size
@@ -190,10 +201,10 @@ class StaticTrainer(GraphTrainer):
             for name, shape in shapes.items()
         }
 
-    def _run(self, graph: Graph, batch: Batch) -> Run:
-        return _runner(self._executor, graph.program, self._scope, self._feed(batch, graph.feeds))
+    def _run(self, built: _BuiltProgram, batch: Batch) -> RunProgram:
+        return _runner(self._executor, built.program, self._scope, self._feed(batch, built.feeds))
 
-    def _run_keeping(self, run: Run, values: list[Any]) -> list[Any]:
+    def _run_keeping(self, run: RunProgram, values: list[Any]) -> list[Any]:
         """Fetches only what the program does not leave in the scope."""
         names = [self._kept.get(id(value)) for value in values]
         fetched = iter(run([value for value in values if id(value) not in self._kept]))
@@ -201,7 +212,7 @@ class StaticTrainer(GraphTrainer):
 
     @staticmethod
     def _count_ops(program: Any, fetches: Fetches) -> Counter[str]:
-        """The recorder copies each output of an op that the optimizer calls."""
+        """Counts the program's ops, without the copies that the recorder adds in the update."""
         copies = sum(len(each.outputs) for each in fetches.calls if each.call.phase == "update")
         return graphs.op_counts(program) - Counter(assign=copies)
 
@@ -213,7 +224,7 @@ def _new_program() -> Iterator[tuple[Any, Any]]:
         yield program, startup
 
 
-def _runner(executor: Any, program: Any, scope: Any, feed: dict[str, Array]) -> Run:
+def _runner(executor: Any, program: Any, scope: Any, feed: dict[str, Array]) -> RunProgram:
     def run(values: list[Any]) -> list[Any]:
         with paddle.static.scope_guard(scope):
             return list(executor.run(program, feed=feed, fetch_list=values, return_numpy=False))

@@ -1,4 +1,4 @@
-"""Training as one static program in the old IR, which the engine has this runner start with."""
+"""Training as one static program in the old IR. The engine starts its runner with PIR off."""
 
 from opparity.runner.backend.compat import graphs
 from opparity.runner.modes.static import StaticTrainer

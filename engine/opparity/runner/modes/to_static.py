@@ -1,4 +1,4 @@
-"""The model and its loss as one traced program, with an eager optimizer."""
+"""Training with the model and its loss as one traced program, and an eager optimizer."""
 
 import contextlib
 import dataclasses
@@ -15,23 +15,23 @@ from opparity.runner.backend import compat
 from opparity.runner.backend.compat import graphs
 from opparity.runner.backend.tensors import to_array
 from opparity.runner.modes.dygraph import DygraphTrainer
-from opparity.runner.modes.export import Exported, export
+from opparity.runner.modes.export import ExportedModel, export
 from opparity.runner.modes.tracing import Traced
 from opparity.runner.modes.trainer import Predict
 from opparity.runner.workload.batches import Batch
 from opparity.runner.workload.objective import Objective, named_tensors
-from opparity.runner.workload.recorder import Recorded
+from opparity.runner.workload.recorder import RecordedCall
 
 # Takes a batch and its tensors, and returns named tensors.
 _Function = Callable[[Batch, dict[str, Any]], dict[str, Any]]
 
 
 @dataclass
-class _Trace:
+class _TracedValues:
     """What the recorder saw while tracing. Each value is a place in the program's results."""
 
     results: dict[str, int] = field(default_factory=dict)
-    calls: list[Recorded] = field(default_factory=list)
+    calls: list[RecordedCall] = field(default_factory=list)
     activations: dict[str, int] = field(default_factory=dict)
     op_counts: Counter[str] = field(default_factory=Counter)
 
@@ -41,7 +41,7 @@ class ToStaticTrainer(DygraphTrainer):
 
     def _build(self) -> None:
         super()._build()
-        self._traces: dict[tuple[str, str], tuple[Traced, _Trace]] = {}
+        self._traces: dict[tuple[str, str], tuple[Traced, _TracedValues]] = {}
         self._programs: dict[str, dict[str, int]] = {}
         self._backward_ops: set[str] = set()
         self._fell_back = False
@@ -56,7 +56,7 @@ class ToStaticTrainer(DygraphTrainer):
         return self._run("train", function, batch)["loss"]
 
     def _poison(self) -> contextlib.AbstractContextManager[Any]:
-        """It stays on, since a traced op is not seen to begin."""
+        """Leaves the poison on, since there is no telling when a traced op begins."""
         return contextlib.nullcontext()
 
     def _outputs(self, batch: Batch) -> dict[str, Any]:
@@ -67,7 +67,7 @@ class ToStaticTrainer(DygraphTrainer):
         return self._run("eval", function, batch)
 
     def _run(self, program: str, function: _Function, batch: Batch) -> dict[str, Any]:
-        """As Paddle would by itself, it traces again for each new shape or plain value."""
+        """Runs the traced function. Like Paddle, it traces again for new shapes or plain values."""
         key = (program, repr([batch.tree, [array.shape for array in batch.arrays.values()]]))
         if is_new := key not in self._traces:
             self._traces[key] = self._trace(function, batch)
@@ -89,8 +89,8 @@ class ToStaticTrainer(DygraphTrainer):
         self._recorder.activations |= arrays(trace.activations)
         return {name: results[place] for name, place in trace.results.items()}
 
-    def _trace(self, function: _Function, batch: Batch) -> tuple[Traced, _Trace]:
-        trace, recorder = _Trace(), self._recorder
+    def _trace(self, function: _Function, batch: Batch) -> tuple[Traced, _TracedValues]:
+        trace, recorder = _TracedValues(), self._recorder
 
         def body(tensors: dict[str, Any]) -> list[Any]:
             results: list[Any] = []
@@ -128,7 +128,7 @@ class ToStaticTrainer(DygraphTrainer):
         self._programs["export"] = counts
 
     def load(self, route: str, folder: Path) -> Predict:
-        exported = Exported.read(folder)
+        exported = ExportedModel.read(folder)
         model = paddle.jit.load(exported.prefix)
         model.eval()
 
@@ -157,7 +157,7 @@ class ToStaticTrainer(DygraphTrainer):
         ]
 
     def _undifferentiated(self) -> set[str]:
-        """The dygraph twin cannot vouch for these: only the program shows what it left out."""
+        """Finds the ops whose grad op the traced program left out, which dygraph cannot show."""
         traces = [trace for _, trace in self._traces.values()]
         calls = [record for trace in traces for record in trace.calls]
         wanted = {record.call.op for record in calls if record.could_pass_gradient}

@@ -1,4 +1,4 @@
-"""What a mode must provide."""
+"""Defines `Trainer`, the interface that every mode implements."""
 
 import contextlib
 from abc import ABC, abstractmethod
@@ -22,7 +22,7 @@ from opparity.runner.rank_context import RankContext
 from opparity.runner.workload.batches import Batch, Batches
 from opparity.runner.workload.layers import find_layers
 from opparity.runner.workload.objective import Objective
-from opparity.runner.workload.recorder import Recorded, Recorder
+from opparity.runner.workload.recorder import RecordedCall, Recorder
 from opparity.spec.sides import SideSettings
 from opparity.workload import Workload
 
@@ -32,16 +32,17 @@ Predict = Callable[[Batch], dict[str, Array]]
 
 @dataclass(frozen=True)
 class Step:
-    """
+    """What one training step produced on one rank.
+
     Attributes:
-        loss: This rank's. The mean over the ranks is the step's loss.
+        loss: This rank's loss. The mean over the ranks is the step's loss.
         gradients: By parameter, averaged over the ranks, before any clipping.
         activations: The outputs of the layers that the manifest names.
-        gradient_digests: May stand in place of `gradients`, if the trainer `only_hashes`.
+        gradient_digests: Hashes that may replace `gradients`, if the trainer `only_hashes`.
     """
 
     loss: Array
-    calls: list[Recorded]
+    calls: list[RecordedCall]
     gradients: dict[str, Array]
     activations: dict[str, Array] = field(default_factory=dict)
     gradient_digests: dict[str, int] = field(default_factory=dict)
@@ -49,11 +50,13 @@ class Step:
 
 @dataclass(frozen=True)
 class Prediction:
+    """A model's outputs on one batch, and the calls of ops that produced them."""
+
     outputs: dict[str, Array]
-    calls: list[Recorded]
+    calls: list[RecordedCall]
 
 
-class Training(Protocol):
+class TrainingState(Protocol):
     """What can be seen of a side as it trains, be it a `Trainer` or the user's own script."""
 
     side: SideSettings
@@ -74,7 +77,9 @@ class Training(Protocol):
 
 
 class Trainer(ABC):
-    """One side's copy of a workload. Up to five live in one process, and take steps in turn.
+    """Trains one side's copy of a workload in one mode, a step at a time.
+
+    Up to five trainers live in one process and take steps in turn, so they must share no state.
 
     Attributes:
         ROUTES: The ways in which this mode saves and loads a model, named by their Paddle calls.
@@ -101,7 +106,7 @@ class Trainer(ABC):
     @classmethod
     @contextlib.contextmanager
     def process(cls, rank_context: RankContext) -> Iterator[None]:
-        """Surrounds all that one rank's process does with the workload."""
+        """Sets up what the mode needs once in each rank's process, such as a process group."""
         yield
 
     @abstractmethod
@@ -110,11 +115,11 @@ class Trainer(ABC):
 
     @abstractmethod
     def step(self, batch: Batch) -> Step:
-        """Ends with `step_schedule`."""
+        """Trains on one batch. It must end by calling `step_schedule`."""
 
     @abstractmethod
     def weights(self) -> dict[str, Array]:
-        """Copies of all the parameters, trained or not, and of the buffers that it can reach."""
+        """Returns copies of all parameters, trained or not, and of the buffers it can reach."""
 
     def weight_views(self) -> dict[str, Array]:
         """As `weights`, but they may share the model's memory, and so last for one step."""
@@ -122,30 +127,30 @@ class Trainer(ABC):
 
     @abstractmethod
     def set_weights(self, weights: dict[str, Array]) -> None:
-        """Takes names that `weights` has, and values of any floating-point type."""
+        """Overwrites weights, by the names that `weights` uses, from arrays of any float type."""
 
     @abstractmethod
     def predict(self, batch: Batch) -> Prediction:
-        """The model as it is now, in evaluation mode, on a batch of any size."""
+        """Runs the model as it is now, in evaluation mode, on a batch of any size."""
 
     @abstractmethod
     def save(self, route: str, folder: Path) -> None:
-        """Every rank calls this with the same folder."""
+        """Saves the model by one of ROUTES. Every rank calls this with the same folder."""
 
     @abstractmethod
     def load(self, route: str, folder: Path) -> Predict:
-        """Every rank of a fresh process calls this, on a trainer that has taken no step."""
+        """Loads what `save` wrote. Every rank of a fresh process calls this on a new trainer."""
 
     def programs(self) -> dict[str, dict[str, int]]:
         """In a graph mode, how often each op appears in each program, without the recorder's."""
         return {}
 
     def inconclusive_reasons(self) -> list[str]:
-        """Sentences on what this mode has left undone in silence."""
+        """Returns a sentence for each thing that the mode was asked to do and silently did not."""
         return []
 
     def notes(self) -> list[str]:
-        """Sentences on what this mode did that is right, but may not be what the user expects."""
+        """Returns a sentence for each thing it did that is right, but may surprise the user."""
         return []
 
     def _call_factory(self) -> Workload:
@@ -181,8 +186,8 @@ class Trainer(ABC):
         return workload
 
 
-def shared_weights(trainer: Training, weights: dict[str, Array]) -> dict[str, Array]:
-    """Those of another trainer's weights that this one has too.
+def shared_weights(trainer: TrainingState, weights: dict[str, Array]) -> dict[str, Array]:
+    """Picks those of another trainer's weights that this one has too.
 
     Graph modes have no buffers, and any tensor that `forward` assigns to a layer becomes one.
     """
@@ -196,7 +201,7 @@ def make_optimizer(workload: Workload) -> Any:
 
 
 def step_schedule(optimizer: Any, loss: Array) -> None:
-    """Takes the optimizer that the workload made, before any mode wrapped it."""
+    """Advances the learning rate. Pass the workload's own optimizer, not a mode's wrapper."""
     schedule = compat.learning_rate_schedule(optimizer)
     if isinstance(schedule, paddle.optimizer.lr.ReduceOnPlateau):
         # On its own loss, each rank would come to another learning rate.

@@ -73,7 +73,7 @@ def evaluate_eager(
     enter("forward")
     with paddle.set_grad_enabled(call.phase != "update"):
         outputs = operator.name_outputs(function(*args, **kwargs))
-    device.settle()
+    device.synchronize()
     if between is not None:
         between()
 
@@ -156,7 +156,7 @@ def _differentiate(
         create_graph=create_graph,
         allow_unused=True,
     )
-    device.settle()
+    device.synchronize()
     named = {k: g for k, g in zip(sources, gradients, strict=True) if g is not None}
     for name, gradient in named.items():
         found.add_tensor(Key(role, name), gradient)

@@ -84,7 +84,7 @@ def evaluate_static(operator: Operator, side: Side, call: Call, eager: CallResul
             scope=paddle.static.Scope(),
             return_numpy=False,
         )
-        device.settle()
+        device.synchronize()
     finally:
         paddle.disable_static(device.place())
     # What an op does to its inputs shows in dygraph alone.

@@ -12,7 +12,7 @@ from opparity.runner.workload.batches import Batch
 
 
 class DataHasher:
-    """What its DataLoaders gave it. Without one, the first arguments of a model or an op.
+    """Hashes a step's batches from DataLoaders, or else the first arguments of a model or an op.
 
     Later arguments may have been through an op, and then rightly differ between the sides.
     """

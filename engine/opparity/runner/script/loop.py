@@ -25,7 +25,7 @@ from opparity.runner.backend.tensors import to_array, to_storage, to_view
 from opparity.runner.loading.operators import Function, Operator
 from opparity.runner.modes.trainer import Step
 from opparity.runner.script.data_hasher import DataHasher, tensors_in
-from opparity.runner.script.models import Models
+from opparity.runner.script.models import ScriptModels
 from opparity.runner.script.step_calls import MOST_EVALUATED, StepCalls
 from opparity.runner.script.swapping import require_distinct
 from opparity.runner.workload.batches import Batch
@@ -33,29 +33,38 @@ from opparity.runner.workload.layers import find_layers
 from opparity.runner.workload.recorder import Recorder
 
 _MOST_BACKWARD_PASSES = 512
-STEPS_ARE = "Steps are counted at `step` or `minimize` of a paddle.optimizer.Optimizer."
+HOW_STEPS_ARE_COUNTED = "Steps are counted at `step` or `minimize` of a paddle.optimizer.Optimizer."
 
 
-class Listener(Protocol):
+class StepListener(Protocol):
+    """What a LoopWatcher reports to."""
+
     def begin(self) -> None:
-        """Before the first step uses the weights. Again if the script then loads or adds some."""
+        """Called before the first step uses the weights, and again if the script changes them."""
 
     def step(self, index: int, batch: Batch, step: Step) -> None:
-        """The script waits, and goes on if this returns."""
+        """Called after each step. The script goes on when this returns."""
 
     def fail(self, error: BaseException) -> NoReturn:
         """Ends the process, since the script might catch the error and carry on."""
 
 
-class Loop:
-    """A step is all that happens up to the end of an optimizer's call, since the one before."""
+class LoopWatcher:
+    """Hooks Paddle's layers, backward pass, optimizers and DataLoaders to follow a script.
+
+    A step is all that happens from the end of one optimizer's call to the end of the next.
+    """
 
     def __init__(
-        self, task: WorkloadTask, operators: dict[str, Operator], listener: Listener, isolate: bool
+        self,
+        task: WorkloadTask,
+        operators: dict[str, Operator],
+        listener: StepListener,
+        isolate: bool,
     ) -> None:
         self.side, self.steps_taken = task.side, 0
         self._task, self._listener = task, listener
-        self._models, self._data_hasher = Models(), DataHasher()
+        self._models, self._data_hasher = ScriptModels(), DataHasher()
         self._step_calls = StepCalls(lambda: Recorder(operators, task.side.functions, isolate))
         self._notes: dict[str, None] = {}
         self._captured: set[str] = set()
@@ -109,7 +118,7 @@ class Loop:
     def install(self) -> None:
         on_creation(paddle.nn.Layer, self._models.add_layer)
         for base in scripts.OPTIMIZERS:
-            on_creation(base, self._meet_optimizer)
+            on_creation(base, self._register_optimizer)
         intercept(paddle.nn.Layer, "__call__", self._call_layer)
         intercept(paddle.Tensor, "backward", self._backward)
         intercept(paddle.autograd, "backward", self._backward)
@@ -121,6 +130,7 @@ class Loop:
         heartbeat.advance("setup", side=self.side.role)
 
     def call_op(self, operator: Operator, original: Function, /, *args: Any, **kwargs: Any) -> Any:
+        """Runs and records a call that the script makes to an op."""
         if not self._is_here():
             self._called_elsewhere[:] = operator.name.encode()[:200].ljust(200)
             positional, named = operator.bind(args, kwargs)
@@ -157,7 +167,7 @@ class Loop:
 
     @contextlib.contextmanager
     def _hidden(self) -> Iterator[None]:
-        """For the inside of an op, and for opparity's own use of Paddle."""
+        """Suspends the hooks, inside an op and while opparity itself uses Paddle."""
         self._is_hidden = True
         with self._fatal():
             yield
@@ -173,7 +183,7 @@ class Loop:
         if self._is_outermost():
             with self._hidden():
                 self._require_supported()
-                self._models.meet(layer)
+                self._models.register(layer)
                 self._start_pass(not graphs.is_grad_enabled(), args, kwargs)
         name, recorder = self._models.name_of(layer), self._step_calls.recorder
         self._depth += 1
@@ -243,15 +253,15 @@ class Loop:
             if len(self._losses) > _MOST_BACKWARD_PASSES:
                 raise SetupError(
                     f"The script ran {_MOST_BACKWARD_PASSES} backward passes without a step. "
-                    + STEPS_ARE
+                    + HOW_STEPS_ARE_COUNTED
                 )
             self._enter("backward")
             result = backward(*args, **kwargs)
-            devices.settle()
+            devices.synchronize()
         self._enter(phase)
         return result
 
-    def _meet_optimizer(self, optimizer: Any) -> None:
+    def _register_optimizer(self, optimizer: Any) -> None:
         if not self._is_watching():
             return
         self._models.add_optimizer(optimizer)

@@ -13,10 +13,11 @@ from opparity.runner.backend.compat.scripts import optimized
 _PRUNE_EVERY = 10_000
 
 
-class Models:
-    """A model counts once it is called, or an optimizer has one of its parameters.
+class ScriptModels:
+    """The models that a script has made, with a name for each layer and weight.
 
-    The first keeps its own names. The names of each further one begin with its class's.
+    A model counts once it is called, or an optimizer has one of its parameters. The first keeps its
+    own names. The names of each further one begin with its class's.
 
     Attributes:
         state: The parameters and buffers, as of the last `refresh`.
@@ -48,8 +49,8 @@ class Models:
     def named_sublayers(self) -> Iterator[tuple[str, Any]]:
         return iter(self._layers.items())
 
-    def meet(self, layer: Any) -> None:
-        """Takes a layer that the script itself calls."""
+    def register(self, layer: Any) -> None:
+        """Names a layer that the script calls, with the whole model that it belongs to."""
         if self.name_of(layer) is None and self._first_unnamed(layer) is not None:
             self.refresh()
             if (tensor := self._first_unnamed(layer)) is not None:

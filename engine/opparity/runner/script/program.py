@@ -76,14 +76,14 @@ def _require_found(task: WorkloadTask, target: str, is_module: bool) -> None:
 
 
 def _seed(seed: int) -> None:
-    """For a script that sets no seed. Its ranks then draw other numbers, as they would alone."""
+    """Seeds a script that sets no seed itself. Its ranks draw different numbers, as usual."""
     seed_all(seed)
     # From here NumPy takes the seed of a generator that is given none.
     vars(np.random.bit_generator)["randbits"] = random.Random(seed).getrandbits
 
 
 def offer_group(rank_context: RankContext) -> None:
-    """The script joins it, as it would one that Paddle's launcher had started."""
+    """Prepares a process group for the script to join, as Paddle's launcher would."""
 
     def meet(create_store: Callable[[], Any]) -> Any:
         phase = heartbeat.position().phase
@@ -99,6 +99,8 @@ def offer_group(rank_context: RankContext) -> None:
 
 
 def refuse_launchers(fail: Callable[[BaseException], NoReturn]) -> None:
+    """Fails a script that starts ranks of its own, since those cannot be watched."""
+
     def audit(event: str, args: tuple[Any, ...]) -> None:
         # The arguments after these are the environment.
         if event in _STARTS_A_PROGRAM and _LAUNCHER.search(str(args[:2])):
@@ -112,7 +114,7 @@ def refuse_launchers(fail: Callable[[BaseException], NoReturn]) -> None:
 
 
 def notice_flags(note: Callable[[str], None]) -> None:
-    """Scripts set Paddle's flags in the environment before they import it. Here it already is."""
+    """Notes the Paddle flags that a script sets in the environment, too late for the import."""
 
     def assign(inner: Callable[..., None], environment: Any, name: Any, value: Any) -> None:
         is_new_flag = str(name).startswith("FLAGS_") and environment.get(name) != value
@@ -132,7 +134,7 @@ def _is_inside_paddle() -> bool:
 
 
 def keep_eager(note: Callable[[str], None]) -> None:
-    """Many models carry `to_static` only to be exported, and a traced op cannot be watched."""
+    """Turns `to_static` off: a traced op cannot be watched, and it is often only for export."""
 
     def to_static(function: Any = None, *args: Any, **kwargs: Any) -> Any:
         note("paddle.jit.to_static was turned off, so the script trained in dygraph.")

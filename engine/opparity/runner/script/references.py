@@ -1,4 +1,4 @@
-"""The perturbed references of the band and the step test, as copies of a script."""
+"""Runs the perturbed references of the band and the step test as replicas of a script."""
 
 import collections
 import itertools
@@ -13,7 +13,7 @@ from opparity.protocol.tasks import PERTURBED_RUNS, BandTask, StepTestTask, Work
 from opparity.runner.exchange import Peers, Received, Receiver
 from opparity.runner.ports import free_ports
 from opparity.runner.rank_context import RankContext
-from opparity.runner.script.replicas import Replica, Start, StepReply, StepRequest
+from opparity.runner.script.replicas import Replica, ReplicaSetup, StepReply, StepRequest
 from opparity.runner.training.step_test import StepTest
 
 # A step may owe something to those just before it: a hidden state, or another model's output.
@@ -23,10 +23,10 @@ _SEARCHERS_KEPT = 4
 
 
 class _Replicas:
-    """Every rank must start and end the same ones, in the same order."""
+    """Starts and ends replicas. Every rank must do so for the same ones, in the same order."""
 
-    def __init__(self, task: WorkloadTask, rank_context: RankContext, start: Start) -> None:
-        self._task, self._rank_context, self._start = task, rank_context, start
+    def __init__(self, task: WorkloadTask, rank_context: RankContext, setup: ReplicaSetup) -> None:
+        self._task, self._rank_context, self._setup = task, rank_context, setup
         self._peers = Peers(rank_context.folder.parent, rank_context)
         self._numbers = itertools.count()
         self._running: list[Replica] = []
@@ -37,71 +37,78 @@ class _Replicas:
     def __exit__(self, error: Any, *_: Any) -> None:
         if error is None:
             self._peers.wait_for_all()
-        for copy in self._running:
-            copy.order(None)
-        for copy in self._running:
-            copy.close()
+        for replica in self._running:
+            replica.send(None)
+        for replica in self._running:
+            replica.close()
 
     def start(self) -> Replica:
         ports = self._peers.gather(np.array(free_ports(self._rank_context.ranks)))[0].tolist()
-        copy = Replica(self._task, self._rank_context, self._start, next(self._numbers), ports)
-        self._running.append(copy)
-        return copy
+        replica = Replica(self._task, self._rank_context, self._setup, next(self._numbers), ports)
+        self._running.append(replica)
+        return replica
 
-    def end(self, copy: Replica) -> None:
+    def end(self, replica: Replica) -> None:
         self._peers.wait_for_all()
-        self._running.remove(copy)
-        copy.close()
+        self._running.remove(replica)
+        replica.close()
 
 
-def _step_together(copies: list[Replica], orders: list[StepRequest]) -> list[StepReply]:
-    for copy, order in zip(copies, orders, strict=True):
-        copy.order(order)
-    return [copy.reply() for copy in copies]
+def _step_together(replicas: list[Replica], requests: list[StepRequest]) -> list[StepReply]:
+    for replica, request in zip(replicas, requests, strict=True):
+        replica.send(request)
+    return [replica.reply() for replica in replicas]
 
 
-def run_band(task: BandTask, rank_context: RankContext, start: Start) -> None:
+def run_band(task: BandTask, rank_context: RankContext, setup: ReplicaSetup) -> None:
     losses = np.empty((PERTURBED_RUNS, task.steps))
-    with _Replicas(task, rank_context, start) as copies:
-        runs = [copies.start() for _ in range(PERTURBED_RUNS)]
+    with _Replicas(task, rank_context, setup) as replicas:
+        runs = [replicas.start() for _ in range(PERTURBED_RUNS)]
         for index in range(task.steps):
             replies = _step_together(runs, [StepRequest(units=0 if index else 1)] * PERTURBED_RUNS)
             losses[:, index] = [reply.result.loss for reply in replies]
     rank_context.save_arrays(losses=losses)
 
 
-def run_step_test(task: StepTestTask, rank_context: RankContext, start: Start) -> Findings:
-    with _Replicas(task, rank_context, start) as copies:
+def run_step_test(task: StepTestTask, rank_context: RankContext, setup: ReplicaSetup) -> Findings:
+    with _Replicas(task, rank_context, setup) as replicas:
         receiver, findings = Receiver(task, rank_context), Findings()
-        test = StepTest(task, rank_context, receiver, _Scripts(copies, findings), findings)
+        test = StepTest(
+            task, rank_context, receiver, _ScriptReferences(replicas, findings), findings
+        )
         test.run(receiver.first_weights())
     return findings
 
 
-class _Scripts:
-    """Each reads its own data. A script cannot go back, so each try of a search needs another."""
+class _ScriptReferences:
+    """The step test's references as replicas, each of which reads its own data.
 
-    def __init__(self, copies: _Replicas, findings: Findings) -> None:
+    A script cannot go back a step, so each try of a search needs another replica.
+    """
+
+    def __init__(self, replicas: _Replicas, findings: Findings) -> None:
         self.untrained: set[str] = set()
-        self._copies, self._findings = copies, findings
-        self._followers = [copies.start() for _ in range(1 + PERTURBED_RUNS)]
+        self._replicas, self._findings = replicas, findings
+        self._followers = [replicas.start() for _ in range(1 + PERTURBED_RUNS)]
         self._searchers: list[Replica] = []
         self._recent: collections.deque[dict[str, Array] | None]
         self._recent = collections.deque(maxlen=_STEPS_RETAKEN)
         self._index = 0
 
     def shared(self, weights: dict[str, Array]) -> dict[str, Array]:
-        """All, since a script may bring in another model at any step. Each takes what it has."""
+        """Keeps all, since a script may add a model at any step. Each replica takes what it has."""
         return weights
 
-    def take(self, index: int, weights: dict[str, Array], received: Received) -> list[StepResult]:
+    def take_step(
+        self, index: int, weights: dict[str, Array], received: Received
+    ) -> list[StepResult]:
         # Before the first step, a script may still load its weights. Both sides' are the same.
         self._recent.append(weights if index else None)
         self._index = index
-        orders = [
+        requests = [
             StepRequest(self._recent[-1], units, True) for units in [0, *[1] * PERTURBED_RUNS]
         ]
-        plain, *perturbed = _step_together(self._followers, orders)
+        plain, *perturbed = _step_together(self._followers, requests)
         self.untrained.clear()
         self.untrained.update(weights.keys() - set(plain.trained))
         self._findings.drew_random_numbers |= plain.drew_random_numbers and not index
@@ -109,11 +116,11 @@ class _Scripts:
 
     def search(self, units: float) -> StepResult:
         searcher = next((s for s in self._searchers if s.steps_taken <= self._index), None)
-        searcher = searcher or self._copies.start()
+        searcher = searcher or self._replicas.start()
         while True:
             behind = self._index - searcher.steps_taken
             is_recent = behind < len(self._recent)
-            searcher.order(
+            searcher.send(
                 StepRequest(self._recent[-1 - behind], units, not behind)
                 if is_recent
                 else StepRequest()
@@ -125,5 +132,5 @@ class _Scripts:
             if len(self._searchers) < _SEARCHERS_KEPT:
                 self._searchers.append(searcher)
             else:
-                self._copies.end(searcher)
+                self._replicas.end(searcher)
         return reply.result

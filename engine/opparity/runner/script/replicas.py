@@ -1,4 +1,4 @@
-"""A run of the script in a process of its own, which takes each step when it is told to."""
+"""Runs the script in a child process, which takes each step when it is told to."""
 
 import contextlib
 import dataclasses
@@ -38,7 +38,7 @@ _LEAVING_SECONDS = 2.0
 
 @dataclass(frozen=True)
 class StepRequest:
-    """Take a step from `weights`, or else from your own, perturbed by `units` roundings."""
+    """Asks for a step from `weights`, or else from the replica's own, perturbed by `units`."""
 
     weights: dict[str, Array] | None = None
     units: float = 0.0
@@ -47,21 +47,23 @@ class StepRequest:
 
 @dataclass(frozen=True)
 class StepReply:
+    """The result of a replica's step."""
+
     result: StepResult
     trained: list[str]
     drew_random_numbers: bool
 
 
 @dataclass(frozen=True)
-class Start:
-    """How a copy begins: in a layer numbered after the task's, and set up as a rank is."""
+class ReplicaSetup:
+    """How a replica begins: `prepare` sets it up as a rank, in a file layer of its own."""
 
     prepare: Prepare
     layer: Layer
 
 
 class _Channel:
-    """Not a `multiprocessing.Pipe`, which allocates a whole message again for each piece of it."""
+    """Sends pickles over a socket. `multiprocessing.Pipe` is slow for large messages."""
 
     def __init__(self, end: socket.socket) -> None:
         self._socket, self._stream = end, end.makefile("rwb")
@@ -70,7 +72,7 @@ class _Channel:
         pickle.dump(message, self._stream, protocol=5)
         self._stream.flush()
 
-    def has_news(self) -> bool:
+    def has_message(self) -> bool:
         return bool(select.select([self._socket], [], [], _POLL_SECONDS)[0])
 
     def receive(self) -> Any:
@@ -81,13 +83,16 @@ class _Channel:
 
 
 class Replica:
-    """Each rank makes the same copies, and those with one `number` form a group on `ports`."""
+    """The parent's handle on a child process that runs the script.
+
+    Each rank starts the same replicas, and those with one `number` form a group on `ports`.
+    """
 
     def __init__(
         self,
         task: WorkloadTask,
         rank_context: RankContext,
-        start: Start,
+        setup: ReplicaSetup,
         number: int,
         ports: list[int],
     ) -> None:
@@ -99,34 +104,34 @@ class Replica:
         self._channel = _Channel(ours)
         rank_context = dataclasses.replace(rank_context, ports=ports)
         serve = functools.partial(
-            _serve, task, rank_context, None if forks else start.prepare, number
+            _serve, task, rank_context, None if forks else setup.prepare, number
         )
         self._process = context.Process(  # type: ignore[attr-defined]
-            target=call_inside, args=(start.layer.numbered(number), pickle.dumps(serve), theirs)
+            target=call_inside, args=(setup.layer.numbered(number), pickle.dumps(serve), theirs)
         )
         self._process.start()
         theirs.close()
 
-    def order(self, order: StepRequest | None) -> None:
-        """None ends it."""
+    def send(self, request: StepRequest | None) -> None:
+        """Asks for a step, or with None ends the replica."""
         # If it has ended, `reply` says why.
         with contextlib.suppress(OSError):
-            self._channel.send(order)
+            self._channel.send(request)
 
     def reply(self) -> StepReply:
         # Its DataLoader's workers would keep the channel open after its death.
-        while not self._channel.has_news() and self._process.is_alive():
+        while not self._channel.has_message() and self._process.is_alive():
             pass
-        answer = self._channel.receive() if self._channel.has_news() else None
-        if not isinstance(answer, StepReply):
+        reply = self._channel.receive() if self._channel.has_message() else None
+        if not isinstance(reply, StepReply):
             crashed = f"A run of the script with the references died in step {self.steps_taken}."
-            raise answer or SetupError(f"{crashed} The machine may have run out of memory.")
+            raise reply or SetupError(f"{crashed} The machine may have run out of memory.")
         self.steps_taken += 1
         heartbeat.advance("judge")
-        return answer
+        return reply
 
     def close(self) -> None:
-        self.order(None)
+        self.send(None)
         self._process.join(_LEAVING_SECONDS)
         self._process.kill()
 
@@ -138,47 +143,51 @@ def _serve(
     number: int,
     end: socket.socket,
 ) -> NoReturn:
-    # The rank's heartbeat is its judge's.
+    # The rank's heartbeat belongs to the parent process, which judges the steps.
     heartbeat.adopt(heartbeat.Heartbeat())
     if prepare is not None:
         multiprocessing.set_start_method(None, force=True)
         prepare(task.context, rank_context)
-    _Obeying(task, rank_context, number, _Channel(end)).run()
+    _ReplicaRun(task, rank_context, number, _Channel(end)).run()
 
 
-class _Obeying(ScriptRun):
+class _ReplicaRun(ScriptRun):
+    """The child's side of a Replica, which pauses the script after each step."""
+
     def __init__(
         self, task: WorkloadTask, rank_context: RankContext, number: int, channel: _Channel
     ) -> None:
         self._channel = channel
         super().__init__(task, rank_context)
-        # The same on every rank, or their weights would part.
+        # The same on every rank, or their weights would differ.
         self._rng = np.random.default_rng([task.context.seed, number])
-        self._order: StepRequest | None = None
+        self._request: StepRequest | None = None
 
     def begin(self) -> None:
-        self._start(self._order or self._next_order())
+        self._begin_step(self._request or self._next_request())
 
     def step(self, index: int, batch: Batch, step: Step) -> None:
         result = StepResult(step.loss, {}, {})
-        if self._order and self._order.wants_tensors:
+        if self._request and self._request.wants_tensors:
             result = step_result(step, self._before, self._loop.weights())
         self._channel.send(StepReply(result, self._loop.trained, not self._random.is_current()))
-        self._start(self._next_order())
+        self._begin_step(self._next_request())
 
     def end(self) -> NoReturn:
         raise self._ended_sooner()
 
-    def _next_order(self) -> StepRequest:
-        order: StepRequest | None = self._channel.receive()
-        return order or self._leave()
+    def _next_request(self) -> StepRequest:
+        request: StepRequest | None = self._channel.receive()
+        return request or self._exit()
 
-    def _start(self, order: StepRequest) -> None:
-        self._order, self._random, loop = order, RandomState(), self._loop
-        if order == StepRequest():
+    def _begin_step(self, request: StepRequest) -> None:
+        self._request, self._random, loop = request, RandomState(), self._loop
+        if request == StepRequest():
             return
-        weights = loop.weights() if order.weights is None else shared_weights(loop, order.weights)
-        unit = order.units * perturbation_unit(self._task.side, self._task.other)
+        weights = (
+            loop.weights() if request.weights is None else shared_weights(loop, request.weights)
+        )
+        unit = request.units * perturbation_unit(self._task.side, self._task.other)
         self._before = {
             name: perturbed(values, self._rng, unit) for name, values in weights.items()
         }

@@ -16,22 +16,23 @@ from opparity.runner.loading.operators import Operator
 from opparity.runner.modes.trainer import Step
 from opparity.runner.rank_context import RankContext
 from opparity.runner.script import program
-from opparity.runner.script.loop import STEPS_ARE, Loop
-from opparity.runner.script.swapping import Wrappers, swap_compiled
+from opparity.runner.script.loop import HOW_STEPS_ARE_COUNTED, LoopWatcher
+from opparity.runner.script.swapping import WrapperSwapper, swap_compiled
 from opparity.runner.workload.batches import Batch
 from opparity.text import counted
 
-_LAST_WORDS_BYTES = 2_000
+_LOG_TAIL_BYTES = 2_000
 
 
 class ScriptExit(Exception):
-    """The candidate's script gave up. That is its failure, and no fault of the setup."""
+    """The candidate's script exited with an error. That is its failure, not a setup error."""
 
 
 class ScriptRun(ABC):
-    """What is done with a script's steps. It ends the process, and never returns to the script.
+    """Runs a script and receives its steps. Each subclass does one task's work with them.
 
-    So no handler of the script can keep it alive, or save a model on the way out.
+    When it has enough steps it ends the process, and never returns to the script. So no handler of
+    the script can keep the process alive, or save a model on the way out.
     """
 
     ISOLATES = False
@@ -47,27 +48,27 @@ class ScriptRun(ABC):
         self._operators = {
             op: Operator(context, op, self._libraries) for op in context.manifest.ops
         }
-        self._loop = Loop(task, self._operators, self, self.ISOLATES)
+        self._loop = LoopWatcher(task, self._operators, self, self.ISOLATES)
 
     def run(self) -> NoReturn:
         try:
             self._run_script()
             if not self._loop.steps_taken:
-                raise SetupError(f"The script ended without taking a step. {STEPS_ARE}")
+                raise SetupError(f"The script ended without taking a step. {HOW_STEPS_ARE_COUNTED}")
             self.end()
         except BaseException as error:
             self.fail(error)
 
     def begin(self) -> None:  # noqa: B027
-        """As in `Listener`."""
+        """As in `StepListener`."""
 
     @abstractmethod
     def step(self, index: int, batch: Batch, step: Step) -> None:
-        """As in `Listener`."""
+        """As in `StepListener`."""
 
     @abstractmethod
     def end(self) -> NoReturn:
-        """The script has ended by itself."""
+        """Called when the script has ended by itself."""
 
     @abstractmethod
     def _report(self, error: BaseException) -> None: ...
@@ -75,9 +76,9 @@ class ScriptRun(ABC):
     def fail(self, error: BaseException) -> NoReturn:
         traceback.print_exception(error, file=sys.__stderr__)
         self._report(error)
-        self._leave()
+        self._exit()
 
-    def _leave(self) -> NoReturn:
+    def _exit(self) -> NoReturn:
         try:
             stop_loader_workers()
         finally:
@@ -92,12 +93,12 @@ class ScriptRun(ABC):
         program.keep_eager(loop.note)
         loop.install()
         swap_compiled(task, self._operators, loop.call_op, self.fail)
-        Wrappers(self._operators, loop.call_op).install()
+        WrapperSwapper(self._operators, loop.call_op).install()
         try:
             program.run_program(task, self._rank_context, self._operators.values())
-        except SystemExit as ending:
-            if ending.code not in (0, None):
-                raise self._gave_up(ending.code) from ending
+        except SystemExit as stop:
+            if stop.code not in (0, None):
+                raise self._exit_error(stop.code) from stop
 
     def _ended_sooner(self) -> SetupError:
         taken = self._loop.steps_taken
@@ -106,16 +107,16 @@ class ScriptRun(ABC):
             f"Set `steps` to {taken} or fewer."
         )
 
-    def _gave_up(self, code: object) -> Exception:
-        words = self._last_words() if isinstance(code, int) else str(code)
+    def _exit_error(self, code: object) -> Exception:
+        message = self._last_log_line() if isinstance(code, int) else str(code)
         exited = f"exited with code {code if isinstance(code, int) else 1}"
-        said = f": {words[:400].rstrip('.')}" if words else ""
+        said = f": {message[:400].rstrip('.')}" if message else ""
         if self._task.side.role == "candidate":
             return ScriptExit(f"the script {exited}{said}")
         steps = counted(self._loop.steps_taken, "step")
         return SetupError(f"On the reference's side, the script {exited} after {steps}{said}.")
 
-    def _last_words(self) -> str:
+    def _last_log_line(self) -> str:
         with (self._rank_context.folder / LOG_FILE).open("rb") as log:
-            log.seek(max(0, log.seek(0, os.SEEK_END) - _LAST_WORDS_BYTES))
+            log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
             return log.read().decode(errors="replace").strip().rpartition("\n")[2]

@@ -7,15 +7,16 @@ from typing import Any
 from opparity.arrays import Array
 from opparity.protocol.results import Phase
 from opparity.runner.script.data_hasher import tensors_in
-from opparity.runner.workload.recorder import Recorded, Recorder
+from opparity.runner.workload.recorder import RecordedCall, Recorder
 
 MOST_EVALUATED = 100
 
 
 class StepCalls:
-    """Each step has a recorder of its own, which goes on listening for one step more.
+    """Collects the calls of each step, including those whose backward pass comes a step later.
 
-    A generator's forward pass comes before the critic's step, and its backward pass after.
+    A GAN's generator has its forward pass before the critic's step, and its backward pass after. So
+    each step has a recorder of its own, which goes on listening for one step more.
 
     Attributes:
         left_some_out: An evaluation made more calls than are kept.
@@ -26,7 +27,7 @@ class StepCalls:
         self.recorder, self._earlier = make_recorder(), make_recorder()
         self.left_some_out = False
         self._inputs: dict[int, set[int]] = {}
-        self._awaiting: list[Recorded] = []
+        self._awaiting: list[RecordedCall] = []
         self._evaluated = 0
         self._kinds_evaluated: set[str] = set()
 
@@ -46,7 +47,7 @@ class StepCalls:
         self._kinds_evaluated.add(kind)
         return result
 
-    def take(self, updated: Collection[int]) -> tuple[list[Recorded], dict[str, Array]]:
+    def take(self, updated: Collection[int]) -> tuple[list[RecordedCall], dict[str, Array]]:
         """The step's calls and activations. `updated` has the ids of the parameters it changed."""
         self._earlier.take_calls()
         late = [_in_phase(each, "backward") for each in self._awaiting if each.call.incoming]
@@ -65,5 +66,5 @@ class StepCalls:
         return late + calls, activations
 
 
-def _in_phase(record: Recorded, phase: Phase) -> Recorded:
+def _in_phase(record: RecordedCall, phase: Phase) -> RecordedCall:
     return dataclasses.replace(record, call=dataclasses.replace(record.call, phase=phase))

@@ -1,4 +1,4 @@
-"""Makes each way in which a script can come by an op lead to the loop that watches it."""
+"""Replaces the ops with watched versions, however a script imports them."""
 
 import collections
 import functools
@@ -22,6 +22,7 @@ Fail = Callable[[BaseException], NoReturn]
 def swap_compiled(
     task: WorkloadTask, operators: dict[str, Operator], watch: Watch, fail: Fail
 ) -> None:
+    """Swaps the compiled ops. On the reference's side, one without an entry may not be called."""
     compiled = [*task.context.signatures, *task.context.functions]
     functions = {name: _refusal(name, fail) for name in compiled if task.side.ops == "reference"}
     for name, operator in operators.items():
@@ -31,7 +32,7 @@ def swap_compiled(
 
 
 def _refusal(op: str, fail: Fail) -> Function:
-    """It ends the run, since a script that catches errors would fall back in silence."""
+    """Makes a function that ends the run, since a script could catch an error and fall back."""
 
     def refuse(*args: Any, **kwargs: Any) -> NoReturn:
         fail(
@@ -53,7 +54,7 @@ def _watched(operator: Operator, original: Function, watch: Watch) -> Function:
     return watched
 
 
-class Wrappers:
+class WrapperSwapper:
     """Swaps each `call` wrapper on the line after the one that defines it.
 
     So whatever its module does with it next, and the script itself if that is its module, gets
@@ -81,7 +82,7 @@ class Wrappers:
             self._swap(operator, vars(sys.modules[_split(operator)[0]]))
 
     def _audit(self, event: str, args: tuple[Any, ...]) -> None:
-        """Tracing is slow, so it is on only while such a module runs."""
+        """Turns line tracing on only while a wrapper's module runs, since it is slow."""
         if event == "exec" and self._defined_by(args[0]):
             sys.settrace(self._on_call)
 
@@ -107,7 +108,7 @@ class Wrappers:
         return on_line
 
     def _swap(self, operator: Operator, namespace: dict[str, Any]) -> bool:
-        """False if it is not defined yet."""
+        """Swaps one wrapper, and returns False if it is not defined yet."""
         first, *attributes = _split(operator)[1]
         owner, wrapper = None, namespace.get(first)
         for attribute in attributes:
@@ -141,7 +142,7 @@ def _split(operator: Operator) -> tuple[str, list[str]]:
 
 
 def require_distinct(operator: Operator) -> None:
-    """A module that falls back when its import fails may make the reference its wrapper."""
+    """Raises if the wrapper is the reference, as it may be after a failed import's fallback."""
     reference = operator.reference
     wrapper = vars(operator).get("candidate")
     if wrapper is not None and wrapper in (reference, getattr(reference, "__wrapped__", None)):

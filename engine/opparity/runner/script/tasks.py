@@ -1,4 +1,4 @@
-"""Each purpose of a workload's task, where the workload is a script."""
+"""Performs each kind of workload task for a workload that is a script."""
 
 import dataclasses
 from abc import abstractmethod
@@ -27,46 +27,46 @@ from opparity.runner.loading import import_hooks
 from opparity.runner.modes.trainer import Step
 from opparity.runner.rank_context import RankContext
 from opparity.runner.script.references import run_band, run_step_test
-from opparity.runner.script.replicas import Start
+from opparity.runner.script.replicas import ReplicaSetup
 from opparity.runner.script.script_run import ScriptRun
 from opparity.runner.training.activations import ActivationFile
-from opparity.runner.training.capture import Capture
+from opparity.runner.training.capture import TraceBuilder
 from opparity.runner.training.shadow import Shadow
 from opparity.runner.workload.batches import Batch
 
 
-def run_script(task: WorkloadTask, rank_context: RankContext, start: Start) -> Any:
+def run_script(task: WorkloadTask, rank_context: RankContext, setup: ReplicaSetup) -> Any:
     match task:
         case EvaluateTask():
             # How its model is saved and called is the script's own affair.
             return Evaluated([])
         case BandTask():
-            return run_band(task, rank_context, start)
+            return run_band(task, rank_context, setup)
         case StepTestTask():
-            return run_step_test(task, rank_context, start)
+            return run_step_test(task, rank_context, setup)
         case ShadowTask():
-            _Shadowed(task, rank_context).run()
+            _ShadowRun(task, rank_context).run()
         case ControlTask():
-            _Recorded(TrainTask(**vars(task)), rank_context).run()
+            _TrainRun(TrainTask(**vars(task)), rank_context).run()
         case TrainTask() if not (task.link and task.side.role == "reference"):
-            _Recorded(task, rank_context).run()
+            _TrainRun(task, rank_context).run()
     raise Unavailable(f"On one side {task.workload} is a script, and on the other it is not.")
 
 
-class _Answering(ScriptRun):
-    """Runs in the rank's own process, and writes the task's answer."""
+class _TaskRun(ScriptRun):
+    """A run of the script in the rank's own process, which ends by writing the task's result."""
 
     def step(self, index: int, batch: Batch, step: Step) -> None:
-        if not self._take(index, batch, step) or index + 1 == self._task.steps:
+        if not self._on_step(index, batch, step) or index + 1 == self._task.steps:
             self.end()
 
     def end(self) -> NoReturn:
-        answer = self._answer()
+        result = self._result()
         heartbeat.advance("finish", step=None)
         # Rank 0 hosts the group's store, so it must not leave first.
         Peers(self._rank_context.folder.parent, self._rank_context).wait_for_all()
-        self._rank_context.write(RESULT_FILE, answer)
-        self._leave()
+        self._rank_context.write(RESULT_FILE, result)
+        self._exit()
 
     def _report(self, error: BaseException) -> None:
         # A DataLoader's worker may have given the cause, of which this is only the effect.
@@ -74,14 +74,14 @@ class _Answering(ScriptRun):
             self._rank_context.write(ERROR_FILE, describe(error))
 
     @abstractmethod
-    def _take(self, index: int, batch: Batch, step: Step) -> bool:
-        """Whether to go on."""
+    def _on_step(self, index: int, batch: Batch, step: Step) -> bool:
+        """Handles one step, and returns whether to go on."""
 
     @abstractmethod
-    def _answer(self) -> Any: ...
+    def _result(self) -> Any: ...
 
 
-class _Recorded(_Answering):
+class _TrainRun(_TaskRun):
     def __init__(self, task: TrainTask, rank_context: RankContext) -> None:
         super().__init__(task, rank_context)
         self._sender = Sender(task, rank_context) if task.link else None
@@ -90,12 +90,12 @@ class _Recorded(_Answering):
         )
 
     def begin(self) -> None:
-        self._capture = Capture(self._loop, self._task.steps)
+        self._trace = TraceBuilder(self._loop, self._task.steps)
         self._first_weights = self._loop.weights() if self._sender else {}
 
-    def _take(self, index: int, batch: Batch, step: Step) -> bool:
+    def _on_step(self, index: int, batch: Batch, step: Step) -> bool:
         weights = self._loop.weight_views()
-        self._capture.add(index, batch, step, weights)
+        self._trace.add(index, batch, step, weights)
         if self._file:
             self._file.add(index, step)
         if self._sender and not index:
@@ -104,26 +104,26 @@ class _Recorded(_Answering):
             self._sender.send_step(index, batch, step, weights)
         return True
 
-    def _answer(self) -> Trace:
+    def _result(self) -> Trace:
         task, taken = self._task, self._loop.steps_taken
         import_hooks.require_own_packages()
         # The script may have caught it, and carried on without the ops.
         if self._libraries.refusal is not None:
             raise self._libraries.refusal
         if self._file:
-            self._file.close(self._capture.losses)
-        trace = self._capture.save(self._rank_context, {})
+            self._file.close(self._trace.losses)
+        trace = self._trace.save(self._rank_context, {})
         return dataclasses.replace(trace, ended_after=taken if taken < task.steps else None)
 
 
-class _Shadowed(_Answering):
+class _ShadowRun(_TaskRun):
     ISOLATES = True
 
     def __init__(self, task: ShadowTask, rank_context: RankContext) -> None:
         super().__init__(task, rank_context)
         self._shadow = Shadow(task, rank_context, self._operators)
 
-    def _take(self, index: int, batch: Batch, step: Step) -> bool:
+    def _on_step(self, index: int, batch: Batch, step: Step) -> bool:
         # The script's random numbers are not seeded anew for each step, as a factory's are.
         random = RandomState()
         # Nor may its own settings reach the references.
@@ -132,7 +132,7 @@ class _Shadowed(_Answering):
         random.restore()
         return not self._shadow.may_stop
 
-    def _answer(self) -> Findings:
+    def _result(self) -> Findings:
         if self._loop.steps_taken < self._task.steps and not self._shadow.findings.mismatch:
             raise self._ended_sooner()
         return self._shadow.conclude()

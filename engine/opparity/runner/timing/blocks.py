@@ -1,4 +1,4 @@
-"""A timed process's life: set up, then time one block for each order."""
+"""Performs a TimeTask: sets up, and then times one block of calls for each request."""
 
 import contextlib
 import ctypes
@@ -33,11 +33,13 @@ _LIBC = ctypes.CDLL(None)
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
-class Subject(Protocol):
+class Timeable(Protocol):
+    """An op or a workload that can be timed."""
+
     bytes_moved: dict[str, int]
 
     def prepare(self, work: Work, count: int) -> Sequence[Callable[[], Any]]:
-        """That many calls, ready to be timed, or none if it has no such work."""
+        """Returns `count` calls that are ready to be timed, or none if it has no such work."""
 
 
 def run_timed(task: TimeTask, rank_context: RankContext) -> Timed:
@@ -47,12 +49,12 @@ def run_timed(task: TimeTask, rank_context: RankContext) -> Timed:
         # The supervisor wakes often, and must wait for the core instead of interrupting a block.
         os.sched_setscheduler(os.getppid(), os.SCHED_BATCH, os.sched_param(0))
     with trainer_class(task.side.mode).process(rank_context):
-        subject: Subject = (
+        subject: Timeable = (
             TimedOp(task, rank_context) if task.case else TimedWorkload(task, rank_context)
         )
         # Otherwise a full collection of what was just imported lands in some block.
         gc.freeze()
-        _obey(subject, task, rank_context)
+        _serve(subject, task, rank_context)
     peak = device.peak_memory()
     code = digests(loaded_files() - inherited) if task.lists_code else {}
     return Timed(peak, subject.bytes_moved, code)
@@ -68,29 +70,29 @@ def _steady_the_heap() -> None:
         _LIBC.malloc(secrets.randbits(bits))
 
 
-def _obey(subject: Subject, task: TimeTask, rank_context: RankContext) -> None:
+def _serve(subject: Timeable, task: TimeTask, rank_context: RankContext) -> None:
     with (
-        order_pipe(task.turns, rank_context.rank).open("rb", buffering=0) as orders,
+        order_pipe(task.turns, rank_context.rank).open("rb", buffering=0) as requests,
         reply_pipe(task.turns, rank_context.rank).open("wb", buffering=0) as replies,
     ):
         replies.write(REPLY.pack(0.0, ANY_CORE))
-        while (order := _read_order(orders.read(ORDER.size))).work is not Work.FINISH:
-            if order.work is Work.WAIT:
+        while (request := _read_request(requests.read(ORDER.size))).work is not Work.FINISH:
+            if request.work is Work.WAIT:
                 heartbeat.wait()
                 continue
-            _move_to(order.core)
+            _move_to(request.core)
             runs_alone = rank_context.ranks == 1 and not device.current().has_gpu_place
-            seconds = _time_block(subject, order, runs_alone)
+            seconds = _time_block(subject, request, runs_alone)
             replies.write(REPLY.pack(seconds, _LIBC.sched_getcpu()))
 
 
-def _read_order(message: bytes) -> TimingRequest:
+def _read_request(message: bytes) -> TimingRequest:
     work, untimed, calls, core = ORDER.unpack(message)
     return TimingRequest(Work(work), untimed, calls, core)
 
 
 def _move_to(core: int) -> None:
-    """Cores differ in speed. It does not stay pinned, since a kernel may start threads."""
+    """Moves to `core`, as cores differ in speed. It does not pin, as a kernel may start threads."""
     if core not in (ANY_CORE, _LIBC.sched_getcpu()):
         allowed = os.sched_getaffinity(0)
         with contextlib.suppress(OSError):
@@ -98,16 +100,16 @@ def _move_to(core: int) -> None:
             os.sched_setaffinity(0, allowed)
 
 
-def _time_block(subject: Subject, order: TimingRequest, runs_alone: bool) -> float:
-    if not (calls := subject.prepare(order.work, order.untimed + order.calls)):
+def _time_block(subject: Timeable, request: TimingRequest, runs_alone: bool) -> float:
+    if not (calls := subject.prepare(request.work, request.untimed + request.calls)):
         return 0.0
-    _run(calls[: order.untimed])
-    timed = functools.partial(_run, calls[order.untimed :])
-    return time_taken(timed, runs_alone=runs_alone) / order.calls
+    _run(calls[: request.untimed])
+    timed = functools.partial(_run, calls[request.untimed :])
+    return time_taken(timed, runs_alone=runs_alone) / request.calls
 
 
 def _run(calls: Sequence[Callable[[], Any]]) -> None:
     for call in calls:
         call()
     # On a GPU a call only queues its kernels, on any stream.
-    device.settle()
+    device.synchronize()

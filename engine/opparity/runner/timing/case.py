@@ -23,6 +23,7 @@ from opparity.text import nearest
 
 
 def run_timed_case(task: TimedCaseTask, rank_context: RankContext) -> Findings | None:
+    """Performs a TimedCaseTask: saves the case, or without a file checks the op on it."""
     side: Side = "reference" if task.file else "candidate"
     operator = load_operators(task.context, side, rank_context.folder)[task.op]
     operator.require_registered()
@@ -43,7 +44,7 @@ def run_timed_case(task: TimedCaseTask, rank_context: RankContext) -> Findings |
 
 
 def load_timed_case(path: Path) -> Call:
-    """Only a process that runs the repository's code anyway may unpickle it."""
+    """Unpickles a case. Only a process that runs the repository's code anyway may call this."""
     with path.open("rb") as file:
         call: Call = pickle.load(file)
     return call

@@ -1,4 +1,4 @@
-"""Wall time, less what other programs took from it."""
+"""Measures wall time, less the time that other programs took from it."""
 
 import contextlib
 import time
@@ -7,10 +7,10 @@ from pathlib import Path
 
 
 def time_taken(run: Callable[[], None], *, runs_alone: bool) -> float:
-    """Time in which it slept or waited for a lock counts. Time in the queue for a core does not.
+    """Times `run`. Sleeping and waiting for a lock count, but queueing for a core does not.
 
-    That is taken off only if it `runs_alone`, since a GPU or another rank works on meanwhile. Nor
-    is the part that the process's own threads may have caused.
+    Queueing is taken off only if it `runs_alone`, since a GPU or another rank works on meanwhile.
+    The part that the process's own threads may have caused is never taken off.
     """
     queued, all_threads = _seconds_queued(), time.process_time()
     began, this_thread = time.perf_counter(), time.thread_time()
@@ -22,7 +22,7 @@ def time_taken(run: Callable[[], None], *, runs_alone: bool) -> float:
 
 
 def _seconds_queued() -> float:
-    """0 on a kernel that does not count them."""
+    """Returns how long this thread has waited for a core, or 0 if Linux does not count that."""
     with contextlib.suppress(OSError, IndexError, ValueError):
         return int(Path("/proc/thread-self/schedstat").read_bytes().split()[1]) / 1e9
     return 0.0

@@ -1,4 +1,4 @@
-"""The code that this process has loaded, by which two commits are known to run the same."""
+"""Lists the code that this process has loaded, to tell whether two commits run the same code."""
 
 import sys
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""An op's forward and backward pass on one case, each ready to be called again and again."""
+"""Prepares an op's forward and backward pass on one case, to be called again and again."""
 
 import dataclasses
 import functools
@@ -51,7 +51,7 @@ class TimedOp:
 
     def prepare(self, work: Work, count: int) -> list[Callable[[], Any]]:
         if not self.bytes_moved:
-            self._rehearse()
+            self._dry_run()
         self._enter(work)
         if work is Work.BACKWARD:
             return [self._backward] * count if self._backward else []
@@ -72,7 +72,7 @@ class TimedOp:
         args, kwargs = self._operator.bind((), call.kwargs)
         return dataclasses.replace(call, args=args, kwargs=kwargs)
 
-    def _rehearse(self) -> None:
+    def _dry_run(self) -> None:
         """Finds out whether there is a backward pass, and keeps one graph for it."""
         operator, inputs = self._operator, list(self._inputs.values())
         self._enter(Work.FORWARD)

@@ -1,4 +1,4 @@
-"""A workload's training steps, as its mode takes them, but with nothing recorded."""
+"""Prepares a workload's training steps, as its mode takes them but with nothing recorded."""
 
 import functools
 import itertools
@@ -18,16 +18,16 @@ from opparity.runner.rank_context import RankContext
 from opparity.runner.workload.recorder import Recorder
 
 
-class _Bystander(Recorder):
+class _NullRecorder(Recorder):
     def follow_layers(self, model: Any, captured: dict[str, Any]) -> None:
         pass
 
     def enter(self, phase: Phase) -> None:
         pass
 
-    def _tap(self, operator: Operator) -> Callable[..., Any]:
+    def _wrap(self, operator: Operator) -> Callable[..., Any]:
         if not device.current().is_among(operator.spec.devices):
-            return super()._tap(operator)
+            return super()._wrap(operator)
 
         def call(*args: Any, **kwargs: Any) -> Any:
             positional, named = operator.bind(args, kwargs)
@@ -44,7 +44,7 @@ class _Dygraph(DygraphTrainer):
         super().__init__(task, rank_context, operators)
 
     def _build(self) -> None:
-        self._recorder = _Bystander(self._operators, self.side.functions, isolate=False)
+        self._recorder = _NullRecorder(self._operators, self.side.functions, isolate=False)
         super()._build()
 
     def _gradients(self) -> dict[str, Array]:
@@ -69,7 +69,7 @@ class TimedWorkload:
         self.bytes_moved: dict[str, int] = {}
 
     def prepare(self, work: Work, count: int) -> list[Callable[[], Any]]:
-        """The batches are read beforehand, so the data's loading is no part of a step."""
+        """Returns the next steps. Their batches are read now, so that loading is not timed."""
         steps = list(itertools.islice(self._steps, count))
         heartbeat.advance("data", side=self._side.role, step=steps[0])
         batches = [self._trainer.batches[step] for step in steps]

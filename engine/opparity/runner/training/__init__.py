@@ -1,1 +1,9 @@
-"""The tasks of a training check: train, shadow, step test, save and evaluate."""
+"""Performs the tasks of a training check, for a workload that comes from a factory.
+
+`opparity.checks.training` sends them, in this order:
+
+- `train` trains each side and hashes every step. If the hashes differ, it trains the band.
+- `shadow` compares each call of an op in training with the op's reference.
+- `step_test` has the references retake each of the candidate's steps.
+- `checkpoints` loads and evaluates the saved models, and `output_test` compares their outputs.
+"""

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class ActivationFile:
-    """Holds `loss` with a value for each step, and `<step>/<name>` for each activation."""
+    """Writes a capture: `loss` with a value for each step, and `<step>/<name>` for activations."""
 
     def __init__(self, path: Path) -> None:
         self._file = _Stream(io.FileIO(path, "w"), 1 << 19)
@@ -49,7 +49,7 @@ class ActivationFile:
 
 
 class _Stream(io.BufferedWriter):
-    """Where zipfile cannot seek, it does not go back to rewrite each entry's header."""
+    """A file that cannot seek, so that zipfile does not go back to rewrite each entry's header."""
 
     def seek(self, *_: int) -> int:
         raise io.UnsupportedOperation

@@ -10,14 +10,16 @@ from opparity.protocol.results import DIGEST_COLUMNS, OpUse, Trace
 from opparity.runner.backend import compat
 from opparity.runner.backend.compat import amp
 from opparity.runner.backend.digests import digest, digest_each
-from opparity.runner.modes.trainer import Step, Training
+from opparity.runner.modes.trainer import Step, TrainingState
 from opparity.runner.rank_context import RankContext
 from opparity.runner.workload.batches import Batch
-from opparity.runner.workload.recorder import Recorded
+from opparity.runner.workload.recorder import RecordedCall
 
 
-class Capture:
-    def __init__(self, trainer: Training, steps: int) -> None:
+class TraceBuilder:
+    """Builds a run's Trace step by step: the losses, the hashes, and how each op was used."""
+
+    def __init__(self, trainer: TrainingState, steps: int) -> None:
         self._trainer = trainer
         self.losses = np.full(steps, np.nan)
         self._digests = np.zeros((steps, len(DIGEST_COLUMNS)), dtype=np.uint64)
@@ -32,7 +34,7 @@ class Capture:
     def uses(self) -> Iterable[OpUse]:
         return self._ops.values()
 
-    def count_call(self, record: Recorded, step: int = 0) -> OpUse:
+    def count_call(self, record: RecordedCall, step: int = 0) -> OpUse:
         use = self._ops.setdefault(record.call.op, OpUse(first_step=step, wraps=record.wraps))
         use.calls += 1
         return use

@@ -33,7 +33,7 @@ _OTHER_SIZES = (1, 3)
 def save_checkpoints(
     task: TrainTask, rank_context: RankContext, trainer: Trainer
 ) -> dict[str, str]:
-    """Returns why the reference could not take a route. A candidate that cannot has failed."""
+    """Saves the model by each route. Returns the reason for each route that failed."""
     save_tables(rank_context.folder / _WEIGHTS_FILE, {"weights": trainer.weights()})
     unsaved = {}
     for route in _routes(task, trainer):
@@ -43,7 +43,7 @@ def save_checkpoints(
         try:
             trainer.save(route, folder)
         except Exception as error:
-            unsaved[route] = _excuse(task, error)
+            unsaved[route] = _reference_failure(task, error)
     return unsaved
 
 
@@ -78,7 +78,7 @@ def saved_batches(evaluated: Path, dtype: str) -> Iterator[tuple[int, Batch]]:
 
 
 def _batches(task: EvaluateTask, folder: Path, trainer: Trainer) -> Iterator[tuple[int, Batch]]:
-    """The first side to evaluate saves its batches for the other."""
+    """Yields the batches to evaluate. The first side to evaluate saves them for the other."""
     if task.batches is not None:
         yield from saved_batches(task.batches, task.side.dtype)
         return
@@ -94,6 +94,7 @@ def predicted(task: WorkloadTask, predict: Predict, batch: Batch) -> dict[str, A
 
 
 def evaluate_checkpoints(task: EvaluateTask, rank_context: RankContext) -> Evaluated:
+    """Performs an EvaluateTask: measures its metric, or saves the outputs of every route."""
     trainer = make_trainer(task, rank_context)
     if task.metric is not None:
         if (route := next(iter(_routes(task, trainer)), None)) is None:
@@ -104,9 +105,9 @@ def evaluate_checkpoints(task: EvaluateTask, rank_context: RankContext) -> Evalu
         results = ((size, batch, predicted(task, predict, batch)) for size, batch in batches)
         return Evaluated([BatchOutput(route, 0)], measure(task.metric, trainer.objective, results))
 
-    sized = dict(_batches(task, rank_context.folder, trainer))
+    by_size = dict(_batches(task, rank_context.folder, trainer))
     if task.batches is not None:
-        sized = {size: batch for size, batch in sized.items() if size in task.sizes}
+        by_size = {size: batch for size, batch in by_size.items() if size in task.sizes}
     outputs: dict[tuple[str, int], dict[str, Array]] = {}
     failures: dict[tuple[str, int], str] = {}
     for route in _routes(task, trainer):
@@ -114,15 +115,15 @@ def evaluate_checkpoints(task: EvaluateTask, rank_context: RankContext) -> Evalu
         try:
             predict = trainer.load(route, _route_folder(task.trained, route))
         except Exception as error:
-            failures[route, 0] = _excuse(task, error)
+            failures[route, 0] = _reference_failure(task, error)
             continue
-        for size in (size for size in sized if (route, size) not in task.skip):
+        for size in (size for size in by_size if (route, size) not in task.skip):
             try:
-                outputs[route, size] = predicted(task, predict, sized[size])
+                outputs[route, size] = predicted(task, predict, by_size[size])
             except Exception as error:
-                failures[route, size] = _excuse(task, error)
+                failures[route, size] = _reference_failure(task, error)
     if task.side.role == "reference":
-        failures |= _unrestored(task, trainer, sized, outputs)
+        failures |= _badly_restored(task, trainer, by_size, outputs)
     tables = {f"{size} {route}": arrays for (route, size), arrays in outputs.items()}
     save_tables(rank_context.folder / OUTPUTS_FILE, tables)
     return Evaluated(
@@ -131,22 +132,22 @@ def evaluate_checkpoints(task: EvaluateTask, rank_context: RankContext) -> Evalu
     )
 
 
-def _unrestored(
+def _badly_restored(
     task: EvaluateTask,
     trainer: Trainer,
-    sized: dict[int, Batch],
+    by_size: dict[int, Batch],
     outputs: dict[tuple[str, int], dict[str, Array]],
 ) -> dict[tuple[str, int], str]:
-    """A route that spoils the reference too can say nothing about the candidate."""
+    """Finds the routes that change the reference's outputs too, and so cannot judge the op."""
     heartbeat.advance("restore", route=None)
     trainer.set_weights(shared_weights(trainer, final_weights(task.trained)))
     failures = {}
     for size in {size for _, size in outputs}:
         try:
-            live = predicted(task, lambda batch: trainer.predict(batch).outputs, sized[size])
+            live = predicted(task, lambda batch: trainer.predict(batch).outputs, by_size[size])
             failure = "the loaded model gives other outputs than the trained one"
         except Exception as error:
-            live, failure = {}, _excuse(task, error)
+            live, failure = {}, _reference_failure(task, error)
         for key, found in outputs.items():
             if key[1] == size and is_far_from(found, live, task.side.unit):
                 failures[key] = failure
@@ -161,7 +162,8 @@ def _route_folder(task_folder: Path, route: str) -> Path:
     return task_folder / re.sub(r"\W+", "-", route)
 
 
-def _excuse(task: WorkloadTask, error: Exception) -> str:
+def _reference_failure(task: WorkloadTask, error: Exception) -> str:
+    """Describes an error on the reference's side. On the candidate's it is a fault, and raised."""
     if task.side.role == "candidate":
         raise error
     traceback.print_exc()

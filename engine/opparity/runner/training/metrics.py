@@ -19,7 +19,7 @@ Results = Iterable[tuple[int, Batch, dict[str, Array]]]
 
 
 def measure(metric: str, objective: Objective, results: Results) -> MetricValue:
-    """`results` has each batch with its size and the model's outputs."""
+    """Computes a metric. `results` has each batch with its size and the model's outputs."""
     sizes, labels, outputs, losses = [], [], [], []
     for size, batch, found in results:
         sizes.append(size)
@@ -39,7 +39,7 @@ def measure(metric: str, objective: Objective, results: Results) -> MetricValue:
 
 
 def accuracy(output: Any, label: Any) -> float:
-    """Top-1, from a score for each class."""
+    """Returns the top-1 accuracy, from a score for each class."""
     if isinstance(output, dict):
         output = output.get("logits")
     if isinstance(label, dict):
@@ -58,7 +58,7 @@ def accuracy(output: Any, label: Any) -> float:
 
 
 def _label_only(batch: Batch) -> Batch:
-    """The inputs would only fill memory."""
+    """Drops a batch's inputs, which would only fill memory."""
     if "fields" in batch.tree:
         return batch
     kept = {name: array for name, array in batch.arrays.items() if name.startswith("label")}
@@ -91,7 +91,7 @@ def _number(value: Any, metric: str) -> float:
 
 
 def _is_constant(outputs: list[dict[str, Array]]) -> bool:
-    """Whether every sample gets the same answer."""
+    """Whether every sample gets the same output."""
     for name, first in outputs[0].items():
         row = np.atleast_1d(first)[0]
         if not all(same_values(row, r) for each in outputs for r in np.atleast_1d(each[name])):

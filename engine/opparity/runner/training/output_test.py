@@ -1,4 +1,4 @@
-"""Judges what the candidate's loaded model gave, against the reference with the same weights."""
+"""The output test: compares the loaded candidate's outputs with the reference's, on its weights."""
 
 import numpy as np
 
@@ -26,7 +26,7 @@ from opparity.runner.workload.batches import Batch
 def run_output_test(task: OutputTestTask, rank_context: RankContext) -> Findings:
     trainer = make_trainer(task, rank_context)
     weights = final_weights(task.trained)
-    sized = dict(saved_batches(task.batches, task.side.dtype))
+    by_size = dict(saved_batches(task.batches, task.side.dtype))
     unit, rng = perturbation_unit(task.side, task.other), np.random.default_rng(task.context.seed)
     findings = Findings()
 
@@ -44,7 +44,7 @@ def run_output_test(task: OutputTestTask, rank_context: RankContext) -> Findings
     ranks = [rank_folder(task.outputs, rank) for rank in range(task.other.ranks)]
     outputs = [load_tables(folder / OUTPUTS_FILE)[0] for folder in ranks]
     sizes = {int(key.partition(" ")[0]) for key in outputs[0]}
-    batches = {size: batch for size, batch in sized.items() if size in sizes}
+    batches = {size: batch for size, batch in by_size.items() if size in sizes}
     judge = OutputJudge(task.other, unit, task.op_error, batches, expect, task.known)
     for rank, found in enumerate(outputs):
         for key, arrays in found.items():

@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator
 
-from opparity.protocol.tasks import (
-    WorkloadTask,
-)
+from opparity.protocol.tasks import WorkloadTask
 from opparity.runner import heartbeat
 from opparity.runner.backend.randomness import seed_step
 from opparity.runner.exchange import Receiver
@@ -26,7 +24,7 @@ def make_trainer(task: WorkloadTask, rank_context: RankContext) -> Trainer:
 def each_batch(
     task: WorkloadTask, trainer: Trainer, receiver: Receiver | None = None
 ) -> Iterator[tuple[int, Batch]]:
-    """Seeds each step afresh, so that sides in different processes draw the same numbers."""
+    """Yields each step's batch, and reseeds so that both sides draw the same random numbers."""
     for index in range(task.steps):
         heartbeat.advance("data", step=index, side=task.side.role)
         if receiver is None:

@@ -1,4 +1,4 @@
-"""The shadow: each real call of an op in training, against its reference on the same values."""
+"""The shadow: compares each call of an op in training with its reference on the same values."""
 
 import dataclasses
 import itertools
@@ -23,10 +23,12 @@ from opparity.runner.ops.eager import CallResult
 from opparity.runner.rank_context import RankContext
 from opparity.runner.training.checkpoints import new_batches
 from opparity.runner.training.setup import each_batch, side_operators
-from opparity.runner.workload.recorder import Recorded
+from opparity.runner.workload.recorder import RecordedCall
 
 
 class Shadow:
+    """Judges the recorded calls of each step, and keeps the earliest mismatch in `findings`."""
+
     def __init__(
         self, task: ShadowTask, rank_context: RankContext, operators: dict[str, Operator]
     ) -> None:
@@ -43,11 +45,11 @@ class Shadow:
 
     @property
     def may_stop(self) -> bool:
-        """With several ranks, each trains to the end, or its peers would wait for it."""
+        """Whether training can stop early. With several ranks it cannot: the peers would wait."""
         return self.findings.mismatch is not None and self._rank_context.ranks == 1
 
-    def judge(self, index: int, calls: list[Recorded]) -> None:
-        """The index after the last step's stands for evaluation."""
+    def judge(self, index: int, calls: list[RecordedCall]) -> None:
+        """Judges one step's calls. The index after the last step's stands for evaluation."""
         if self.findings.mismatch is None:
             step = max(min(index, self._steps - 1), 0)
             with compat.eager_mode():
@@ -60,14 +62,14 @@ class Shadow:
         self.findings.errors = self._recorder.errors()
         return self.findings
 
-    def _judge_step(self, step: int, calls: list[Recorded]) -> None:
+    def _judge_step(self, step: int, calls: list[RecordedCall]) -> None:
         found: list[tuple[tuple[int, int], Mismatch, Call]] = []
         compared: set[TensorPlace] = set()
         for order, record in enumerate(calls):
             if (call := self._to_judge(step, record)) is None:
                 continue
             comparator, random = self._comparators[call.op], record.random or RandomState()
-            every = comparator.mismatches(call, _evaluation(record), random)
+            every = comparator.mismatches(call, _call_result(record), random)
             mismatches = list(itertools.islice(every, self._most_per_call))
             where = f" in layer {record.layer}" if record.layer else ""
             for tensor, share in _as_judged(comparator.shares, mismatches).items():
@@ -91,7 +93,8 @@ class Shadow:
             # A NaN or an overwritten input has no size by which a step's tolerance could grow.
             self.findings.relative_error = INFINITE_RATIO
 
-    def _to_judge(self, step: int, record: Recorded) -> Call | None:
+    def _to_judge(self, step: int, record: RecordedCall) -> Call | None:
+        """Returns the call as it should be judged, or None if it cannot be."""
         findings = self.findings
         call = dataclasses.replace(record.call, name=f"step {step}", static=record.random is None)
         if _has_nan(call.inputs):
@@ -124,7 +127,10 @@ def run_shadow(task: ShadowTask, rank_context: RankContext) -> Findings:
 
 
 def _as_judged(shares: dict[str, float], mismatches: list[Mismatch]) -> dict[str, float]:
-    """A user's `compare` overrules the tolerance, and a wrong shape has no size of error."""
+    """Makes the shares agree with the mismatches, for the error map.
+
+    A user's `compare` overrules the tolerance, and a wrong shape has no size of error.
+    """
     judged = {tensor: share for tensor, share in shares.items() if share <= 1}
     for mismatch in mismatches:
         share = shares.get(mismatch.tensor, 0.0)
@@ -136,7 +142,7 @@ def _has_nan(arrays: dict[str, Array]) -> bool:
     return any(np.isnan(array).any() for array in arrays.values())
 
 
-def _evaluation(record: Recorded) -> CallResult:
+def _call_result(record: RecordedCall) -> CallResult:
     found = CallResult(differentiable=set(record.results))
     for name, array in record.outputs.items():
         found.add(Key("output", name), array, record.output_dtypes[name])

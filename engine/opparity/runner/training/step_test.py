@@ -22,7 +22,7 @@ from opparity.spec.sides import tests_the_ops
 
 
 class References(Protocol):
-    """A plain reference and the perturbed ones.
+    """The references of a step test: a plain one and several perturbed ones.
 
     Attributes:
         untrained: The names of the buffers and frozen parameters, kept up to date.
@@ -31,18 +31,20 @@ class References(Protocol):
     untrained: set[str]
 
     def shared(self, weights: dict[str, Array]) -> dict[str, Array]:
-        """Those of the candidate's weights that they can be given."""
+        """Picks those of the candidate's weights that the references can be given."""
 
-    def take(self, index: int, weights: dict[str, Array], received: Received) -> list[StepResult]:
-        """One step of each, the plain one's first."""
+    def take_step(
+        self, index: int, weights: dict[str, Array], received: Received
+    ) -> list[StepResult]:
+        """Takes one step with each reference from these weights. The plain one's comes first."""
 
     def search(self, units: float) -> StepResult:
-        """The last step again, with larger perturbations."""
+        """Takes the last step again, with perturbations of this many roundings."""
 
 
 def run_step_test(task: StepTestTask, rank_context: RankContext) -> Findings:
     receiver, findings = Receiver(task, rank_context), Findings()
-    trainers = _Trainers(task, rank_context, receiver, findings)
+    trainers = _FactoryReferences(task, rank_context, receiver, findings)
     first = receiver.first_weights()
     trainers.start_from(first)
     StepTest(task, rank_context, receiver, trainers, findings).run(first)
@@ -50,7 +52,7 @@ def run_step_test(task: StepTestTask, rank_context: RankContext) -> Findings:
 
 
 class StepTest:
-    """Adds to `findings`."""
+    """Receives each of the candidate's steps, has the references retake it, and judges it."""
 
     def __init__(
         self,
@@ -71,12 +73,12 @@ class StepTest:
             task.known,
         )
         # A buffer that changes its shape, as a cache does, is left to each side from then on.
-        self._left: set[str] = set()
+        self._excluded: set[str] = set()
 
     def run(self, weights: dict[str, Array]) -> None:
         for index in range(self._task.steps):
             shared = self._references.shared(weights)
-            weights = self._judge_step(index, _without(shared, self._left))
+            weights = self._judge_step(index, _without(shared, self._excluded))
             self._search(index)
             # With several ranks, each trains to the end, or its peers would wait for it.
             if self._findings.mismatch and self._rank_context.ranks == 1:
@@ -86,24 +88,25 @@ class StepTest:
             self._judge.conclude(self._findings)
 
     def _judge_step(self, index: int, weights: dict[str, Array]) -> dict[str, Array]:
-        """Returns the weights that the candidate came to."""
+        """Judges one step, and returns the candidate's weights after it."""
         task, rank_context, findings = self._task, self._rank_context, self._findings
         heartbeat.advance("data", step=index)
         received = self._receiver.receive(index)
         # Each rank has running statistics of its own.
         nearest = received[rank_context.rank if len(received) == rank_context.ranks else 0][0]
-        plain, *perturbed_runs = results = self._references.take(index, weights, received)
+        plain, *perturbed_runs = results = self._references.take_step(index, weights, received)
         candidate = _candidate([tables for tables, _ in received], nearest, weights)
         if not task.side.splits_like(task.other):
             candidate = dataclasses.replace(candidate, activations={})
         for result in (candidate, *results):
-            self._left |= weights.keys() - result.updates.keys()
+            self._excluded |= weights.keys() - result.updates.keys()
         findings.mismatch = findings.mismatch or self._judge.judge(
-            index, _without(weights, self._left), candidate, plain, perturbed_runs
+            index, _without(weights, self._excluded), candidate, plain, perturbed_runs
         )
         return nearest["weights"]
 
     def _search(self, index: int) -> None:
+        """Tries to reproduce an unexplained error with larger perturbations, on all ranks alike."""
         judge, findings = self._judge, self._findings
         for units in SEARCH_UNITS:
             if not self._receiver.on_any_rank(findings.mismatch is None and judge.needs_search):
@@ -112,7 +115,7 @@ class StepTest:
         findings.mismatch = findings.mismatch or judge.unexplained(index)
 
 
-class _Trainers:
+class _FactoryReferences:
     """The references as copies of a factory's workload, which are given the candidate's batches."""
 
     def __init__(
@@ -134,23 +137,25 @@ class _Trainers:
         self._shared.update(shared_weights(self._plain, first))
         self.untrained.update(self._shared - set(self._plain.trained))
         untrained = {name: first[name] for name in self.untrained}
-        _note_other_start(self._task, self._plain, untrained, self._unit, self._findings)
+        _note_different_start(self._task, self._plain, untrained, self._unit, self._findings)
 
     def shared(self, weights: dict[str, Array]) -> dict[str, Array]:
         return {name: values for name, values in weights.items() if name in self._shared}
 
-    def take(self, index: int, weights: dict[str, Array], received: Received) -> list[StepResult]:
+    def take_step(
+        self, index: int, weights: dict[str, Array], received: Received
+    ) -> list[StepResult]:
         self._weights, self._batch = weights, self._receiver.own_batch(received)
         seed_step(self._task.context.seed, index, "model")
         self._drawn = RandomState()
-        plain = self._follow(self._plain, 0)
+        plain = self._step_perturbed(self._plain, 0)
         self._findings.drew_random_numbers |= index == 0 and not self._drawn.is_current()
-        return [plain, *(self._follow(other, 1) for other in self._others)]
+        return [plain, *(self._step_perturbed(other, 1) for other in self._others)]
 
     def search(self, units: float) -> StepResult:
-        return self._follow(self._searcher(), units)
+        return self._step_perturbed(self._searcher(), units)
 
-    def _follow(self, trainer: Trainer, units: float) -> StepResult:
+    def _step_perturbed(self, trainer: Trainer, units: float) -> StepResult:
         def perturb(values: Array) -> Array:
             return perturbed(values, self._rng, units * self._unit)
 
@@ -163,10 +168,10 @@ class _Trainers:
         return dataclasses.replace(result, loss=self._receiver.whole_loss(result.loss))
 
 
-def _note_other_start(
+def _note_different_start(
     task: WorkloadTask, plain: Trainer, untrained: dict[str, Array], unit: float, findings: Findings
 ) -> None:
-    """Handing over a table that the factory computed hides any fault in it from the steps."""
+    """Reports untrained values that differ at the start, since handing them over hides a fault."""
     own = plain.weights()
     with np.errstate(all="ignore"):
         apart = [k for k, v in untrained.items() if error_of(v, own[k]) > ALLOWED * unit * rms(v)]

@@ -1,4 +1,4 @@
-"""Free-running training: one side with capture, or the perturbed references that make the band."""
+"""Trains one side on its own: to hash its steps, as a probe or a control, or for the band."""
 
 import numpy as np
 
@@ -12,12 +12,13 @@ from opparity.runner.modes import trainer_class
 from opparity.runner.modes.trainer import shared_weights
 from opparity.runner.rank_context import RankContext
 from opparity.runner.training.activations import ActivationFile
-from opparity.runner.training.capture import Capture
+from opparity.runner.training.capture import TraceBuilder
 from opparity.runner.training.checkpoints import save_checkpoints
 from opparity.runner.training.setup import each_batch, make_trainer, side_operators
 
 
 def run_training(task: TrainTask, rank_context: RankContext) -> Trace:
+    """Performs a TrainTask. With a link, the candidate sends its data to the reference."""
     trainer, link = make_trainer(task, rank_context), task.link
     sender = Sender(task, rank_context) if link and task.side.role == "candidate" else None
     receiver = Receiver(task, rank_context) if link and not sender else None
@@ -25,38 +26,38 @@ def run_training(task: TrainTask, rank_context: RankContext) -> Trace:
         sender.send(START, {"weights": trainer.weights()})
     if receiver:
         trainer.set_weights(shared_weights(trainer, receiver.first_weights()))
-    capture = Capture(trainer, task.steps)
+    trace = TraceBuilder(trainer, task.steps)
     trainer.only_hashes = not (link and link.whole_steps)
     file = ActivationFile(rank_context.folder / CAPTURE_FILE) if task.keep_activations else None
     for index, batch in each_batch(task, trainer, receiver):
         step, weights = trainer.step(batch), trainer.weight_views()
-        capture.add(index, batch, step, weights)
+        trace.add(index, batch, step, weights)
         if file:
             file.add(index, step)
         if sender:
             sender.send_step(index, batch, step, weights)
     if file:
-        file.close(capture.losses)
+        file.close(trace.losses)
     is_last_run = not (link and link.whole_steps)
-    return capture.save(
+    return trace.save(
         rank_context, save_checkpoints(task, rank_context, trainer) if is_last_run else {}
     )
 
 
 def run_probe(task: ProbeTask, rank_context: RankContext) -> Trace:
     trainer = make_trainer(task, rank_context)
-    capture = Capture(trainer, task.steps)
+    trace = TraceBuilder(trainer, task.steps)
     for index, batch in each_batch(task, trainer):
-        capture.add(index, batch, trainer.step(batch), trainer.weight_views())
+        trace.add(index, batch, trainer.step(batch), trainer.weight_views())
         if rank_context.ranks == 1 and all(
-            u.passed_gradient >= u.wants_gradient for u in capture.uses
+            u.passed_gradient >= u.wants_gradient for u in trace.uses
         ):
             break
     if not task.steps:
         heartbeat.advance("evaluate", side=task.side.role)
         for record in trainer.predict(trainer.eval_batches.example()).calls:
-            capture.count_call(record)
-    return capture.save(rank_context, {})
+            trace.count_call(record)
+    return trace.save(rank_context, {})
 
 
 def run_control(task: ControlTask, rank_context: RankContext) -> None:
@@ -66,6 +67,7 @@ def run_control(task: ControlTask, rank_context: RankContext) -> None:
 
 
 def run_band(task: BandTask, rank_context: RankContext) -> None:
+    """Trains several references from perturbed weights, and saves their losses."""
     operators = side_operators(task, rank_context)
     # The same on every rank, or their weights would part.
     rng = np.random.default_rng(task.context.seed)

@@ -1,1 +1,1 @@
-"""A workload in any mode: its batches, its loss, and the calls that it makes to the ops."""
+"""The parts of a workload that all modes share: its batches, its loss, and its calls of the ops."""

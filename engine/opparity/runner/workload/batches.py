@@ -23,8 +23,10 @@ _BATCHES_LOOKED_AT = 16
 
 @dataclass(frozen=True)
 class Batch:
-    """`tree` has `args`, `kwargs` and `label`, or for dict samples `fields`. In it,
-    `{"$tensor": name}` stands for `arrays[name]`. Floating-point arrays are of `dtype`.
+    """One batch of data, held as named arrays and the structure in which the model gets them.
+
+    `tree` has `args`, `kwargs` and `label`, or for dict samples `fields`. In it, `{"$tensor":
+    name}` stands for `arrays[name]`. Floating-point arrays are of `dtype`.
     """
 
     tree: dict[str, Any]
@@ -39,7 +41,7 @@ class Batch:
         return {name: to_tensor(a, self.dtype_of(name)) for name, a in self.arrays.items()}
 
     def stored(self) -> dict[str, Array]:
-        """As a static executor or a predictor takes them."""
+        """Returns the arrays in the form that a static executor or a predictor takes."""
         return {name: to_storage(a, self.dtype_of(name)) for name, a in self.arrays.items()}
 
     def filled(self, tensors: dict[str, Any]) -> dict[str, Any]:
@@ -72,7 +74,7 @@ class Batch:
         ]
 
     def require_like(self, example: "Batch") -> None:
-        """A graph is traced once, so it holds the plain values of the batch that it saw."""
+        """Raises if its plain values differ from `example`'s, which a traced graph has built in."""
         if _as_json(self.tree) != _as_json(example.tree):
             raise SetupError(
                 "The batches differ in their keys, or in values that are not arrays, and a graph "
@@ -93,7 +95,11 @@ def joined(batches: Sequence[Batch]) -> Batch:
 
 
 class Batches:
-    """In order, dropping an epoch's last partial batch. Data shorter than one step wraps round."""
+    """One rank's batch for each step.
+
+    The data is read in order, and an epoch's last partial batch is dropped. Data that is shorter
+    than one step wraps round.
+    """
 
     def __init__(
         self,

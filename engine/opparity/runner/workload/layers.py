@@ -8,7 +8,7 @@ from opparity.text import nearest
 
 
 def find_layers(model: Any, patterns: list[str], key: str) -> dict[str, Any]:
-    """A `*` stays within one part of a name, so `blocks.*` leaves out what the blocks hold."""
+    """Returns the layers that match, by name. A `*` matches within one part of a dotted name."""
     layers = dict(model.named_sublayers())
     found: dict[str, Any] = {}
     for pattern in patterns:

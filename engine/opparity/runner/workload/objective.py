@@ -1,4 +1,4 @@
-"""How a batch goes through a workload's model and loss, whatever the mode."""
+"""Passes a batch through a workload's model and loss, in any mode."""
 
 import inspect
 from collections.abc import Callable
@@ -12,7 +12,11 @@ from opparity.workload import Workload
 
 
 class Objective:
-    """`tensors` stand for a batch's arrays, by name. They may be eager, or values of a graph."""
+    """Calls a workload's model and loss with a batch, in the way that their signatures ask for.
+
+    In each method, `tensors` stand for the batch's arrays, by name. They may be eager tensors or
+    the values of a graph.
+    """
 
     def __init__(self, workload: Workload) -> None:
         self._loss = workload.loss
@@ -21,7 +25,7 @@ class Objective:
         self._takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
 
     def output(self, model: Callable[..., Any], batch: Batch, tensors: dict[str, Any]) -> Any:
-        """`model` is the workload's, or a mode's wrapper around it."""
+        """Calls `model`, which is the workload's own or a mode's wrapper around it."""
         args, kwargs = self._arguments(batch.filled(tensors))
         return model(*args, **kwargs)
 
@@ -67,7 +71,7 @@ class _Name(str):
 
 
 def label_of(batch: Batch, tensors: dict[str, Any]) -> Any:
-    """For dict samples, the whole batch."""
+    """Returns what the loss gets as its label, which for dict samples is the whole batch."""
     tree = batch.filled(tensors)
     return tree["fields"] if "fields" in tree else tree["label"]
 

@@ -26,11 +26,16 @@ from opparity.text import nearest
 
 
 @dataclass
-class Recorded:
-    """One real call. While a static program is built, it holds graph values in place of arrays.
+class RecordedCall:
+    """One call that a model made to an op, with its results and gradients.
 
-    `after` has the inputs as the op left them. `sources` and `results` have the inputs and
-    outputs through which a gradient may pass.
+    While a static program is being built, it holds graph values in place of arrays.
+
+    Attributes:
+        random: The random streams before the call, if the call can be repeated.
+        after: The inputs as the op left them.
+        sources: The inputs through which a gradient may pass.
+        results: The outputs through which a gradient may pass.
     """
 
     call: Call
@@ -51,7 +56,7 @@ class Recorded:
 
 
 class Ops:
-    """The argument of a workload's factory."""
+    """The `ops` argument of a workload's factory, with an attribute for each op."""
 
     def __init__(self, functions: dict[str, Callable[..., Any]]) -> None:
         vars(self).update(functions)
@@ -70,24 +75,25 @@ class _UnknownOp(SetupError, AttributeError):
 
 
 class Recorder:
-    """With `isolate`, it keeps the inputs too, and the gradient that this call alone sends back.
+    """Wraps one side's ops, and records each call that the model makes through `ops`.
 
-    That takes an identity between each input and the op, which can change the order in which
-    gradients are summed. So a run whose bits are compared is never isolated.
+    With `isolate`, it also keeps each call's inputs, and the gradient that this call alone sends
+    back. That takes an identity op between each input and the op, which can change the order in
+    which gradients are summed. So a run whose bits are compared is never isolated.
 
     Attributes:
-        after_call: Is told each call's op, and its input and output tensors.
+        after_call: A callback that gets each call's op, and its input and output tensors.
     """
 
     def __init__(self, operators: dict[str, Operator], side: Side, isolate: bool) -> None:
-        self.ops = Ops({name: self._tap(operator) for name, operator in operators.items()})
-        self.calls: list[Recorded] = []
+        self.ops = Ops({name: self._wrap(operator) for name, operator in operators.items()})
+        self.calls: list[RecordedCall] = []
         self.activations: dict[str, Any] = {}
         self.after_call: Callable[[str, list[Any], list[Any]], None] = lambda *_: None
         self.poison = BackwardPoison()
         self._side, self._isolate = side, isolate
         self._is_tracing = self._copies = False
-        self._in_backward: Recorded | None = None
+        self._in_backward: RecordedCall | None = None
         self._phase: Phase | None = None
         self._layers: list[str] = []
         self._hooks: list[Any] = []
@@ -101,7 +107,7 @@ class Recorder:
 
     @contextlib.contextmanager
     def inside(self, layer: str) -> Iterator[None]:
-        """For a layer's `forward` that is called without its hooks."""
+        """Attributes calls to `layer`, for a `forward` that is called without its hooks."""
         self._layers.append(layer)
         try:
             yield
@@ -110,7 +116,7 @@ class Recorder:
 
     @contextlib.contextmanager
     def tracing(self, *, copies: bool) -> Iterator[None]:
-        """While `to_static` traces a model. Its backward pass cannot be watched.
+        """Surrounds the tracing of a model by `to_static`, whose backward pass cannot be watched.
 
         With `copies`, each value that is kept is one `assign` through which no gradient passes.
         """
@@ -124,7 +130,7 @@ class Recorder:
         self._phase = phase
         heartbeat.advance(phase)
 
-    def take_calls(self) -> list[Recorded]:
+    def take_calls(self) -> list[RecordedCall]:
         for hook in self._hooks:
             hook.remove()
         calls, self.calls, self._hooks, self._phase = self.calls, [], [], None
@@ -141,8 +147,8 @@ class Recorder:
             free = next(each for each in names if each not in self.activations)
             self.activations[free] = self._snapshot(tensor, copy=False)
 
-    def _tap(self, operator: Operator) -> Callable[..., Any]:
-        def tapped(*args: Any, **kwargs: Any) -> Any:
+    def _wrap(self, operator: Operator) -> Callable[..., Any]:
+        def recording(*args: Any, **kwargs: Any) -> Any:
             if not device.current().is_among(operator.spec.devices):
                 raise Unavailable(f"It calls {operator.name}, which does not run on this device.")
             layer = (self._layers and self._layers[-1]) or None
@@ -152,7 +158,9 @@ class Recorder:
             is_eager = paddle.in_dynamic_mode()
             # An op draws for one shard at a time, which a call on the whole batch cannot repeat.
             can_repeat = is_eager and not any(tensor.is_dist() for tensor in tensors.values())
-            record = Recorded(call, layer, RandomState() if self._isolate and can_repeat else None)
+            record = RecordedCall(
+                call, layer, RandomState() if self._isolate and can_repeat else None
+            )
             self._watch_inputs(operator, record, tensors)
             positional, named = call.arguments(tensors)
             heartbeat.locate(op=operator.name, layer=layer)
@@ -160,7 +168,7 @@ class Recorder:
                 self.poison.keep_on()
             result = function(*positional, **named)
             if is_eager:
-                device.settle()
+                device.synchronize()
             heartbeat.locate(op=None, layer=None)
             if self._isolate and not is_eager:
                 result = self._isolate_outputs(operator, result)
@@ -170,7 +178,7 @@ class Recorder:
             return result
 
         # Tracing converts the op's own function, above, and must leave the recorder as it is.
-        unconverted: Callable[..., Any] = paddle.jit.not_to_static(tapped)
+        unconverted: Callable[..., Any] = paddle.jit.not_to_static(recording)
         return unconverted
 
     def _describe(
@@ -192,7 +200,9 @@ class Recorder:
         )
         return call, tensors
 
-    def _watch_inputs(self, operator: Operator, record: Recorded, tensors: dict[str, Any]) -> None:
+    def _watch_inputs(
+        self, operator: Operator, record: RecordedCall, tensors: dict[str, Any]
+    ) -> None:
         call = record.call
         for name, tensor in tensors.items():
             if self._isolate:
@@ -207,13 +217,13 @@ class Recorder:
             self._watch_gradient(record, record.sources, record.gradients, name, tensors[name])
 
     def _isolate_outputs(self, operator: Operator, result: Any) -> Any:
-        """A grad op may overwrite its incoming gradient before a program's results are fetched."""
+        """Copies the outputs, as a grad op may overwrite its incoming gradient before a fetch."""
         outputs = filter(is_tensor, operator.name_outputs(result).values())
         copies = {id(each): _identity(each) for each in outputs if self._passes_gradient(each)}
         return paddle.utils.map_structure(lambda each: copies.get(id(each), each), result)
 
     def _watch_outputs(
-        self, operator: Operator, record: Recorded, tensors: dict[str, Any], result: Any
+        self, operator: Operator, record: RecordedCall, tensors: dict[str, Any], result: Any
     ) -> None:
         outputs = {k: v for k, v in operator.name_outputs(result).items() if is_tensor(v)}
         self.after_call(operator.name, list(tensors.values()), list(outputs.values()))
@@ -239,7 +249,7 @@ class Recorder:
         return is_training and not tensor.stop_gradient and graphs.is_grad_enabled()
 
     def _watch_gradient(
-        self, record: Recorded, watched: Any, gradients: Any, name: str, tensor: Any
+        self, record: RecordedCall, watched: Any, gradients: Any, name: str, tensor: Any
     ) -> None:
         if not paddle.in_dynamic_mode():
             watched[name] = tensor
@@ -267,7 +277,7 @@ class Recorder:
         self._hooks.append(tensor.register_hook(keep))
 
     def _snapshot(self, tensor: Any, copy: bool) -> Any:
-        """`copy` guards a graph value that an op or the optimizer may overwrite before a fetch."""
+        """Keeps a tensor's value. `copy` protects a graph value that may be overwritten later."""
         if paddle.in_dynamic_mode():
             return to_array(tensor)
         if not (copy or self._copies):
@@ -283,7 +293,7 @@ def _argument_names(operator: Operator) -> Iterator[str]:
 
 
 def _identity(tensor: Any) -> Any:
-    """In dygraph a view, so that a write to the input still does its damage."""
+    """Returns a new tensor with the same values. In dygraph it is a view, so that writes show."""
     if not paddle.in_dynamic_mode():
         return paddle.assign(tensor)
     if tensor.is_dist():

@@ -1,4 +1,4 @@
-"""Every use of a private Paddle name, so that a new Paddle release is mended in one place."""
+"""Holds every use of a private Paddle name, so that a new Paddle release is fixed in one place."""
 
 import contextlib
 import functools
@@ -39,7 +39,7 @@ _register_library = core.load_op_meta_info_and_register_op
 
 
 def _count_compiled_op_runs() -> None:
-    """Every custom op passes through here, however its Python wrapper was made."""
+    """Counts calls in the function that every custom op passes through, however it is wrapped."""
     # Paddle 2.6 calls it through the second.
     home = paddle._C_ops if hasattr(paddle._C_ops, "_run_custom_op") else core.eager
     run = home._run_custom_op
@@ -52,8 +52,10 @@ def _count_compiled_op_runs() -> None:
 
 
 def _let_kernels_use_tensor_operators() -> None:
-    """`x * 2` in a kernel needs a tracer. Each of the executor's threads has one, but in the serial
-    runs that checks ask for, kernels run on the main thread, where static mode has removed it.
+    """Gives a static run on the main thread a tracer, which `x * 2` in a kernel needs.
+
+    Each of the executor's threads has one. But checks ask for serial runs, in which kernels run on
+    the main thread, and static mode has removed the tracer there.
     """
     run = executor._StandaloneExecutor.run
 
@@ -75,7 +77,7 @@ _let_kernels_use_tensor_operators()
 
 
 def load_library(path: Path, name: str, folder: Path, protos: list[str] | None) -> ModuleType:
-    """Paddle writes its Python wrappers beside the library, so each rank links to its own copy."""
+    """Loads a library through a link in `folder`, since Paddle writes its wrappers beside it."""
     (folder / f"{name}.so").symlink_to(path)
     extension_utils.logger.setLevel(logging.WARNING)
     # Otherwise Paddle serializes all of its own ops to find the new ones, which takes 30 ms.
@@ -87,12 +89,12 @@ def load_library(path: Path, name: str, folder: Path, protos: list[str] | None) 
     return module
 
 
-def intercept_load(answer: Callable[[dict[str, Any]], ModuleType]) -> None:
-    """`answer` takes the place of `cpp_extension.load`, and gets its arguments by name."""
+def intercept_load(replacement: Callable[[dict[str, Any]], ModuleType]) -> None:
+    """Replaces `cpp_extension.load`. `replacement` gets that function's arguments by name."""
     signature = inspect.signature(cpp_extension.load)
 
     def load(*args: Any, **kwargs: Any) -> ModuleType:
-        return answer(dict(signature.bind(*args, **kwargs).arguments))
+        return replacement(dict(signature.bind(*args, **kwargs).arguments))
 
     cpp_extension.load = cpp_extension.cpp_extension.load = load
 
@@ -107,20 +109,20 @@ def watch_other_libraries(examine: Callable[[Path, Iterable[str]], None]) -> Non
         if Path(path).is_file():
             examine(Path(path), ())
         before = set(core.get_all_op_names())
-        answer = _register_library(path)
+        result = _register_library(path)
         examine(Path(path), set(core.get_all_op_names()) - before)
-        return answer
+        return result
 
     core.load_op_meta_info_and_register_op = register
 
 
 def custom_op_names() -> list[str]:
-    """The custom ops that this process has loaded, by whatever means."""
+    """Lists the custom ops that this process has loaded, by whatever means."""
     return sorted(set(OpProtoHolder.instance().op_proto_map) - BUILT_IN_OPS)
 
 
 def op_protos(ops: Iterable[str]) -> list[str]:
-    """As `load_library` takes them."""
+    """Returns Paddle's definitions of the ops, in the form that `load_library` takes."""
     return [OpProtoHolder.instance().get_op_proto(op).SerializeToString().hex() for op in ops]
 
 
@@ -177,7 +179,7 @@ def learning_rate_schedule(optimizer: Any) -> Any:
 
 
 def cleared_by(optimizer: Any) -> list[Any]:
-    """Parameters whose gradients its `clear_grad` is known to clear."""
+    """Returns the parameters whose gradients the optimizer's `clear_grad` is known to clear."""
     if getattr(type(optimizer), "clear_grad", None) is not paddle.optimizer.Optimizer.clear_grad:
         return []
     given = optimizer._parameter_list or []
@@ -192,7 +194,7 @@ def eager_mode() -> Iterator[None]:
 
 
 def converted(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A function or a layer as `to_static` rewrites one that traced code calls."""
+    """Rewrites a function or a layer as `to_static` does when traced code calls it."""
     rewritten: Callable[..., Any] = dy2static.Call(function)
     return rewritten
 
@@ -203,7 +205,7 @@ def is_converting() -> bool:
 
 
 def keep_converted_code_in(folder: Path) -> None:
-    """Paddle would use the home folder, and clear up in an exit handler that no rank runs."""
+    """Redirects the files of `to_static`, which an exit handler that no rank runs would remove."""
     dy2static.utils.get_temp_dir = lambda: str(folder)
 
 
@@ -234,7 +236,7 @@ def one_gloo_group() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def no_roll_call() -> Iterator[None]:
+def skip_rank_count() -> Iterator[None]:
     """Spares a new store the 80 ms in which it counts the ranks.
 
     Only for ranks that start together: gloo waits for a late one too, but for no more than 150 s.

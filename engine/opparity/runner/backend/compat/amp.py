@@ -14,7 +14,7 @@ _ignored: set[str] = set()
 
 
 def ignored_dtypes() -> list[str]:
-    """Those that this process's code has asked for in vain, since `watch_auto_cast`."""
+    """Returns the dtypes of the `auto_cast`s that had no effect since `watch_auto_cast`."""
     return sorted(_ignored)
 
 

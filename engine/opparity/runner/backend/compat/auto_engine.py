@@ -1,4 +1,4 @@
-"""`auto.Engine`, which only the mode `engine` imports."""
+"""The private names that `auto.Engine` needs. Only the mode `engine` imports this."""
 
 import os
 from typing import Any
@@ -9,19 +9,19 @@ from paddle.distributed.fleet import auto
 
 
 def keep_errors_as_raised() -> None:
-    """Otherwise `to_static` replaces them, and loses the call that raised."""
+    """Stops `to_static` from replacing errors, which would lose the call that raised."""
     os.environ["TRANSLATOR_DISABLE_NEW_ERROR"] = "1"
 
 
 def one_device_cluster() -> Any:
-    """Without it, the Engine asks the machine for its GPUs, and raises where there are none."""
+    """Describes one device, so that the Engine does not look for GPUs and fail to find any."""
     cluster = Cluster()
     cluster.gen_default_config_cluster(node_count=1, device_count=1)
     return cluster
 
 
 def fetch_only(names: list[str]) -> None:
-    """`auto.fetch` adds to one list for all the Engines of a process and all their programs."""
+    """Sets what is fetched. `auto.fetch` alone adds to one list that all Engines share."""
     interface.get_collection(interface.CollectionNames.FETCHES).clear()
     for name in names:
         auto.fetch(name)
@@ -33,6 +33,6 @@ def has_values(parameter: Any) -> bool:
 
 
 def load(engine: Any, path: str) -> None:
-    """`Engine.load` only reads the files, unless it is called before any program is prepared."""
+    """Loads weights into a prepared Engine, for which `Engine.load` only reads the files."""
     state, attributes = engine.load(path)
     engine._set_state_dict("train", True, state, attributes)

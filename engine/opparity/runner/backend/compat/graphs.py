@@ -1,4 +1,4 @@
-"""Static programs, in PIR and in the old IR. A value is a `pir.Value` or a `Variable`."""
+"""Works on static programs in PIR and in the old IR. A value is a `pir.Value` or a `Variable`."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -23,10 +23,10 @@ def require_old_ir(mode: str) -> None:
         )
 
 
-class RepeatedRun:
-    """Surrounds each run of one program, with the same scope, feed names and fetches.
+class CachedProgramKey:
+    """A context manager for repeated runs of one program, with the same scope, feeds and fetches.
 
-    Paddle would print the whole program every time, to look up its executor.
+    Without it, Paddle prints the whole program on every run, to look up its executor.
     """
 
     def __init__(self, program: Any) -> None:
@@ -47,12 +47,12 @@ class RepeatedRun:
 
 
 def is_grad_enabled() -> bool:
-    """The old IR has no such switch, and there Paddle 2.6 always says no."""
+    """Like Paddle's, but true in the old IR, where Paddle 2.6 always says no."""
     return bool(paddle.is_grad_enabled() or not paddle.base.framework.in_dynamic_or_pir_mode())
 
 
 def distinct(values: list[Any]) -> tuple[list[Any], list[int]]:
-    """Paddle takes each value once. Returns them, and where each of `values` is among them."""
+    """Returns the values without repeats, and the index among those of each of `values`."""
     found: list[Any] = []
     places: dict[Any, int] = {}
     keys = [value.name if _is_old(value) else value.hash() for value in values]
@@ -77,7 +77,7 @@ def gradients(outputs: list[Any], values: list[Any], incoming: Any = None) -> li
 
 
 def named_gradient(program: Any, value: Any) -> Any:
-    """In the old IR, a backward pass leaves each gradient under a known name."""
+    """Finds a value's gradient by the name that a backward pass in the old IR gives it."""
     return program.global_block().vars.get(value.name + core.grad_var_suffix())
 
 
@@ -88,13 +88,13 @@ def is_dense(value: Any) -> bool:
 
 
 def uses_onednn() -> bool:
-    """By either of its names, whether the manifest or the user's code turned it on."""
+    """Whether oneDNN is on, by either of its flags, from the manifest or the user's code."""
     flags = core.globals()
     return any(flags[name] for name in ("FLAGS_use_onednn", "FLAGS_use_mkldnn") if name in flags)
 
 
 def keep_in_scope(values: list[Any]) -> dict[int, str]:
-    """By each value's id, the name under which a run leaves it in its scope. A fetch copies."""
+    """Makes runs leave these values in the scope, to save a copy. Returns their names by id."""
     if paddle.__version__.startswith("2.") or any(map(_is_old, values)):
         return {}
     kept, places = distinct(values)
@@ -105,7 +105,7 @@ def keep_in_scope(values: list[Any]) -> dict[int, str]:
 
 
 def shared_with_numpy(stored: Any) -> Array:
-    """Takes what a scope holds or an executor fetched. Raises BufferError if it must be copied."""
+    """Views a scope's or a fetched tensor as an array. Raises BufferError if that needs a copy."""
     # An older Paddle's capsule may not keep the memory alive.
     is_safe = hasattr(stored, "_to_dlpack_versioned")
     if not (is_safe and stored._place().is_cpu_place()) or 0 in stored.shape():
@@ -121,7 +121,7 @@ def is_outside_control_flow(program: Any, value: Any) -> bool:
 
 
 def updated_by(optimizer: Any) -> list[Any]:
-    """The parameters that it was given, if any."""
+    """Returns the parameters that the optimizer was given, if any."""
     if not isinstance(optimizer, paddle.optimizer.Optimizer):
         raise Unavailable(
             "A static program needs a paddle.optimizer.Optimizer, and the workload's is a "
@@ -134,7 +134,7 @@ def updated_by(optimizer: Any) -> list[Any]:
 
 
 def append_update(optimizer: Any, loss: Any, startup: Any, pairs: list[tuple[Any, Any]]) -> None:
-    """The half of `minimize` that follows the backward pass."""
+    """Appends the optimizer's ops: the half of `minimize` that follows the backward pass."""
     optimizer._dtype = optimizer._dtype or loss.dtype
     try:
         with paddle.no_grad():
@@ -148,7 +148,7 @@ def append_update(optimizer: Any, loss: Any, startup: Any, pairs: list[tuple[Any
 
 
 def before_update(program: Any, value: Any) -> Any:
-    """A gradient as the backward pass left it. The old IR clips it in place, so it gets a copy."""
+    """Returns a gradient as it is before clipping, which in the old IR takes a copy."""
     if not _is_old(value):
         return value
     block = program.global_block()
@@ -161,7 +161,7 @@ def before_update(program: Any, value: Any) -> Any:
 
 
 def op_counts(program: Any) -> Counter[str]:
-    """By plain name, as `relu` for `pd_op.relu`."""
+    """Counts a program's ops by their plain names, such as `relu` for `pd_op.relu`."""
     if hasattr(program, "desc"):
         return Counter(op.type for block in program.blocks for op in block.ops)
     return Counter(_plain_name(op.name()) for op in _nested_ops(program.global_block()))
@@ -175,7 +175,7 @@ def optimizer_op_counts(program: Any) -> Counter[str]:
 
 
 def applied_meta_optimizers() -> list[str]:
-    """Those that fleet chose for its last `minimize`."""
+    """Names the meta optimizers that fleet chose for its last `minimize`."""
     return list(paddle.distributed.fleet._get_applied_meta_list())
 
 

@@ -1,4 +1,4 @@
-"""The private names that watching a training script takes."""
+"""The private names that are needed to watch a training script."""
 
 import multiprocessing
 import signal
@@ -34,7 +34,7 @@ TO_STATIC_HOMES = (paddle.jit, paddle.jit.api)
 
 
 def optimized(optimizer: Any) -> list[Any]:
-    """The parameters that it was given, whether in groups or not."""
+    """Returns the parameters that the optimizer was given, whether in groups or not."""
     given = [
         *(getattr(optimizer, "_parameter_list", None) or ()),
         *(getattr(optimizer, "_param_groups", None) or ()),
@@ -48,7 +48,7 @@ def is_parameter(tensor: Any) -> bool:
 
 
 def amp_dtype() -> str | None:
-    """That of the `auto_cast` that is in force, which on a CPU none ever is."""
+    """Returns the dtype of the `auto_cast` that is in force. On a CPU none ever is."""
     tracer = framework._dygraph_tracer()
     return None if tracer._amp_level == core.AmpLevel.O0 else str(tracer._amp_dtype)
 
@@ -86,7 +86,7 @@ def load_on_demand(fail: Callable[[BaseException], None]) -> None:
 
 
 def stop_loader_workers() -> None:
-    """The batches that they have read ahead lie in shared memory, which would outlive them."""
+    """Kills DataLoader workers, and removes the batches that they left in shared memory."""
     if threading.current_thread() is threading.main_thread():
         # Paddle's handler raises when a worker dies.
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)

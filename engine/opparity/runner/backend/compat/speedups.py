@@ -1,4 +1,4 @@
-"""Waits and repeated work in Paddle that every task would otherwise pay for."""
+"""Removes waits and repeated work in Paddle that every task would otherwise pay for."""
 
 import contextlib
 import ctypes
@@ -15,14 +15,14 @@ from paddle.jit.dy2static import convert_call_func
 
 
 def apply_speedups() -> None:
-    """Runs no op, so that the process can still fork."""
+    """Patches Paddle. It runs no op, so that the process can still fork."""
     _load_what_every_step_needs()
     _index_library_functions()
     _send_at_once_in_groups()
 
 
 def _load_what_every_step_needs() -> None:
-    """Paddle puts these off until their first use, which would be in each fork."""
+    """Loads what Paddle puts off until first use, which would happen again in each fork."""
     with contextlib.suppress(OSError):
         ctypes.CDLL(str(Path(paddle.__file__).parent / "libs/libmklml_intel.so"), os.RTLD_LAZY)
     for name in ("optimizer.fusion_utils", "distributed.auto_parallel.fully_shard_fusion"):
@@ -31,7 +31,7 @@ def _load_what_every_step_needs() -> None:
 
 
 def _index_library_functions() -> None:
-    """`to_static` goes through all of NumPy's functions for each call that it traces."""
+    """Stops `to_static` from searching all of NumPy's functions for each call that it traces."""
     if (find := getattr(convert_call_func, "get_module_functions", None)) is None:
         return
     by_other_rules = convert_call_func.is_unsupported
@@ -47,7 +47,7 @@ def _index_library_functions() -> None:
 
 
 def _send_at_once_in_groups() -> None:
-    """A group's store writes each message in pieces, and TCP holds the second back for 40 ms."""
+    """Sets TCP_NODELAY for a group's store, whose messages would each be held back for 40 ms."""
     create = core.create_or_get_global_tcp_store
 
     def created() -> Any:
