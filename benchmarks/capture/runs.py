@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
 import time
@@ -22,7 +23,7 @@ BATCH_SIZE = 32
 
 @dataclass(frozen=True)
 class Checked:
-    """Step times are in seconds. `peaks` has the most bytes that the command or a rank held."""
+    """What a check cost: seconds for a step of each side and for the whole, and peak bytes."""
 
     reference: float
     candidate: float
@@ -37,7 +38,7 @@ def lay_out(project: Path) -> Path:
 
 
 def train_plainly(project: Path, mode: str, steps: int, *, tuned: bool = False) -> float:
-    _prepare(project, steps)
+    clock = _open_clock(project, steps)
     ranks = (MODES[mode].ranks or [1])[0]
     endpoints = [f"127.0.0.1:{port}" for port in free_ports(ranks)]
     shared = os.environ | dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
@@ -55,13 +56,13 @@ def train_plainly(project: Path, mode: str, steps: int, *, tuned: bool = False) 
     ]
     if any([process.wait() for process in processes]):  # noqa: C419, so that all are waited for
         raise SystemExit(f"The plain loop failed in {mode}. Check OPPARITY_DATA.")
-    (step,) = _clock(project)
+    (step,) = _step_times(clock)
     return step
 
 
 def check(project: Path, mode: str, steps: int, *, watch_memory: bool = False) -> Checked:
-    """Watching takes time from the ranks, which it would not take from the plain loop's."""
-    _prepare(project, steps)
+    """Runs `opparity check`. Watching memory slows the ranks, so timed runs leave it off."""
+    clock = _open_clock(project, steps)
     (project / "opparity.toml").write_text(
         'build.sources = ["ops/relu.cc"]\nops.custom_relu.reference = "refs:relu"\n'
         f'[workloads.images]\nfactory = "clocked:workload"\nmodes = ["{mode}"]\nsteps = {steps}\n'
@@ -84,16 +85,24 @@ def check(project: Path, mode: str, steps: int, *, watch_memory: bool = False) -
         raise SystemExit(
             f"{steps} steps in {mode} ended with {process.returncode}:\n{log.read_text()}"
         )
-    return Checked(*_clock(project), found["checks"][0]["seconds"], peaks)
+    return Checked(*_step_times(clock), found["checks"][0]["seconds"], peaks)
 
 
-def _prepare(project: Path, steps: int) -> None:
-    (project / "length.json").write_text(json.dumps({"steps": steps, "batch_size": BATCH_SIZE}))
-    (project / "clock.txt").write_text("")
+def _open_clock(project: Path, steps: int) -> socket.socket:
+    """Sets the run's length, and gives the socket to which its workload sends its step times."""
+    clock = socket.socket(type=socket.SOCK_DGRAM)
+    clock.bind(("127.0.0.1", 0))
+    length = {"steps": steps, "batch_size": BATCH_SIZE, "port": clock.getsockname()[1]}
+    (project / "length.json").write_text(json.dumps(length))
+    return clock
 
 
-def _clock(project: Path) -> list[float]:
-    return [float(line) for line in (project / "clock.txt").read_text().split()]
+def _step_times(clock: socket.socket) -> list[float]:
+    times = []
+    with clock, contextlib.suppress(BlockingIOError):
+        while True:
+            times.append(float(clock.recv(64, socket.MSG_DONTWAIT)))
+    return times
 
 
 def _note_peaks(command: psutil.Process, project: Path, peaks: dict[str, int]) -> None:

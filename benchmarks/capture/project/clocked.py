@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import socket
 import time
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,8 @@ WARM_UP = 20
 
 
 class Clocked:
-    def __init__(self, data: Any, steps: int, batch_size: int) -> None:
+    def __init__(self, data: Any, steps: int, batch_size: int, port: int) -> None:
+        self._port = port
         self._data, self._asked, self._began = data, 0, 0.0
         self._first, self._last = WARM_UP * batch_size, (steps - 1) * batch_size
         self._steps = steps - 1 - WARM_UP
@@ -27,8 +29,10 @@ class Clocked:
         if self._asked == self._first:
             self._began = time.perf_counter()
         if self._asked == self._last and os.environ.get("PADDLE_TRAINER_ID", "0") == "0":
-            with Path("clock.txt").open("a") as file:
-                print((time.perf_counter() - self._began) / self._steps, file=file)
+            seconds = (time.perf_counter() - self._began) / self._steps
+            # A check keeps no file that its workload writes.
+            with socket.socket(type=socket.SOCK_DGRAM) as sender:
+                sender.sendto(str(seconds).encode(), ("127.0.0.1", self._port))
         self._asked += 1
         return self._data[index]
 
