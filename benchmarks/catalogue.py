@@ -21,6 +21,8 @@ class Label(Enum):
 
 @dataclass(frozen=True)
 class Kernel:
+    """One kernel of the zoo. Its family is the op that it implements, and its file's name."""
+
     name: str
     family: str
     label: Label
@@ -32,7 +34,7 @@ class Kernel:
 
     @property
     def dtypes(self) -> list[str]:
-        """A correct kernel has two chances to raise an alarm, and a fault one to be caught."""
+        """The dtypes to check: two for a correct kernel, and one for a faulty kernel."""
         if self.correct:
             return ["float32", "float64"]
         return ["float64" if self.label is Label.FAULTY_IN_FLOAT64 else "float32"]

@@ -19,10 +19,10 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from opparity_cli.demo.history import git
-from tests.support.deliveries import Hooks
+from tests.support.fake_forges import FAKE_FORGES, serving
 from tests.support.servers import program, running_postgres, wait_for
 from tests.support.service import ADMIN_TOKEN, Api, commit_files, new_repository
-from tests.support.stand_ins import STAND_INS, serving
+from tests.support.webhooks import Hooks
 
 ROOT = Path(__file__).resolve().parents[1]
 KERNEL = (ROOT / "tests/sample_projects/sides_lab/cube.cc").read_text()
@@ -143,7 +143,7 @@ def postgres_dump(checkout, home):
 
 
 def record(checkout):
-    with tempfile.TemporaryDirectory() as name, serving(STAND_INS["gitea"]()) as forge:
+    with tempfile.TemporaryDirectory() as name, serving(FAKE_FORGES["gitea"]()) as forge:
         home, repository = Path(name, "home"), new_repository(Path(name, "repository"))
         with running_server(checkout, home) as url, Api(url) as api:
             found = use(url, api, forge, repository)

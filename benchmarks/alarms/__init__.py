@@ -1,1 +1,1 @@
-"""How often `opparity bench` cries wolf, and how often it misses a slowdown."""
+"""How often `opparity bench` raises a false alarm, and how often it misses a slowdown."""

@@ -83,10 +83,8 @@ def _run(macro: str, runs: int) -> Iterator[Check]:
         (benchmark,) = planned = plan_benchmarks(manifest, "cpu", ())
         base = CheckedOut(PROJECT.resolve(), "0" * 40)
         options = RunOptions(cache_dir=default_cache(), checkout=lambda *_: base)
-        context, comparisons = (
-            TaskContext(head, manifest, seed=0),
-            count_comparisons(planned, manifest),
-        )
+        context = TaskContext(head, manifest, seed=0)
+        comparisons = count_comparisons(planned, manifest)
         with open_bench(context, options, comparisons, announce) as (bench, _), _busy_cores():
             for _ in range(runs):
                 began = time.monotonic()

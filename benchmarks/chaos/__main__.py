@@ -13,8 +13,8 @@ from pathlib import Path
 
 import httpx
 
-from benchmarks.chaos.havoc import VICTIMS, Havoc
-from benchmarks.chaos.ledger import Ledger
+from benchmarks.chaos.killer import TARGETS, Killer
+from benchmarks.chaos.monitor import JobMonitor
 from tests.support.cluster import Cluster, commit_op, running_cluster
 
 LONGEST_STALL = 60
@@ -43,23 +43,23 @@ def submit_all(
 def run(cluster: Cluster, count: int, seed: int, pause: float) -> bool:
     draw = random.Random(seed)
     factors = draw.choices([*VERDICTS], [9, 1], k=count)
-    deserved = {
+    expected = {
         commit_op(cluster.repository, factor, f"Change {number}"): VERDICTS[factor]
         for number, factor in enumerate(factors)
     }
-    havoc, ledger = Havoc(cluster, seed, pause), Ledger(cluster.settings["database_url"])
+    killer, monitor = Killer(cluster, seed, pause), JobMonitor(cluster.settings["database_url"])
     accepted: dict[int, str] = {}
     began, ended = time.monotonic(), threading.Event()
     with ThreadPoolExecutor(2) as pool:
-        submitting = pool.submit(submit_all, cluster, [*deserved], accepted, ended)
-        killing = pool.submit(havoc.wreak, ended)
+        submitting = pool.submit(submit_all, cluster, [*expected], accepted, ended)
+        killing = pool.submit(killer.run, ended)
         try:
-            while not killing.done() and ledger.current_stall < 2 * LONGEST_STALL:
+            while not killing.done() and monitor.current_stall < 2 * LONGEST_STALL:
                 is_submitted = submitting.done()
                 time.sleep(0.5)
-                ledger.look(is_down=havoc.down in ("postgres", "redis"))
+                monitor.poll(is_down=killer.down in ("postgres", "redis"))
                 # A job that has no row will never end, and is counted as lost.
-                if is_submitted and not havoc.down and len(ledger.rows) == len(ledger.results):
+                if is_submitted and not killer.down and len(monitor.rows) == len(monitor.results):
                     break
         finally:
             ended.set()
@@ -69,12 +69,12 @@ def run(cluster: Cluster, count: int, seed: int, pause: float) -> bool:
 
     logs = "".join(command.output for command in cluster.commands)
     stored = Counter(map(int, re.findall(r"Job (\d+): (?:identical|diverged|error)\n", logs)))
-    results = {job_id: ledger.results.get(job_id, set()) for job_id in accepted}
+    results = {job_id: monitor.results.get(job_id, set()) for job_id in accepted}
     faults = {
         "lost": [job_id for job_id, found in results.items() if not found],
         "doubled": [
             job_id
-            for job_id in ledger.rows
+            for job_id in monitor.rows
             if job_id not in accepted
             or stored[job_id] > 1
             or len(results[job_id]) > 1
@@ -83,20 +83,20 @@ def run(cluster: Cluster, count: int, seed: int, pause: float) -> bool:
         "wrong verdict": [
             job_id
             for job_id, found in results.items()
-            if any(verdict != deserved[accepted[job_id]] for _, verdict, _ in found)
+            if any(verdict != expected[accepted[job_id]] for _, verdict, _ in found)
         ],
     }
-    kills = ", ".join(f"{victim} {havoc.kills[victim]}" for victim in dict.fromkeys(VICTIMS))
+    kills = ", ".join(f"{target} {killer.kills[target]}" for target in dict.fromkeys(TARGETS))
     print(f"jobs accepted: {len(accepted)} of {count}, in {seconds:.0f} s, with seed {seed}")
     print(f"kills: {kills}")
-    print(f"run again: {sum(attempts > 1 for *_, attempts, _ in ledger.rows.values())}")
+    print(f"run again: {sum(attempts > 1 for *_, attempts, _ in monitor.rows.values())}")
     for name, job_ids in faults.items():
         print(f"{name}: {len(job_ids)}", *([job_ids] if job_ids else []))
-    print(f"longest stall: {ledger.longest_stall:.0f} s ({LONGEST_STALL} allowed)")
-    if spared := set(VICTIMS) - {*havoc.kills}:
+    print(f"longest stall: {monitor.longest_stall:.0f} s ({LONGEST_STALL} allowed)")
+    if spared := set(TARGETS) - {*killer.kills}:
         print(f"Never killed: {', '.join(sorted(spared))}. Give more --jobs, or less --pause.")
     is_whole = len(accepted) == count and not any(faults.values())
-    return is_whole and not spared and ledger.longest_stall <= LONGEST_STALL
+    return is_whole and not spared and monitor.longest_stall <= LONGEST_STALL
 
 
 def main() -> int:

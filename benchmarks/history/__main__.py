@@ -46,9 +46,9 @@ _PATHS = (
 
 
 def in_turns(name: str, actions: Sequence[Callable[[], object]], rounds: int) -> float:
-    """Prints and gives the second's time over the first's. The first round only warms up."""
+    """Times two actions in turn, and gives the second's time over the first's."""
     times: list[list[float]] = [[], []]
-    for turn in range(rounds + 1):
+    for turn in range(rounds + 1):  # Turn 0 only warms up.
         for which in (turn % 2, 1 - turn % 2):
             began = time.perf_counter()
             actions[which]()

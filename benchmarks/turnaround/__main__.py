@@ -43,17 +43,17 @@ def edit(project: Path) -> None:
 def measure(names: list[str], rounds: int, bundled: bool) -> dict[str, list[float]]:
     seconds: dict[str, list[float]] = {name: [] for name in names}
     with contextlib.ExitStack() as stack:
-        folder, judges = Path(stack.enter_context(tempfile.TemporaryDirectory())), {}
+        folder, ready = Path(stack.enter_context(tempfile.TemporaryDirectory())), {}
         for name in names:
             (home := folder / f"{name}-home").mkdir()
             lay_out(folder / name, bundled)
-            judges[name] = stack.enter_context(WAYS[name](folder / name, home))
+            ready[name] = stack.enter_context(WAYS[name](folder / name, home))
         # Round 0 fills the caches, and is not counted.
         for number in range(rounds + 1):
-            for name, judge in judges.items():
+            for name, get_verdict in ready.items():
                 began = time.perf_counter()
                 edit(folder / name)
-                stages = judge()
+                stages = get_verdict()
                 seconds[name].append(time.perf_counter() - began)
                 stages = stages if isinstance(stages, dict) else ""
                 print(f"{number} {name}: {seconds[name][-1]:.2f} s {stages}", file=sys.stderr)

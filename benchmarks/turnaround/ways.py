@@ -17,45 +17,45 @@ from opparity_cli.client.waiting import pause_after
 from opparity_cli.demo.history import commit_all
 from tests.support.servers import Redis, free_port, running_postgres, wait_for
 
-Judge = Callable[[], object]
+GetVerdict = Callable[[], object]
 
 _OPPARITY = [sys.executable, "-m", "opparity_cli"]
 _QUIET: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 
 
 @contextlib.contextmanager
-def by_hand(project: Path, home: Path) -> Iterator[Judge]:
+def by_hand(project: Path, home: Path) -> Iterator[GetVerdict]:
     command = [sys.executable, str(Path(__file__).with_name("by_hand.py")), str(home)]
     variables = os.environ | {"PADDLE_DISTRI_BACKEND": "gloo", "GLOO_SOCKET_IFNAME": "lo"}
     yield lambda: subprocess.run(command, cwd=project, env=variables, check=True, **_QUIET)
 
 
 @contextlib.contextmanager
-def command(project: Path, home: Path) -> Iterator[Judge]:
-    def judge() -> object:
+def command(project: Path, home: Path) -> Iterator[GetVerdict]:
+    def get_verdict() -> object:
         arguments = ["check", str(project), "--json", str(home / "report.json")]
         subprocess.run([*_OPPARITY, *arguments], env=_settings(home), check=True, **_QUIET)
         return _timings(json.loads((home / "report.json").read_text()))
 
-    yield judge
+    yield get_verdict
 
 
 @contextlib.contextmanager
-def watching(project: Path, home: Path) -> Iterator[Judge]:
+def watching(project: Path, home: Path) -> Iterator[GetVerdict]:
     report = home / "report.json"
     arguments = [*_OPPARITY, "check", str(project), "--watch", "--json", str(report)]
     with _running(arguments, _settings(home), stderr=subprocess.PIPE) as process:
 
-        def judge() -> object:
+        def get_verdict() -> object:
             next(line for line in process.stderr or () if line.startswith(b"Waiting"))
             return _timings(json.loads(report.read_text()))
 
-        judge()
-        yield judge
+        get_verdict()
+        yield get_verdict
 
 
 @contextlib.contextmanager
-def worker(project: Path, home: Path) -> Iterator[Judge]:
+def worker(project: Path, home: Path) -> Iterator[GetVerdict]:
     """The server, a Celery worker, Postgres and Redis, asked as often as `submit --wait` asks.
 
     The edit's commit is timed too.
@@ -74,7 +74,7 @@ def worker(project: Path, home: Path) -> Iterator[Judge]:
         stack.enter_context(_running([*_OPPARITY, "worker"], settings))
         client.post("/projects", json={"name": "ops", "repo_url": str(project)}).raise_for_status()
 
-        def judge() -> object:
+        def get_verdict() -> object:
             request = {"kind": "equivalence", "ref": commit_all(project, "Edit the kernel")}
             job = client.post("/projects/ops/jobs", json=request).raise_for_status().json()
             began = time.monotonic()
@@ -83,7 +83,7 @@ def worker(project: Path, home: Path) -> Iterator[Judge]:
                 job = client.get(f"/jobs/{job['id']}").raise_for_status().json()
             return _timings(job["report"])
 
-        yield judge
+        yield get_verdict
 
 
 def _timings(report: dict[str, Any]) -> object:

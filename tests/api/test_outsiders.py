@@ -14,7 +14,7 @@ from opparity_api.common.redaction import Redactor
 from opparity_db.models import Job, Project
 from opparity_db.queue import jobs, workers
 from opparity_worker.job.run import run_job
-from tests.support.forges import connect, end, post_all, start
+from tests.support.hooked_project import connect, end, post_all, start
 from tests.support.service import (
     ADMIN_TOKEN,
     Api,

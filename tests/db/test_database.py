@@ -4,8 +4,6 @@ import sys
 from contextlib import closing
 
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
 from sqlalchemy import (
     CheckConstraint,
     Column,
@@ -28,6 +26,7 @@ from opparity_db.models import Base
 from opparity_db.schema import connection_to
 from opparity_db.settings import Settings, load_settings
 from tests.support.clients import operate
+from tests.support.schema_drift import drift
 from tests.support.servers import free_port
 from tests.support.service import on_sqlite, race
 
@@ -39,26 +38,6 @@ print(flush=True)
 sys.stdin.read()
 open_database(Settings(database_url=sys.argv[1])).close()
 """
-
-
-def drift(connection, models):
-    """Alembic's own comparison leaves out defaults unless asked, and always these two."""
-    context = MigrationContext.configure(connection, opts={"compare_server_default": True})
-    found, stored = compare_metadata(context, models), inspect(connection)
-    for table in (
-        models.tables[name] for name in models.tables.keys() & {*stored.get_table_names()}
-    ):
-        if (
-            stored.get_pk_constraint(table.name)["constrained_columns"]
-            != table.primary_key.columns.keys()
-        ):
-            found.append(table.primary_key)
-        # Only SQLite gives a check's text back as it was written.
-        checks = {c["name"]: c["sqltext"] for c in stored.get_check_constraints(table.name)}
-        declared = {c.name: str(c.sqltext) for c in table.constraints if type(c) is CheckConstraint}
-        if connection.dialect.name == "sqlite" and checks != declared:
-            found.append(declared)
-    return found
 
 
 def test_migrations_match_the_models(service):

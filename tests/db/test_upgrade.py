@@ -20,11 +20,11 @@ from opparity_db.auth.credentials import credentials_of
 from opparity_db.models import Base, Project
 from opparity_db.service import open_service
 from opparity_db.settings import Settings
-from tests.db.test_database import drift
 from tests.support.clients import invoke, operate
-from tests.support.deliveries import Hooks
+from tests.support.fake_forges import TOKEN as FORGE_TOKEN
+from tests.support.schema_drift import drift
 from tests.support.service import ADMIN_TOKEN, Api, sha_of
-from tests.support.stand_ins import TOKEN as FORGE_TOKEN
+from tests.support.webhooks import Hooks
 
 RELEASES = sorted(Path(__file__).with_name("releases").glob("*.json"))
 FAULTY_JOB = 4

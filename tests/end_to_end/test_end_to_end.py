@@ -77,7 +77,7 @@ def test_a_commit_goes_in_and_a_verdict_comes_out(start, url, api, page, tmp_pat
 
 
 @pytest.mark.long
-def test_a_gpu_job_waits_for_a_worker_that_has_a_gpu(start, api, repository, seeming_gpu):
+def test_a_gpu_job_waits_for_a_worker_that_has_a_gpu(start, api, repository, fake_gpu):
     api.register(repository)
     start("worker")
     on_gpu, on_cpu = api.submit(device="gpu"), api.submit()
@@ -86,5 +86,5 @@ def test_a_gpu_job_waits_for_a_worker_that_has_a_gpu(start, api, repository, see
     assert without.output.startswith("error: No GPU was found")
     api.wait(on_cpu)
     assert api.read(f"/jobs/{on_gpu}")["state"] == "queued"
-    start("worker", "--device", "gpu", environment=seeming_gpu)
+    start("worker", "--device", "gpu", environment=fake_gpu)
     assert "opparity.toml" in api.wait(on_gpu)["report"]["summary"]

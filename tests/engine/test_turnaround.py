@@ -19,6 +19,7 @@ from opparity.build.compiler import Compiler
 from opparity.options import RunOptions
 from opparity.run import run_checks
 from opparity.spec.manifest import BuildSpec
+from tests.support.files import edit
 from tests.support.servers import wait_for
 
 pytestmark = pytest.mark.slow
@@ -37,12 +38,6 @@ build.sources = ["ops/*.cc"]
 ops.custom_relu.reference = "refs:relu"
 workloads.tiny_mlp = { factory = "counted:tiny_mlp", steps = 3, batch_size = 4 }
 """
-
-
-def edit(path, old, new):
-    text = path.read_text()
-    assert old in text
-    path.write_text(text.replace(old, new))
 
 
 def runners(parent=None):

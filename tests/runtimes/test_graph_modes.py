@@ -52,7 +52,7 @@ def test_a_relu_network_is_identical_and_is_evaluated_after_each_route(check):
 
 
 @pytest.mark.parametrize("workload", ["rich", "in_place"])
-def test_an_correct_rewrite_is_equivalent(check, workload):
+def test_a_correct_rewrite_is_equivalent(check, workload):
     assert 0 < check(workload, "equivalent").power < 1e-3
 
 

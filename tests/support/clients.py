@@ -24,7 +24,7 @@ def client_environment(url, token=ADMIN_TOKEN):
 
 
 def invoke(*arguments, environment, stdin=None):
-    """In this process, which saves the start of one."""
+    """Runs the command in this process, which is quicker than starting one."""
     handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         return CliRunner().invoke(
@@ -36,7 +36,7 @@ def invoke(*arguments, environment, stdin=None):
 
 
 def operate(settings, *arguments, code=0, **more):
-    """An operator's command, on that home and database."""
+    """Runs an operator's command on that home and database."""
     named = {"home": str(settings.home), "database_url": settings.database_url} | more
     environment = {f"OPPARITY_{name.upper()}": value for name, value in named.items()}
     result = invoke(*arguments, environment=environment)
@@ -65,7 +65,7 @@ def end_job(service, lease, *checks, **found):
 
 
 @contextmanager
-def meanwhile(action):
+def in_background(action):
     thread = threading.Thread(target=action)
     thread.start()
     try:
@@ -75,21 +75,21 @@ def meanwhile(action):
 
 
 LOSE_THE_REPLY = "lose the reply"
-DAWDLE = "dawdle"
+DELAY = "delay"
 
 
 @contextmanager
 def faulty_proxy(url, *faults):
-    """Each fault takes one request: LOSE_THE_REPLY, DAWDLE, None, or a status, headers, body."""
+    """Each fault takes one request: LOSE_THE_REPLY, DELAY, None, or a status, headers, body."""
     script = list(faults)
 
     class Handler(BaseHTTPRequestHandler):
         def relay(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             fault = script.pop(0) if script else None
-            if fault == DAWDLE:
+            if fault == DELAY:
                 time.sleep(1.5)
-            if fault in (None, LOSE_THE_REPLY, DAWDLE):
+            if fault in (None, LOSE_THE_REPLY, DELAY):
                 sent = {"content": body, "headers": dict(self.headers), "trust_env": False}
                 reply = httpx.request(self.command, url + self.path, **sent)
                 if fault == LOSE_THE_REPLY:
@@ -108,7 +108,7 @@ def faulty_proxy(url, *faults):
             pass
 
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    with server, meanwhile(lambda: server.serve_forever(0.02)):
+    with server, in_background(lambda: server.serve_forever(0.02)):
         try:
             yield f"http://127.0.0.1:{server.server_port}"
         finally:

@@ -64,7 +64,7 @@ class Gate:
 
 
 def commit_op(repository, factor, subject=None):
-    """The op is right if `factor` is 2."""
+    """Commits the op, which is correct if `factor` is 2."""
     files = {"opparity.toml": MANIFEST, "refs.py": REFS, "op.py": OP.format(factor=factor)}
     return commit_files(repository, subject or f"Multiply by {factor}", files)
 

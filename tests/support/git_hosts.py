@@ -19,7 +19,7 @@ from tests.support.servers import free_port, program, wait_for
 
 
 def new_certificate(folder, address="127.0.0.1"):
-    """For that address, and its own authority."""
+    """Makes a self-signed certificate for that address."""
     path = folder / "certificate.pem"
     key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", "tls.key"]
     names = ["-subj", f"/CN={address}", "-addext", f"subjectAltName=IP:{address}"]

@@ -8,7 +8,7 @@ from tests.support.service import sha_of
 
 
 def set_branches(service, project, tips, parents=None):
-    """The first of `tips` is the default. A commit's parent is the one before it, unless given."""
+    """Stores the branches, the default one first. By default, commits follow their numbers."""
     numbers = range(1, max(tips.values()) + 1)
     parents = {number: [number - 1] if number > 1 else [] for number in numbers} | (parents or {})
     graph = Graph(

@@ -55,7 +55,7 @@ def around(op):
 
 
 def source(name, factor="2", before=""):
-    """For a file in a folder beside common/."""
+    """Gives the C++ of an op, for a file in a folder beside common/."""
     return f'#include "../common/doubling.h"\n{before}\nDOUBLING_OP({name}, {factor})\n'
 
 
@@ -80,7 +80,7 @@ def write(root, manifest, files):
 
 
 def layers_for(root):
-    """For a builder outside any run. They are kept in the tests' own home, and go with that."""
+    """Gives the layers that a builder needs outside a run, kept in the tests' own home."""
     return Layers(root, Path(tempfile.mkdtemp(dir=os.environ["OPPARITY_HOME"])), ())
 
 

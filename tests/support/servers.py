@@ -18,7 +18,7 @@ import pytest
 
 
 def program(*names):
-    """Fails and never skips: a green run must mean that everything ran."""
+    """Finds a program, or fails the test: a green run must mean that everything ran."""
     debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
     path = os.pathsep.join([os.environ["PATH"], *map(str, debian)])
     for name in names:
@@ -104,7 +104,7 @@ def running_postgres():
 
 
 class Redis:
-    """It keeps nothing on disk, so stopping it loses its queues."""
+    """A Redis server that keeps nothing on disk, so stopping it loses its queues."""
 
     def __init__(self, folder, certificate=None):
         """With a `certificate`, whose key is tls.key in `folder`, it speaks only TLS."""

@@ -11,10 +11,10 @@ from opparity_cli.server.serve import http_server
 from opparity_db.models import Project
 from opparity_db.service import open_service
 from opparity_db.settings import Settings
-from tests.support.forges import connect
+from tests.support.fake_forges import FAKE_FORGES, serving
+from tests.support.hooked_project import connect
 from tests.support.servers import Redis, program, running_postgres
 from tests.support.service import ADMIN_TOKEN, Api, Command, new_repository
-from tests.support.stand_ins import STAND_INS, serving
 
 
 @pytest.fixture(scope="session")
@@ -81,13 +81,13 @@ def api(url):
 
 @pytest.fixture
 def name():
-    """Of the forge that stands in."""
+    """The name of the fake forge. A test may parametrize it."""
     return "gitea"
 
 
 @pytest.fixture
 def forge(name):
-    with serving(STAND_INS[name]()) as forge:
+    with serving(FAKE_FORGES[name]()) as forge:
         yield forge
 
 
@@ -115,7 +115,7 @@ def opparity(tmp_path):
 
 
 @pytest.fixture
-def seeming_gpu(tmp_path):
+def fake_gpu(tmp_path):
     """An environment that passes for a GPU machine until a job starts Paddle."""
     folder = tmp_path / "gpu"
     (folder / "paddle/version").mkdir(parents=True)

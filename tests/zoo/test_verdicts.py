@@ -75,14 +75,14 @@ def checks(root, cache_dir):
     return {c.subject: c for c in found}
 
 
-def test_each_family_has_an_correct_kernel_and_a_fault_here():
+def test_each_family_has_a_correct_kernel_and_a_fault_here():
     families = {kernel.family for kernel in KERNELS.values()}
     assert {KERNELS[name].family for name in CORRECT if KERNELS[name].correct} == families
     assert {KERNELS[name].family for name in FAULTY if not KERNELS[name].correct} == families
 
 
 @pytest.mark.parametrize("name", CORRECT)
-def test_an_correct_kernel_passes(checks, name):
+def test_a_correct_kernel_passes(checks, name):
     assert checks[name].verdict.passed, checks[name]
 
 
@@ -92,7 +92,7 @@ def test_a_fault_is_caught(checks, name):
 
 
 @pytest.mark.parametrize("workload", [CHAOTIC, CONFIDENT])
-def test_training_with_an_correct_kernel_is_equivalent(checks, workload):
+def test_training_with_a_correct_kernel_is_equivalent(checks, workload):
     assert checks[workload].verdict is Verdict.EQUIVALENT, checks[workload]
 
 
@@ -103,7 +103,7 @@ def test_a_fault_that_begins_late_is_placed_at_its_step(checks):
     assert checks[LATE].first_divergence.step == 199
 
 
-def test_exact_equality_cries_wolf_and_both_baselines_miss_a_tie(root, cache_dir):
+def test_exact_equality_raises_a_false_alarm_and_both_baselines_miss_a_tie(root, cache_dir):
     names = ["gelu_erfc", "gelu_bwd_scale", "leaky_select", "leaky_ge_at_zero"]
     chosen = [KERNELS[name] for name in names]
     exact, tolerant = (

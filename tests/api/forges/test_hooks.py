@@ -6,7 +6,8 @@ from urllib.parse import urlencode
 
 import pytest
 
-from tests.support.deliveries import (
+from tests.support.service import Api, assert_problem, on_sqlite
+from tests.support.webhooks import (
     gitea,
     gitea_forgejo,
     gitee,
@@ -15,7 +16,6 @@ from tests.support.deliveries import (
     gitlab,
     gitlab_signed,
 )
-from tests.support.service import Api, assert_problem, on_sqlite
 
 pytestmark = on_sqlite
 

@@ -6,8 +6,8 @@ import pytest
 
 from opparity_db.queue import jobs
 from opparity_db.settings import Settings
-from tests.support.deliveries import SENDERS, Hooks, pull_payload
 from tests.support.service import Api, assert_problem, on_sqlite, race
+from tests.support.webhooks import SENDERS, Hooks, pull_payload
 
 every_forge = pytest.mark.parametrize("forge", SENDERS)
 A, B, C = "a" * 40, "b" * 40, "c" * 40

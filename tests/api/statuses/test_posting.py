@@ -13,10 +13,10 @@ from opparity_api.statuses.drafts import draft
 from opparity_api.statuses.outbox import OutboxLease, OutboxLeaseLost
 from opparity_api.statuses.posting import post_statuses
 from opparity_cli.demo.history import git
-from tests.support.forges import connect, end, let_pass, post_all, run, start
+from tests.support.fake_forges import FAKE_FORGES, HANG_UP, TOKEN, GitHub, serving
+from tests.support.hooked_project import advance_clock, connect, end, post_all, run, start
 from tests.support.servers import wait_for
 from tests.support.service import Api, on_sqlite, race
-from tests.support.stand_ins import HANG_UP, STAND_INS, TOKEN, GitHub, serving
 
 A, B = "a" * 40, "b" * 40
 
@@ -27,7 +27,7 @@ def after(service, forge):
 
     def after(seconds):
         heard = len(forge.requests)
-        let_pass(service, seconds)
+        advance_clock(service, seconds)
         post_statuses(service)
         return len(forge.requests) - heard
 
@@ -121,7 +121,7 @@ def test_the_token_goes_nowhere_else(api, url, forge, hooks, after, caplog):
 
 
 @on_sqlite
-@pytest.mark.parametrize("name", STAND_INS)
+@pytest.mark.parametrize("name", FAKE_FORGES)
 def test_there_is_one_comment_though_a_reply_is_lost_or_it_is_deleted(service, forge, hooks):
     for _ in range(150):
         forge.add_comment(7, {"body": "Looks good."})
@@ -129,12 +129,12 @@ def test_there_is_one_comment_though_a_reply_is_lost_or_it_is_deleted(service, f
     forge.faults += [None, lambda: HANG_UP]
     while len(forge.requests) < 2:
         post_statuses(service)
-        let_pass(service, 1)
+        advance_clock(service, 1)
     ours = forge.comments[150]
     copy = forge.add_comment(7, {"body": ours["body"]})[1]
 
     run(service, hooks.pull("push", B, before=A)["job"], "identical")
-    let_pass(service, 60)
+    advance_clock(service, 60)
     post_all(service, forge)
     assert len(forge.comments) == 152
     assert (B in ours["body"], B in copy["body"]) == (True, False)

@@ -9,12 +9,12 @@ from opparity.report.models import Check, Report, Verdict
 from opparity_db.models import Branch, Project
 from opparity_db.queue import jobs
 from opparity_db.settings import Settings
-from tests.support.forges import PUBLIC_URL, end, post_all, run, start
+from tests.support.fake_forges import FAKE_FORGES
+from tests.support.hooked_project import PUBLIC_URL, end, post_all, run, start
 from tests.support.service import on_sqlite, training
-from tests.support.stand_ins import STAND_INS
 
 pytestmark = on_sqlite
-every_forge = pytest.mark.parametrize("name", STAND_INS)
+every_forge = pytest.mark.parametrize("name", FAKE_FORGES)
 A, B = "a" * 40, "b" * 40
 CUDA = Check(id="build/ops/gpu", kind="build", subject="ops", verdict="skipped", summary="No GPU.")
 LOOSER = "ops.gelu.rtol went from unset to 0.5."

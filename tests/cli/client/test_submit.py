@@ -22,13 +22,13 @@ from opparity_cli.server.serve import http_server
 from opparity_db.models import Job
 from opparity_db.queue import jobs
 from tests.support.clients import (
-    DAWDLE,
+    DELAY,
     LOSE_THE_REPLY,
     client_environment,
     end_job,
     faulty_proxy,
+    in_background,
     invoke,
-    meanwhile,
     path_with_our_commands,
     take_job,
 )
@@ -62,7 +62,7 @@ def gate(url, project, tmp_path):
 
 
 def passing(service):
-    return meanwhile(lambda: end_job(service, take_job(service), PASS))
+    return in_background(lambda: end_job(service, take_job(service), PASS))
 
 
 def amend(service, job_id, **values):
@@ -77,7 +77,7 @@ def test_the_report_and_the_code_are_those_of_a_local_run(
     gate, service, tmp_path, capsys, verdict, code
 ):
     check = training("fleet", verdict, evidence=["3 of 4 elements."])
-    with meanwhile(lambda: end_job(service, take_job(service), check)):
+    with in_background(lambda: end_job(service, take_job(service), check)):
         result = gate("submit", "ops", "main", "--wait")
     local = ReportOutputs(*(tmp_path / f"local-{name}" for name in FORMATS))
     assert result.exit_code == local.publish(Report.of([check], {"paddle": "3"})) == code
@@ -102,7 +102,7 @@ def test_a_timeout_does_not_pass_and_leaves_the_job_to_wait_for(gate, service):
 
 
 def test_a_slow_reply_at_the_timeout_still_names_the_job(gate, url):
-    with faulty_proxy(url, DAWDLE) as proxy:
+    with faulty_proxy(url, DELAY) as proxy:
         result = gate("submit", "ops", "main", "--wait", "--timeout", 0.3, at=proxy)
     assert "still queued at --timeout. `opparity jobs wait 1`" in result.stdout
 
@@ -272,7 +272,7 @@ def test_the_documented_ci_jobs_gate_the_right_commit(
     script, variables, file = read(document, url, token, sha_of(1), target)
     path = path_with_our_commands(tmp_path / "bin")
     environment = os.environ | variables | {"PATH": path, "no_proxy": "*"}
-    with meanwhile(lambda: end_job(service, take_job(service), training("fleet", verdict))):
+    with in_background(lambda: end_job(service, take_job(service), training("fleet", verdict))):
         result = subprocess.run(["bash", "-e", "-c", script], env=environment, cwd=tmp_path)
     assert result.returncode == code
     assert verdict in (tmp_path / file).read_text()

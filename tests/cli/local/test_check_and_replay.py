@@ -6,27 +6,20 @@ import os
 import shlex
 import signal
 import subprocess
-import sys
-import time
 from contextlib import suppress
-from pathlib import Path
 
 import psutil
 import pytest
 
 from opparity.system.prerequisites import find_paddle
+from tests.support.command import COMMAND, opparity
+from tests.support.files import edit
 from tests.support.projects import lab_project, processes_in
 from tests.support.relu_project import copy_relu_project
+from tests.support.servers import wait_for
 
-COMMAND = str(Path(sys.executable).with_name("opparity"))
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 DEMO_MODES = ["dygraph", "static", "fleet"]
-
-
-def opparity(*arguments, **options):
-    return subprocess.run(
-        [COMMAND, *map(str, arguments)], capture_output=True, text=True, **options
-    )
 
 
 def check(root, *arguments, **options):
@@ -38,12 +31,6 @@ def check(root, *arguments, **options):
 @pytest.fixture
 def root(tmp_path):
     return copy_relu_project(tmp_path / "my öps [v2] 算子")
-
-
-def edit(path, old, new):
-    text = path.read_text()
-    assert old in text
-    path.write_text(text.replace(old, new))
 
 
 @pytest.mark.slow
@@ -140,11 +127,11 @@ def test_an_interrupted_check_leaves_no_process_and_no_verdict(tmp_path, number)
     with subprocess.Popen([COMMAND, "check", root, "--json", report], env=environment) as process:
         try:
             # The hanging kernel and the process that it forks.
-            wait_until(lambda: sum(map(is_python, processes_in(root))) == 2)
+            wait_for(lambda: sum(map(is_python, processes_in(root))) == 2, 120)
         finally:
             process.send_signal(number)
     assert process.returncode in (130, -signal.SIGKILL)
-    wait_until(lambda: not processes_in(root))
+    wait_for(lambda: not processes_in(root), 120)
     assert json.loads(report.read_text())["passed"] is False
 
 
@@ -152,13 +139,6 @@ def is_python(process):
     with suppress(psutil.NoSuchProcess):
         return "python" in process.name()
     return False
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
 
 
 @pytest.mark.parametrize(

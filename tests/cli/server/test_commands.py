@@ -122,7 +122,7 @@ def test_serve_runs_jobs_itself_and_replaces_a_dead_worker(opparity, repository,
 
 
 @pytest.mark.long
-def test_serve_takes_a_gpu_job_only_if_it_has_a_gpu(opparity, repository, seeming_gpu):
+def test_serve_takes_a_gpu_job_only_if_it_has_a_gpu(opparity, repository, fake_gpu):
     server = opparity("serve", "--port", "0", environment={"CUDA_VISIBLE_DEVICES": ""})
     with Api(server.url()) as api:
         api.register(repository)
@@ -132,7 +132,7 @@ def test_serve_takes_a_gpu_job_only_if_it_has_a_gpu(opparity, repository, seemin
     assert (job["state"], job["attempts"]) == ("queued", 0)
     assert "this server cannot use. No GPU was found" in job["progress"]["message"]
     server.stop()
-    with Api(opparity("serve", "--port", "0", environment=seeming_gpu).url()) as api:
+    with Api(opparity("serve", "--port", "0", environment=fake_gpu).url()) as api:
         assert "opparity.toml" in api.wait(on_gpu, seconds=60)["report"]["summary"]
 
 

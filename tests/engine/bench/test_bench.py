@@ -13,7 +13,8 @@ from opparity.bench.statistics import LOOKS
 from opparity.errors import Stopped
 from opparity.options import CheckedOut, RunOptions
 from opparity.report.models import Report
-from tests.cli.local.test_check_and_replay import edit, opparity
+from tests.support.command import opparity
+from tests.support.files import edit
 from tests.support.paths import SAMPLE_PROJECTS
 from tests.support.projects import by_id, processes_in
 

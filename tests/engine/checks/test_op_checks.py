@@ -141,7 +141,7 @@ def text(check):
         ("relu_in_place", "identical"),
     ],
 )
-def test_an_correct_op_passes_and_states_its_power(check, op, verdict):
+def test_a_correct_op_passes_and_states_its_power(check, op, verdict):
     assert 0 < check(op, verdict).power < 1e-5
 
 

@@ -14,7 +14,7 @@ from opparity.devices.nvidia import Gpu
 from opparity.errors import SetupError, Stopped
 from opparity.options import RunOptions
 from opparity.run import run_checks
-from tests.engine.bench.test_bench import LAB
+from tests.support.paths import SAMPLE_PROJECTS
 
 CHECK, BENCHMARK = False, True
 
@@ -101,7 +101,10 @@ def test_a_run_says_that_it_waits_and_can_be_stopped(tmp_path, run, other, messa
         stop.set()
 
     with holding(other), pytest.raises(Stopped):
-        run(LAB, RunOptions(cache_dir=tmp_path, progress=progress, stop=stop))
+        run(
+            SAMPLE_PROJECTS / "bench_lab",
+            RunOptions(cache_dir=tmp_path, progress=progress, stop=stop),
+        )
     assert said == [message]
 
 

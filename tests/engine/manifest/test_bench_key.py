@@ -7,7 +7,7 @@ from opparity.cases.generate import make_inputs
 from opparity.cases.timed import timed_cases
 from opparity.errors import SetupError
 from opparity.manifest.benchmark_plan import count_comparisons, plan_benchmarks
-from tests.engine.manifest.test_manifest import OP, load
+from tests.support.manifests import OP, load
 
 NORM = OP + (
     'inputs = { x = ["...", "d"], w = ["d"] }\nattrs = { eps = 1e-5 }\n'

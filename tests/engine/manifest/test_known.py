@@ -4,7 +4,7 @@ from opparity.errors import SetupError
 from opparity.manifest.known import mark_known
 from opparity.report.models import Check, Report
 from opparity.spec.manifest import KnownSpec
-from tests.engine.manifest.test_manifest import OP, load
+from tests.support.manifests import OP, load
 
 ID = "op/f/cpu/float32"
 BENCHMARK = "benchmark/f/cpu/float32/0"

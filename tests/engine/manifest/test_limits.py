@@ -6,7 +6,7 @@ import pytest
 from opparity import limits
 from opparity.errors import SetupError
 from opparity.system.processes import run_program
-from tests.engine.manifest.test_manifest import COMPARE, OP, WORKLOAD, load
+from tests.support.manifests import COMPARE, OP, WORKLOAD, load
 from tests.support.paths import ROOT
 
 MANY_OPS = "".join(

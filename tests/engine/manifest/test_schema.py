@@ -7,8 +7,8 @@ from jsonschema import Draft7Validator
 from opparity.manifest.loader import tomllib
 from opparity.manifest.schema import manifest_schema
 from opparity.manifest.schema.descriptions import DESCRIPTIONS
-from tests.cli.local.test_check_and_replay import opparity
-from tests.engine.manifest.test_manifest import COMPARE, EVERY_CONTRACT_KEY, OP, WORKLOAD
+from tests.support.command import opparity
+from tests.support.manifests import COMPARE, EVERY_CONTRACT_KEY, OP, WORKLOAD
 from tests.support.paths import ROOT
 
 SCHEMA = manifest_schema()

@@ -17,6 +17,7 @@ from opparity.protection.layer import OVERLAY, TRACER, Layer
 from opparity.protection.layers import Layers
 from opparity.system.cleanup import folders
 from opparity.system.processes import clean_environment
+from tests.support.files import snapshot
 from tests.support.paths import ROOT
 
 NOBODY = 65534
@@ -109,14 +110,6 @@ def make_home(home):
         db.executescript("create table runs (name); insert into runs values ('kept')")
     db.close()
     return make_tree(home / "repository")
-
-
-def snapshot(folder):
-    def about(path):
-        status = path.lstat()
-        return status.st_mode, status.st_mtime_ns, path.is_file() and path.read_bytes()
-
-    return {path: about(path) for path in folder.rglob("*")}
 
 
 def output(command, folder, layer=None):

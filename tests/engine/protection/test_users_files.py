@@ -12,10 +12,11 @@ import psutil
 import pytest
 
 from opparity.protection import methods
-from tests.cli.local.test_check_and_replay import COMMAND, wait_until
-from tests.engine.protection.test_layers import snapshot
+from tests.support.command import COMMAND
+from tests.support.files import snapshot
 from tests.support.projects import processes_in
 from tests.support.repositories import op, source, workload, write
+from tests.support.servers import wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -207,11 +208,11 @@ def test_a_kill_during_a_build_leaves_no_compiler_and_no_folder(tmp_path):
     environment = os.environ | {"TMPDIR": str(theirs.parent)}
     with subprocess.Popen([COMMAND, "check", root], env=environment) as process:
         try:
-            wait_until(lambda: any(map(is_reading_the_source, processes_in(root))))
+            wait_for(lambda: any(map(is_reading_the_source, processes_in(root))), 120)
             started = psutil.Process(process.pid).children(recursive=True)
         finally:
             process.send_signal(signal.SIGKILL)
-    wait_until(lambda: not any(map(is_alive, started)))
+    wait_for(lambda: not any(map(is_alive, started)), 120)
     assert list(theirs.parent.iterdir()) == [theirs]
 
 

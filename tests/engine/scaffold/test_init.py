@@ -13,7 +13,7 @@ from opparity.scaffold.draft import draft_manifest, draft_missing_ops
 from opparity.scaffold.text import op_table
 from opparity.scaffold.trial_builds import TrialBuilder
 from opparity.spec.manifest import LibrarySpec
-from tests.cli.local.test_check_and_replay import opparity as command
+from tests.support.command import opparity as command
 
 PADDLE = '#include "paddle/extension.h"\n'
 SETUP = """\

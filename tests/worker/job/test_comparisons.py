@@ -1,4 +1,4 @@
-"""What the operator options, a base, runtimes, data and a place for files, reaches the engine."""
+"""A base, runtimes, data and a place for files reach the engine, from a command or a job."""
 
 import io
 import json

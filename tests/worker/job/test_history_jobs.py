@@ -8,50 +8,17 @@ import pytest
 from opparity_cli.demo.history import commit_all, git
 from opparity_worker.job.run import run_job
 from tests.support.service import commit_files, on_sqlite
+from tests.support.twice_project import KERNEL, REFS, TABLE
 
 pytestmark = pytest.mark.slow
 
 CHECK = "op/twice/cpu/float32"
 TRAINING = "training/net/dygraph/cpu/float32"
-TABLE = """
-[ops.twice]
-reference = "refs:twice"
-cases = "refs:cases"
-static = false
-"""
 MANIFEST = f"""
 workloads.net = {{ factory = "refs:net", steps = 4, batch_size = 4 }}
 {TABLE}call = "op:twice"
 bench = [{{ case = "rows" }}]
 least_effect = 0.5
-"""
-REFS = """
-import numpy as np
-import paddle
-from opparity import Workload
-
-def twice(x):
-    return x * 2
-
-def cases(rng, dtype):
-    yield "rows", {"x": rng.standard_normal((8, 4))}
-
-def net(ops):
-    return Workload(
-        model=paddle.nn.Linear(3, 1),
-        loss=lambda output, label: (ops.twice(output) - label).square().mean(),
-        optimizer=lambda parameters: paddle.optimizer.SGD(0.1, parameters=parameters),
-        data=[(row[:3], row[3:]) for row in np.random.rand(16, 4).astype("float32")],
-    )
-"""
-KERNEL = """
-#include "paddle/extension.h"
-std::vector<paddle::Tensor> Twice(const paddle::Tensor& x) {
-  auto out = paddle::empty_like(x);
-  for (int64_t i = 0; i < x.numel(); ++i) out.data<float>()[i] = x.data<float>()[i] * FACTOR;
-  return {out};
-}
-PD_BUILD_OP(twice).Inputs({"X"}).Outputs({"Out"}).SetKernelFn(PD_KERNEL(Twice));
 """
 
 

@@ -6,9 +6,9 @@ from opparity.engine_client import EngineClient
 from opparity_cli.demo.history import git
 from opparity_worker.job.run import run_job
 from tests.engine.test_ops_from import KERNEL
-from tests.support.forges import connect, post_all
+from tests.support.hooked_project import connect, post_all
 from tests.support.service import ADMIN_TOKEN, commit_files, on_sqlite
-from tests.worker.job.test_history_jobs import REFS
+from tests.support.twice_project import REFS
 
 pytestmark = [pytest.mark.slow, on_sqlite]
 
@@ -79,7 +79,7 @@ def test_what_is_loosened_waits_though_the_base_was_never_checked(api, service, 
     assert fewer["notes"] == ["cases.py was edited. It holds the cases of twice."]
 
 
-def test_an_correct_change_is_green_and_a_reference_that_shares_a_fault_waits(
+def test_a_correct_change_is_green_and_a_reference_that_shares_a_fault_waits(
     api, service, forge, hooks, propose, repository, monkeypatch
 ):
     main = git(repository, "rev-parse", "main")

@@ -23,7 +23,7 @@ from opparity_worker.machine.capabilities import isolation, require_isolation
 from tests.support.paths import SAMPLE_PROJECTS
 from tests.support.servers import wait_for
 from tests.support.service import Api, all_gone, commit_files, on_sqlite
-from tests.worker.job.test_history_jobs import KERNEL, REFS, TABLE
+from tests.support.twice_project import KERNEL, REFS, TABLE
 
 pytestmark = [pytest.mark.slow, on_sqlite]
 

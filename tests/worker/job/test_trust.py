@@ -12,9 +12,9 @@ from opparity_db.models import Job, Project
 from opparity_worker.job.commits import JobCommits
 from opparity_worker.job.mirror import fetch_commit
 from opparity_worker.job.run import run_job
-from tests.support.deliveries import Hooks
 from tests.support.service import ADMIN_TOKEN, on_sqlite
 from tests.support.visitors import Visitor
+from tests.support.webhooks import Hooks
 
 
 @pytest.fixture

@@ -108,7 +108,7 @@ def captured(check, artifacts):
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_an_correct_op_is_trained_saved_and_evaluated(check, mode):
+def test_a_correct_op_is_trained_saved_and_evaluated(check, mode):
     found = check("on_eager_relu", mode, verdict="identical")
     assert found.evaluated == [ROUTES[mode]]
     assert found.notes == []

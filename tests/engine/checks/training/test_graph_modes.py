@@ -106,7 +106,7 @@ def test_the_ops_and_the_named_layers_are_captured_at_each_step(check, outcome, 
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_an_correct_rewrite_is_equivalent_with_adam_a_schedule_and_dropout(check, mode):
+def test_a_correct_rewrite_is_equivalent_with_adam_a_schedule_and_dropout(check, mode):
     found = check("rich", mode, "equivalent")
     assert tuple(found.evaluated) == ROUTES[mode]
     assert 0 < found.power < 1e-3

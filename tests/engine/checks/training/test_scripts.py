@@ -279,7 +279,7 @@ def long_outcome(tmp_path_factory, cache_dir):
 
 @pytest.mark.long
 @pytest.mark.parametrize("workload", CORRECT_AND_LONG)
-def test_an_correct_op_passes_in_other_loops(long_outcome, workload):
+def test_a_correct_op_passes_in_other_loops(long_outcome, workload):
     found = finder(long_outcome)(workload, "equivalent")
     assert found.error_ratio > 0
     assert not any("FLAGS_" in note for note in found.notes)

@@ -110,7 +110,7 @@ def test_modes_start_from_one_model_and_ranks_get_their_own_data(check, outcome)
 
 
 @pytest.mark.parametrize("mode", ALL_MODES)
-def test_an_correct_rewrite_is_equivalent_even_when_the_losses_part(check, outcome, mode):
+def test_a_correct_rewrite_is_equivalent_even_when_the_losses_part(check, outcome, mode):
     found = check("chaotic", "equivalent", mode)
     assert found.max_loss_gap > 1e-3
     assert 0 < found.power < 1e-4

@@ -8,11 +8,13 @@ from collections import Counter
 from tests.support.cluster import Cluster, kill
 
 # Every round kills each of these once, in an order of its own.
-VICTIMS = ("worker", "worker", "api", "redis", "postgres")
+TARGETS = ("worker", "worker", "api", "redis", "postgres")
 MACHINES = ("first", "second")
 
 
-class Havoc:
+class Killer:
+    """Starts two workers, then kills and restarts a part about every `pause` seconds."""
+
     def __init__(self, cluster: Cluster, seed: int, pause: float) -> None:
         self.kills: Counter[str] = Counter()
         self.down: str | None = None
@@ -20,14 +22,14 @@ class Havoc:
         self._random = random.Random(seed)
         self._workers = {machine: cluster.start_worker(machine) for machine in MACHINES}
 
-    def wreak(self, enough: threading.Event) -> None:
+    def run(self, stop: threading.Event) -> None:
         while True:
-            for victim in self._random.sample(VICTIMS, len(VICTIMS)):
-                if enough.wait(self._random.uniform(0.5, 1.5) * self._pause):
+            for target in self._random.sample(TARGETS, len(TARGETS)):
+                if stop.wait(self._random.uniform(0.5, 1.5) * self._pause):
                     return
-                self._strike(victim, self._random.uniform(0, 5))
+                self._kill_and_restart(target, self._random.uniform(0, 5))
 
-    def _strike(self, victim: str, seconds: float) -> None:
+    def _kill_and_restart(self, target: str, seconds: float) -> None:
         cluster, machine = self._cluster, self._random.choice(MACHINES)
 
         def replace_worker() -> None:
@@ -38,13 +40,13 @@ class Havoc:
             "api": (lambda: kill(cluster.server), cluster.start_server),
             "redis": (cluster.redis.stop, cluster.redis.start),
             "postgres": (cluster.postgres.kill, cluster.postgres.start),
-        }[victim]
+        }[target]
         # Once, for longer than a lease lasts.
-        if victim == "postgres" and not self.kills[victim]:
+        if target == "postgres" and not self.kills[target]:
             seconds += 30
-        print(f"  kill -9 {victim}, for {seconds:.0f} s", flush=True)
-        self.kills[victim] += 1
-        self.down = victim
+        print(f"  kill -9 {target}, for {seconds:.0f} s", flush=True)
+        self.kills[target] += 1
+        self.down = target
         end()
         time.sleep(seconds)
         restart()

@@ -12,10 +12,11 @@ FROM jobs
 """
 
 
-class Ledger:
-    """A job moves when a worker starts or ends it. Until it first does, it moves with the queue.
+class JobMonitor:
+    """Records each job's results, and the longest time for which a job made no progress.
 
-    Its clock stops while Postgres or Redis is down, and for nothing else.
+    A job progresses when a worker starts or ends it, and a queued job whenever another does.
+    The clock stops while Postgres or Redis is down, and for nothing else.
     """
 
     def __init__(self, database_url: str) -> None:
@@ -24,18 +25,18 @@ class Ledger:
         self.rows: dict[int, tuple] = {}
         self.results: dict[int, set[tuple]] = {}
         self._url = database_url
-        self._clock, self._looked = 0.0, time.monotonic()
+        self._clock, self._polled = 0.0, time.monotonic()
         self._moved: dict[int, float] = {}
 
-    def look(self, is_down: bool) -> None:
-        before, self._looked = self._looked, time.monotonic()
-        self._clock += 0 if is_down else self._looked - before
+    def poll(self, is_down: bool) -> None:
+        before, self._polled = self._polled, time.monotonic()
+        self._clock += 0 if is_down else self._polled - before
         with suppress(psycopg.OperationalError), psycopg.connect(self._url) as connection:
-            self._note({row[0]: row[1:] for row in connection.execute(_JOBS)})
+            self._record({row[0]: row[1:] for row in connection.execute(_JOBS)})
         self.current_stall = self._clock - min(self._moved.values(), default=self._clock)
         self.longest_stall = max(self.longest_stall, self.current_stall)
 
-    def _note(self, rows: dict[int, tuple]) -> None:
+    def _record(self, rows: dict[int, tuple]) -> None:
         def times(table: dict[int, tuple], job_id: int) -> tuple:
             return table[job_id][1:3] if job_id in table else (None, None)
 

@@ -13,8 +13,11 @@ HANG_UP = "hang up"
 
 
 class GitHub:
-    """`faults` answer the next requests in turn. Each is a reply, a function that may return one
-    once the request has taken effect, or HANG_UP."""
+    """A fake of GitHub's API for statuses and comments.
+
+    `faults` answer the next requests in turn. Each is a reply, a function that may return one
+    once the request has taken effect, or HANG_UP.
+    """
 
     credentials = ("Authorization", f"Bearer {TOKEN}")
     routes = (
@@ -115,7 +118,7 @@ class GitLab(GitHub):
         return 201, status
 
 
-STAND_INS = {"github": GitHub, "gitlab": GitLab, "gitea": Gitea}
+FAKE_FORGES = {"github": GitHub, "gitlab": GitLab, "gitea": Gitea}
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""A project that is hooked to a stand-in forge, and jobs to move through their states."""
+"""A project that is hooked to a fake forge, and jobs to move through their states."""
 
 from datetime import timedelta
 
@@ -9,8 +9,8 @@ from opparity_api.statuses.posting import post_statuses
 from opparity_db.models import Job, Outbox, Post
 from opparity_db.queue import jobs
 from opparity_worker.job.trust import admit
-from tests.support.deliveries import Hooks
 from tests.support.service import training
+from tests.support.webhooks import Hooks
 
 PUBLIC_URL = "https://opparity.example/"
 
@@ -20,7 +20,7 @@ def connect(api, url, forge, repo_url="/repository", **settings):
     return Hooks(url, forge.settings["forge"], made["webhook_secret"])
 
 
-def let_pass(service, seconds):
+def advance_clock(service, seconds):
     """Moves all that waits for a time this much closer to it."""
     with service.database.write() as session:
         for box in session.scalars(select(Outbox)):
@@ -36,7 +36,7 @@ def post_all(service, forge):
         heard = len(forge.requests)
         post_statuses(service)
         if forge.settings["forge"] == "github":
-            let_pass(service, 1)
+            advance_clock(service, 1)
 
 
 def start(service, job_id, sha=None):
