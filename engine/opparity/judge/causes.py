@@ -48,8 +48,8 @@ def _unwritten(s: Symptoms) -> str | None:
         return None
     where = " at the end" if _tail_length(s.wrong) else ""
     return (
-        f"the wrong elements{where} hold what fresh memory was filled with, so they were never "
-        "written, or were added to without being zeroed."
+        f"the wrong elements{where} hold the pattern that opparity puts in fresh memory, so they "
+        "were never written, or were added to without being zeroed."
     )
 
 
@@ -57,7 +57,7 @@ def _overflow(s: Symptoms) -> str | None:
     if np.mean(np.isfinite(s.found)) > 0.5:
         return None
     return (
-        "the op gives NaN or infinity where the answer is finite, so look for an overflow or "
+        "the op gives NaN or infinity where the reference is finite, so look for an overflow or "
         "underflow (exp without the maximum subtracted), a division by zero or a missing clamp."
     )
 
@@ -70,7 +70,7 @@ def _only_at_zeros(s: Symptoms) -> str | None:
             and values.any()
             and not values[s.wrong].any()
         ):
-            return "it is wrong only where an input is exactly 0, so look at `>` against `>=`."
+            return "it is wrong only where an input is exactly 0, so check `>` versus `>=`."
     return None
 
 
@@ -151,7 +151,7 @@ def _missing_mask(s: Symptoms) -> str | None:
     if s.wrong.sum() < 2 or s.dtype not in PRECISIONS:
         return None
     if not s.expected.any():
-        return "it is wrong only where the answer is 0, so look for a missing or wrong mask."
+        return "it is wrong only where the reference is 0, so look for a missing or wrong mask."
     if not s.found.any():
         return "the wrong elements are all 0, so look for an underflow or a part that is left out."
     return None
@@ -173,7 +173,7 @@ def _other_tie(s: Symptoms) -> str | None:
     if not s.has_ties:
         return None
     return (
-        "the inputs have ties, which the op may break another way. If either answer is right, "
+        "the inputs have ties, which the op may break another way. If either result is right, "
         "set `ties = false` or give a `compare` function."
     )
 

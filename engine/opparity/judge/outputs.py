@@ -13,9 +13,9 @@ from opparity.judge.perturbations import (
     allowed_ratio,
     error_of,
     error_ratio,
-    how_far_off,
     median_error,
 )
+from opparity.judge.wording import times_rounding
 from opparity.protocol.results import Mismatch
 from opparity.protocol.tasks import PERTURBED_RUNS, KnownTexts
 from opparity.spec.sides import SideSettings
@@ -78,10 +78,10 @@ class OutputJudge(Generic[Batch]):
                 continue
             ratio = error_ratio(error, noise)
             if found is None or found.shape != expected.shape:
-                shape = "missing" if found is None else list(found.shape)
-                evidence = f"It is {shape}, where the reference's is {list(expected.shape)}."
+                what = "It is missing" if found is None else f"Its shape is {list(found.shape)}"
+                evidence = f"{what}, where the reference's has the shape {list(expected.shape)}."
             else:
-                evidence = f"It {how_far_off(ratio, self._allowed)}."
+                evidence = f"Its error is {times_rounding(ratio, self._allowed)}."
                 wrong = np.asarray(~(np.abs(found * 1.0 - expected) <= self._allowed * noise))
                 cause = likely_cause(Symptoms(found, expected, wrong, self._candidate.dtype))
             mismatch = Mismatch(

@@ -11,7 +11,6 @@ import numpy as np
 from opparity.arrays import PRECISIONS, Array, rms
 from opparity.judge.comparison import INFINITE_RATIO
 from opparity.spec.sides import SideSettings
-from opparity.text import figure
 
 # How many times the noise a correct result may be off by.
 ALLOWED = 10.0
@@ -55,8 +54,3 @@ def median_error(runs: Sequence[Array], expected: Array) -> float:
 
 def error_ratio(error: float, noise: float) -> float:
     return float(np.fmin(np.divide(error, noise), INFINITE_RATIO))
-
-
-def how_far_off(ratio: float, allowed: float) -> str:
-    size = "is far beyond" if ratio == INFINITE_RATIO else f"is off by {figure(ratio)} times"
-    return f"{size} what rounding explains ({figure(allowed)} allowed)"

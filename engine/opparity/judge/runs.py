@@ -108,8 +108,8 @@ def inconclusive_ops(ranks: Sequence[dict[str, OpUse]], is_script: bool = False)
     """Yields the reasons why a run would have looked the same with a faulty op."""
     if not any(ranks) and is_script:
         yield (
-            "The script never calls an op. Look for a fallback that it takes in silence, and see "
-            "that `module` in [build], or an op's `call`, is the name by which it imports the op."
+            "The script never calls an op. Check that it does not silently take a fallback, and "
+            "that it imports the op by the name in `module` in [build], or in the op's `call`."
         )
     elif not any(ranks):
         yield "The workload never calls an op. Build its model from the factory's `ops` argument."
@@ -142,7 +142,7 @@ def inconclusive_training(run: Run, dtype: str, is_script: bool = False) -> Iter
     if not len(run[0].losses):
         return
     if not all(trace.weights_moved for trace in traces):
-        yield "The weights never moved. Check the learning rate and the optimizer's parameters."
+        yield "The weights never changed. Check the learning rate and the optimizer's parameters."
     yield from _inconclusive_ranks(run, is_script)
 
 

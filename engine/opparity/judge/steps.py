@@ -20,9 +20,9 @@ from opparity.judge.perturbations import (
     allowed_ratio,
     error_of,
     error_ratio,
-    how_far_off,
     median_error,
 )
+from opparity.judge.wording import times_rounding
 from opparity.protocol.results import Findings, Mismatch, Phase
 from opparity.protocol.tasks import KnownTexts
 from opparity.spec.sides import SideSettings
@@ -144,7 +144,9 @@ class StepJudge:
         self._streaks = {m.tensor: [*self._streaks.get(m.tensor, []), m] for m in mismatches}
         for first, *rest in self._streaks.values():
             if len(rest) + 1 >= self._streak_needed():
-                streak = f"It stays outside for {counted(len(rest) + 1, 'step')} running."
+                streak = (
+                    f"It is outside the tolerance for {counted(len(rest) + 1, 'step')} in a row."
+                )
                 return dataclasses.replace(first, evidence=[*first.evidence, streak])
         return None
 
@@ -170,7 +172,10 @@ class StepJudge:
         if not self._unexplained:
             return None
         mismatch = self._mismatch(step, self._unexplained[0])
-        searched = f"None of {len(SEARCH_UNITS)} runs with larger perturbations came near it."
+        searched = (
+            f"The reference took this step {len(SEARCH_UNITS)} more times with larger "
+            "perturbations, and none of those runs came near that error."
+        )
         return dataclasses.replace(mismatch, evidence=[*mismatch.evidence, searched])
 
     def conclude(self, findings: Findings) -> None:
@@ -183,9 +188,9 @@ class StepJudge:
         }
         if self._unmeasured:
             findings.inconclusive_reasons.append(
-                f"The gradient of {min(self._unmeasured)} is zero but for rounding, as a bias's "
-                "is before a batch norm, and a finer reference cannot show how large that may "
-                "be. Make the coarser side the reference."
+                f"The gradient of {min(self._unmeasured)} is zero apart from rounding, as happens "
+                "to a bias before a batch norm. A reference in a finer dtype cannot show "
+                "how large that rounding may be. Make the coarser side the reference."
             )
         if not mismatched:
             return
@@ -196,12 +201,13 @@ class StepJudge:
         is_frequent = len(mismatched) > max(MIN_STREAK - 1, steps * max(0.2, self._flip_rate()))
         if is_frequent or any(len(each) >= MIN_STREAK for each in self._streaks.values()):
             findings.inconclusive_reasons.append(
-                f"{outside}: too many to put down to rounding, and too few running to be sure of "
-                "a fault. Take more steps, or a smaller batch."
+                f"{outside}. That is too many for rounding to explain, but too few in a row to be "
+                "sure of a fault. Take more steps, or use a smaller batch."
             )
         else:
             findings.note(
-                f"{outside}, by no more than rounding can do when it flips a ReLU or a maximum."
+                f"{outside}. Rounding can cause errors of that size when it flips a ReLU or a "
+                "maximum."
             )
 
     def _affected_by_known_faults(self, step: int, gaps: list[_Gap], allowed: float) -> set[str]:
@@ -352,7 +358,10 @@ class StepJudge:
             step=step,
             cause=cause,
             ratio=ratio,
-            evidence=[f"From the same weights, the {gap.tensor} {how_far_off(ratio, allowed)}."],
+            evidence=[
+                f"Both sides took this step from the same weights. The error in the {gap.tensor} "
+                f"is {times_rounding(ratio, allowed)}."
+            ],
         )
 
 

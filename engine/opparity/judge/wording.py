@@ -13,25 +13,38 @@ from opparity.judge.comparison import (
 )
 from opparity.judge.tolerance import ExpectedTensor
 from opparity.spec.manifest import Limit
-from opparity.text import figure
+from opparity.text import counted, figure
 
 
 def describe_mismatch(
     candidate: Array, expected: ExpectedTensor, comparison: TensorComparison, limit: Limit
 ) -> str:
-    """How many elements are wrong, the worst one, its index and the tolerance."""
+    """Says how many elements are wrong, which is the worst, and what the tolerance is."""
     ranked = np.where(comparison.wrong, comparison.errors, -1.0)
     index = np.unravel_index(int(ranked.argmax()), ranked.shape)
     values = expected.own if limit.exact and expected.own is not None else expected.exact
     found, wanted = _distinguish(candidate[index].item(), values[index].item())
+    count = int(comparison.wrong.sum())
     return (
-        f"{int(comparison.wrong.sum()):,} of {candidate.size:,} elements; worst {found} against "
-        f"{wanted} at {[int(i) for i in index]}{_tolerance(comparison, limit)}."
+        f"{count:,} of {counted(candidate.size, 'element')} {'is' if count == 1 else 'are'} "
+        f"outside the tolerance. The worst is {found} at {[int(i) for i in index]}, where the "
+        f"reference gives {wanted}.{_tolerance(comparison, limit)}"
     )
 
 
+def describe_difference(what: str, found: object, expected: object) -> str:
+    return f"Its {what} is {found}, where the reference's is {expected}."
+
+
+def times_rounding(ratio: float, allowed: float) -> str:
+    """Completes "The error is ...". The dashboard looks for "what rounding explains" in it."""
+    if ratio == INFINITE_RATIO:
+        return "far beyond what rounding explains"
+    return f"{figure(ratio)} times what rounding explains, and up to {figure(allowed)} is allowed"
+
+
 def _distinguish(first: float, second: float) -> tuple[str, str]:
-    """Both numbers, to one digit past the first in which they differ, and with no -0."""
+    """Formats both numbers to one digit past the first in which they differ, with no -0."""
     if not isinstance(second, float):
         return str(first), str(second)
     first, second = first + 0.0, second + 0.0
@@ -41,13 +54,12 @@ def _distinguish(first: float, second: float) -> tuple[str, str]:
 
 def _tolerance(comparison: TensorComparison, limit: Limit) -> str:
     if limit.exact:
-        return "; the manifest demands exact results"
+        return " The manifest demands exact results."
     if limit.is_set:
-        return f"; the manifest allows rtol {limit.rtol:g} and atol {limit.atol:g}"
+        return f" The manifest allows rtol {limit.rtol:g} and atol {limit.atol:g}."
     if comparison.per_element >= INFINITE_RATIO:
         return ""
     ratio, allowed = comparison.in_norm, ALLOWED_IN_NORM * comparison.growth
     if ratio <= allowed:
         ratio, allowed = comparison.per_element, ALLOWED_PER_ELEMENT * comparison.growth
-    ratio, allowed = math.ceil(ratio), math.floor(allowed)
-    return f"; {figure(ratio)} times what rounding explains ({figure(allowed)} allowed)"
+    return f" The error is {times_rounding(math.ceil(ratio), math.floor(allowed))}."

@@ -56,8 +56,8 @@ def test_a_result_passes_exactly_when_its_share_is_at_most_one(limit):
     for error in [0, *np.geomspace(1e-8, 1e-2, 60)]:
         exact = rng.standard_normal(300)
         own, wrong = exact.astype("float32"), rng.random(300) < rng.choice([0.01, 1])
-        evidence = ExpectedTensor(exact, own, precision=PRECISIONS["float32"])
-        found = compare((exact * (1 + error * wrong)).astype("float32"), evidence, limit)
+        expected = ExpectedTensor(exact, own, precision=PRECISIONS["float32"])
+        found = compare((exact * (1 + error * wrong)).astype("float32"), expected, limit)
         assert found.passed == (found.share <= 1)
         outcomes.add(found.passed)
     assert outcomes == {True, False}

@@ -26,9 +26,9 @@ def results(draw):
     return np.asarray(scale * rng.standard_normal(shape)), dtype
 
 
-def judge(candidate, exact, dtype, limit=None, **evidence):
-    evidence = ExpectedTensor(exact, precision=PRECISIONS[dtype], **evidence)
-    return compare(np.asarray(candidate), evidence, limit or Limit())
+def judge(candidate, exact, dtype, limit=None, **fields):
+    expected = ExpectedTensor(exact, precision=PRECISIONS[dtype], **fields)
+    return compare(np.asarray(candidate), expected, limit or Limit())
 
 
 @seeded
@@ -71,10 +71,12 @@ def test_a_running_sum_passes_at_any_length(seed, length):
 @given(st.data(), array_shapes(min_dims=0, max_side=4), st.sampled_from(["float32", "float64"]))
 def test_any_failure_can_be_put_into_words(data, shape, dtype):
     candidate, exact = data.draw(arrays(dtype, shape)), data.draw(arrays("float64", shape))
-    evidence = ExpectedTensor(exact, precision=PRECISIONS[dtype])
-    comparison = compare(candidate, evidence, Limit())
+    expected = ExpectedTensor(exact, precision=PRECISIONS[dtype])
+    comparison = compare(candidate, expected, Limit())
     assume(not comparison.passed)
-    assert " against " in describe_mismatch(candidate, evidence, comparison, Limit())
+    assert "where the reference gives " in describe_mismatch(
+        candidate, expected, comparison, Limit()
+    )
     assert likely_cause(Symptoms(candidate, exact, comparison.wrong, dtype)) != ""
 
 
@@ -144,3 +146,20 @@ def test_small_errors_in_a_tiny_case_are_not_read_by_their_places(error, words):
 def test_no_pattern_gives_no_cause():
     candidate = np.random.default_rng(2).standard_normal(EXACT.shape).astype("float32")
     assert likely_cause(Symptoms(candidate, EXACT, candidate != EXACT, "float32")) is None
+
+
+@pytest.mark.parametrize(
+    ("limit", "tolerance"),
+    [
+        (Limit(), "The error is 4,194,304 times what rounding explains, and up to 8 is allowed."),
+        (Limit(exact=True), "The manifest demands exact results."),
+        (Limit(rtol=0.1, atol=0.0), "The manifest allows rtol 0.1 and atol 0."),
+    ],
+)
+def test_a_mismatch_is_described_in_full_sentences(limit, tolerance):
+    candidate = np.array([1, 1, 1.5, 1], dtype="float32")
+    expected = ExpectedTensor(np.ones(4), precision=PRECISIONS["float32"])
+    assert describe_mismatch(candidate, expected, compare(candidate, expected, limit), limit) == (
+        "1 of 4 elements is outside the tolerance. The worst is 1.5 at [2], where the reference "
+        f"gives 1. {tolerance}"
+    )

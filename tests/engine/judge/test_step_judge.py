@@ -107,7 +107,7 @@ def test_a_finer_reference_cannot_judge_a_gradient_that_cancels():
         return mismatch and mismatch.tensor
 
     assert judged(step(1e-5), 1e-17) is None
-    assert "gradient of b is zero but for rounding" in findings.inconclusive_reasons[0]
+    assert "gradient of b is zero apart from rounding" in findings.inconclusive_reasons[0]
     assert judged(step(1e-5, 1.001), 1e-17) == "gradient of w"
     assert judged(step(1e-5), 1e-6) == "gradient of b"
     assert judged(step(1e-5), 1e-17, is_coarser=False) == "gradient of b"

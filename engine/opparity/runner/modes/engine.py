@@ -104,7 +104,7 @@ class EngineTrainer(GraphTrainer):
         for mode, fetches in self._fetches.items():
             called = {record.call.op for record in fetches.calls}
             for op in sorted(called.intersection(compiled) - self._op_counts[mode].keys()):
-                yield f"The model calls {op}, but the Engine's {mode} program does not hold it."
+                yield f"The model calls {op}, but the Engine's {mode} program does not contain it."
 
     def _misplaced_updates(self) -> Iterator[str]:
         counts = graphs.optimizer_op_counts(self._engine.get_dist_main_program("train"))

@@ -68,7 +68,8 @@ class Fetches:
 
     def inconclusive_reasons(self) -> list[str]:
         return [
-            f"{op} is called inside control flow, where a static program shows none of its values."
+            f"{op} is called inside control flow, where opparity cannot read its values from a "
+            "static program."
             for op in sorted(self.hidden_ops)
         ]
 

@@ -44,8 +44,9 @@ class Recomputation:
 
     def inconclusive_reasons(self) -> list[str]:
         return [
-            f"Paddle never recomputed {f'the layer {name}' if name else 'the model'}. Let "
-            "`recompute` name layers that the model calls, and whose backward pass needs values."
+            f"Paddle never recomputed {f'the layer {name}' if name else 'the model'}. In "
+            "`recompute`, name layers that the model calls and whose backward pass needs their "
+            "forward values."
             for name in self._layers
             if self._was_applied and name not in self._recomputed
         ]

@@ -151,7 +151,7 @@ class ToStaticTrainer(DygraphTrainer):
             ]
         return [
             f"The traced backward pass never calls {op}'s grad op. Paddle drops the gradients of "
-            "a loop whose first input has `stop_gradient`, so look for one."
+            "a loop whose first input has `stop_gradient`, so look for such a loop."
             for op in sorted(self._undifferentiated())
             if self._task.other.ops == "reference"
         ]

@@ -73,8 +73,8 @@ class CaseCheck:
                 str(key),
                 "backward" if key.is_gradient else "forward",
                 f"'s {key} changes when the call is repeated",
-                "It was right alone, and different with another call between its forward and "
-                "backward passes.",
+                "The result was right when the op was called once. It changed when another call "
+                "came between the forward and the backward pass.",
                 "the op keeps state or a buffer between calls. If it sums in no fixed order, set "
                 "`repeatable = false`.",
             )
@@ -128,7 +128,7 @@ class CaseCheck:
                     "on that."
                 )
                 return
-            evidence = "They differ in their values, or in where they are NaN or infinite."
+            evidence = "The two differ in their values, or in which elements are NaN or infinite."
             yield self.comparator.make_mismatch(
                 call, f"output {name}", "forward", claim, evidence, None
             )

@@ -32,11 +32,12 @@ def run_op_check(task: OpTask, rank_context: RankContext) -> Findings:
     check = OpCheck(operator, task.known)
     if not memory_is_poisoned():
         risk = (
-            "Fresh memory cannot be poisoned here, so a result that was never written could pass."
+            "Fresh memory cannot be filled with a pattern here, so a result that the op never "
+            "wrote could pass."
         )
         if (flag := DEVICES[task.context.device].poison_flag) is None:
             raise SetupError(f"{risk} Run on Linux with glibc's own allocator.")
-        check.findings.note(f"{risk} That takes a Paddle with {flag}.")
+        check.findings.note(f"{risk} To rule that out, use a Paddle with {flag}.")
     known: list[Mismatch] = []
     for number, (recipe, call) in enumerate(op_calls(operator, task.dtype, task.context.seed)):
         if number < task.start or number in task.skip or task.export not in (None, number):
@@ -127,12 +128,12 @@ class OpCheck:
         if self._rejections:
             count = counted(len(self._rejections), "case")
             findings.note(
-                f"Not run: {count} that the reference refused, as in {self._rejections[0]}"
+                f"Not run: {count} on which the reference raised, such as {self._rejections[0]}"
             )
         if self._too_slow:
             count = counted(len(self._too_slow), "large case")
             findings.note(
-                f"Not run: {count} that would take too long, from {self._too_slow[0]} on."
+                f"Not run: {count} that would take too long. The first is {self._too_slow[0]}."
             )
         if self._wrong_reference:
             count = counted(len(self._wrong_reference), "case")
@@ -164,7 +165,9 @@ class OpCheck:
             try:
                 reference.run(widened(call), random)
             except ReferenceRejected as rejection:
-                self.findings.note(f"Double gradients were not checked: the reference {rejection}")
+                self.findings.note(
+                    f"Double gradients were not checked: the reference raised {rejection}"
+                )
                 self._double_grad, call = False, dataclasses.replace(call, second={})
         return call
 
@@ -176,7 +179,7 @@ class OpCheck:
                 found = self._case_check.comparator.run_candidate(call, random_state(call))
                 self._has_gradients = any(key.is_gradient for key in found.values)
             if not self._has_gradients:
-                self.findings.note(f"{call.op} has no gradient, so its forward alone was checked.")
+                self.findings.note(f"{call.op} has no gradient, so only its outputs were checked.")
         return bool(self._has_gradients)
 
     def _check_names(self, call: Call, outputs: list[str]) -> None:

@@ -11,7 +11,7 @@ from opparity.errors import SetupError
 from opparity.judge.causes import Symptoms, likely_cause
 from opparity.judge.comparison import compare
 from opparity.judge.tolerance import ExpectedTensor
-from opparity.judge.wording import describe_mismatch
+from opparity.judge.wording import describe_difference, describe_mismatch
 from opparity.protocol.calls import Call, Key
 from opparity.protocol.results import Findings, Mismatch, Phase
 from opparity.runner.backend.randomness import RandomState
@@ -161,7 +161,7 @@ class CallComparator:
             self._validator.require_correct(call, random)
             return mismatch(
                 f" gives a {key}",
-                "The reference gives none.",
+                "The reference gives no gradient for this input.",
                 "if the input needs no gradient, list it in `no_grad`.",
             )
         if key.is_gradient and values is None and expected is not None:
@@ -170,7 +170,7 @@ class CallComparator:
             signature = self.operator.signature
             return mismatch(
                 f" gives no {key}",
-                "The reference gives one that is not 0.",
+                "The reference gives a gradient that is not 0.",
                 _NO_GRAD_OP
                 if signature and not signature.has_grad
                 else _MISSING_GRADIENT[key.order],
@@ -178,15 +178,15 @@ class CallComparator:
         if expected is None or values is None:
             return mismatch(
                 " and its reference return different outputs",
-                f"The op returns {list(found.outputs())}, the reference "
+                f"The op returns {list(found.outputs())}, and the reference returns "
                 f"{list(expectation.exact.outputs())}.",
                 f"if {key.name} is not meant to be compared, set `outputs.{key.name}.ignore`.",
             )
         if values.shape != expected.exact.shape:
-            shapes = f"{list(values.shape)} against {list(expected.exact.shape)}."
+            shapes = describe_difference("shape", list(values.shape), list(expected.exact.shape))
             return mismatch(f"'s {key} has the wrong shape", shapes, None)
         if (dtype := found.dtypes.get(key)) and not _is_right_dtype(dtype, key, call, expectation):
-            dtypes = f"{dtype} against {expectation.plain.dtypes.get(key)}."
+            dtypes = describe_difference("dtype", dtype, expectation.plain.dtypes.get(key))
             return mismatch(f"'s {key} has the wrong dtype", dtypes, None)
 
         if dtype == "float32" and dtype in call.dtypes.values() and _is_half(expected):
@@ -199,11 +199,8 @@ class CallComparator:
         findings = self._findings
         findings.relative_error = max(findings.relative_error, comparison.relative)
         findings.same_bits &= comparison.same_bits
-        if (
-            expectation.has_own
-            and dtype
-            and dtype != (usual := expectation.plain.dtypes.get(key, dtype))
-        ):
+        usual = expectation.plain.dtypes.get(key, dtype)
+        if expectation.has_own and dtype and dtype != usual:
             findings.same_bits = False
             findings.note(f"{call.op}'s {key} is {dtype}, where the reference's is {usual}.")
         if comparison.reference_at_fault and not any("NaN or inf" in n for n in findings.notes):
@@ -247,7 +244,9 @@ class CallComparator:
         except AssertionError as error:
             accepted, reason = False, " ".join(str(error).split())[:300] or "an assertion failed"
         except Exception as error:
-            raise SetupError(f"{path} raised {error!r} on {call.name}. Mend it.") from error
+            raise SetupError(
+                f"{path} raised {error!r} on {call.name}. Fix that function."
+            ) from error
         if accepted is None or bool(np.all(accepted)):
             self._findings.used_limit = self._findings.used_compare = True
             self._findings.same_bits = False
@@ -258,7 +257,7 @@ class CallComparator:
             if _accepts_nonsense(accepts, found, expectation, call):
                 self._findings.power[f"under {path}, {call.op}'s {mismatch.tensor}"] = 1.0
         else:
-            evidence = f"{path} refused the outputs: {reason}."
+            evidence = f"{path} rejected the outputs: {reason}."
             yield self.make_mismatch(
                 call, mismatch.tensor, "forward", mismatch.claim, evidence, None
             )

@@ -30,9 +30,9 @@ class WrongReference(SetupError):
 
     def __init__(self, call: Call, is_isolated: bool) -> None:
         self.is_isolated = is_isolated
-        advice = "Mend the reference."
+        advice = "Fix the reference."
         if not is_isolated:
-            advice = "Mend the reference, or the op if that gradient is meant as a surrogate."
+            advice = "Fix the reference, or the op if that gradient is meant as a surrogate."
         super().__init__(
             f"The reference of {call.op} is wrong on {call.name}: its gradient is not the slope "
             f"of its own output, while the op's is. {advice}"

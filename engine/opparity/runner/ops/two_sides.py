@@ -16,7 +16,7 @@ from opparity.errors import SetupError, Unavailable
 from opparity.judge.causes import Symptoms, likely_cause
 from opparity.judge.comparison import TensorComparison, compare
 from opparity.judge.tolerance import ExpectedTensor
-from opparity.judge.wording import describe_mismatch
+from opparity.judge.wording import describe_difference, describe_mismatch
 from opparity.protocol.calls import Call, Key, call_from, call_parts
 from opparity.protocol.results import Findings, Mismatch
 from opparity.protocol.tasks import OpSideTask
@@ -87,7 +87,7 @@ def _record_cases(task: OpSideTask, operator: Operator) -> Findings:
     if left_out and not findings.compared:
         raise SetupError(f"No case of {task.op} could be run, from {left_out[0]} on.")
     if left_out:
-        findings.note(f"Not run: {counted(len(left_out), 'case')}, as in {left_out[0]}.")
+        findings.note(f"Not run: {counted(len(left_out), 'case')}, such as {left_out[0]}.")
     return findings
 
 
@@ -165,9 +165,9 @@ def _compare_tensor(
         return mismatch(f"Only the {'candidate' if key in found else 'reference'} gives it.")
     actual, wanted = found[key], expected[key]
     if actual.shape != wanted.shape:
-        return mismatch(f"Its shape is {list(actual.shape)} against {list(wanted.shape)}.")
+        return mismatch(describe_difference("shape", list(actual.shape), list(wanted.shape)))
     if actual.dtype != wanted.dtype and task.side.dtype == task.other.dtype:
-        return mismatch(f"It is {actual.dtype} against {wanted.dtype}.")
+        return mismatch(describe_difference("dtype", actual.dtype, wanted.dtype))
     if same_values(actual, wanted):
         return None
     limit = Limit(exact=task.exact)

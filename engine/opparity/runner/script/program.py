@@ -119,7 +119,10 @@ def notice_flags(note: Callable[[str], None]) -> None:
     def assign(inner: Callable[..., None], environment: Any, name: Any, value: Any) -> None:
         is_new_flag = str(name).startswith("FLAGS_") and environment.get(name) != value
         if is_new_flag and not _is_inside_paddle():
-            note(f"The script's {name} came too late to count. Put it in the workload's `flags`.")
+            note(
+                f"The script sets {name} after Paddle was imported, which is too late. Put it in "
+                "the workload's `flags`."
+            )
             # Each new thread would read it, and leave Paddle with half of each IR.
             if name == "FLAGS_enable_pir_api":
                 return
@@ -141,7 +144,7 @@ def keep_eager(note: Callable[[str], None]) -> None:
         return (lambda later: later) if function is None else function
 
     def save(*args: Any, **kwargs: Any) -> None:
-        note("The script's paddle.jit.save was left out.")
+        note("The script's paddle.jit.save was skipped.")
 
     for home in TO_STATIC_HOMES:
         home.to_static, home.save = to_static, save

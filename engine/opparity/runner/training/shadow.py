@@ -98,7 +98,10 @@ class Shadow:
         findings = self.findings
         call = dataclasses.replace(record.call, name=f"step {step}", static=record.random is None)
         if _has_nan(call.inputs):
-            findings.note(f"Only whole steps were judged where an input of {call.op} held NaN.")
+            findings.note(
+                f"Calls of {call.op} with NaN in an input were not judged one by one, but only as "
+                "part of whole steps."
+            )
             return None
         # Hooks that fired twice saw a sum of first and second derivatives. The step test has those.
         if record.differentiated_twice or _has_nan(call.incoming):

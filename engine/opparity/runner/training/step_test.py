@@ -180,7 +180,7 @@ def _note_different_start(
     began = f"The sides began with different values in {min(apart)}, which is not trained"
     if plain.factory_called_an_op and not tests_the_ops(task.side, task.other):
         findings.inconclusive_reasons.append(
-            f"{began}, and the factory calls an op. Compare that `op` itself."
+            f"{began}, and the factory calls an op. Add a comparison of that `op` alone."
         )
     else:
         findings.note(f"{began}, so the reference was given the candidate's.")

@@ -237,17 +237,24 @@ def test_a_script_that_ends_early_is_judged_on_its_steps(check):
 def test_tracing_and_export_are_said_to_be_left_out(check):
     notes = " ".join(check("exports", "identical").notes)
     assert "to_static was turned off" in notes
-    assert "paddle.jit.save was left out" in notes
+    assert "paddle.jit.save was skipped" in notes
 
 
 def test_a_flag_in_the_environment_is_said_to_come_too_late(check):
-    assert "FLAGS_enable_pir_api came too late" in check("sets_flags", "identical").notes[0]
+    assert (
+        "sets FLAGS_enable_pir_api after Paddle was imported"
+        in check("sets_flags", "identical").notes[0]
+    )
 
 
 @pytest.mark.parametrize(
     ("workload", "verdict", "words"),
     [
-        ("falls_back", "inconclusive", "never calls an op. Look for a fallback"),
+        (
+            "falls_back",
+            "inconclusive",
+            "never calls an op. Check that it does not silently take a fallback",
+        ),
         ("unsynchronised", "inconclusive", "not synchronised. Train the model through"),
         ("unlisted", "error", "reached the compiled tail"),
         ("never_steps", "error", "ended without taking a step"),

@@ -215,7 +215,7 @@ def test_the_manifests_limits_apply_in_training(check):
         ("discards_result", "dygraph", "No gradient passes through lab_relu"),
         ("discards_result", "static", "No gradient passes through lab_relu"),
         ("dead_units", "dygraph", "No gradient passes through lab_relu"),
-        ("frozen", "dygraph", "weights never moved"),
+        ("frozen", "dygraph", "weights never changed"),
         ("explodes", "dygraph", "not finite at step 0"),
         ("other_dtype", "dygraph", "ran in float64"),
         ("one_batch", "fleet", "saw the same data"),
