@@ -138,8 +138,11 @@ def test_a_source_may_use_what_the_precompiled_header_leaves_out(
 ):
     (tmp_path / "a.cc").write_text(
         f'#include "paddle/extension.h"\n{include}'
-        "#ifdef REGISTER_IR_PASS\nint all_headers\n#else\nint fewer_headers\n#endif\n"
-        "= sizeof(pir::Value) + sizeof(std::set<int>);\n"
+        # A condition on the macro would itself get all the headers.
+        "#define TEXT(...) #__VA_ARGS__\n#define EXPANDED(...) TEXT(__VA_ARGS__)\n"
+        "const bool expands = sizeof(EXPANDED(REGISTER_IR_PASS(a, b))) > 40;\n"
+        'const char* headers = expands ? "all_headers" : "fewer_headers";\n'
+        "int size = sizeof(pir::Value) + sizeof(std::set<int>);\n"
     )
     compiler = Compiler(tmp_path, BuildSpec(sources=["a.cc"]), cache_dir, threading.Event(), False)
     assert headers in compiler.compile("a.cc").read_bytes()

@@ -78,8 +78,10 @@ def run_paths(link_flags: Sequence[str], root: Path, layer: Layer | None = None)
     named += [os.path.dirname(f) for f in link_flags if re.fullmatch(r"[^-].*\.so[.\d]*", f)]
     # The loader must never find CUDA's stubs, which stand in for the driver.
     folders = [root / folder for folder in named if Path(folder).name != "stubs"]
-    stored = [Path(layer.stored(os.path.realpath(each))) for each in folders] if layer else []
-    return search([*stored, *folders])
+    # Only for the loader. The linker is inside the layer, and an overlay hides its own folder.
+    stored = [layer.stored(os.path.realpath(each)) for each in folders] if layer else []
+    loading = [flag for each in stored for flag in ("-Xlinker", "-rpath", "-Xlinker", each)]
+    return [*loading, *search(folders)]
 
 
 def as_operand(path: str) -> str:

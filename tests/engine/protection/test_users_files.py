@@ -125,7 +125,8 @@ def run(root, *arguments, refusing=None):
     ended = subprocess.run(command, cwd=root, capture_output=True, text=True)
     after = snapshot(root.parent)
     changed = {path for path in before | after if before.get(path) != after.get(path)}
-    assert changed <= ({root, root / "opparity.toml"} if arguments[0] == "init" else set())
+    made_by_init = {root, root / "opparity.toml", root / "opparity.schema.json"}
+    assert changed <= (made_by_init if arguments[0] == "init" else set())
     return ended
 
 
@@ -174,7 +175,9 @@ def test_replay_bisect_and_bench_keep_no_writes(tmp_path):
     printed = run(root, "check", "--only", "op/*").stdout
     (line,) = [line for line in printed.splitlines() if "Replay: " in line]
     assert run(root, *line.split()[2:]).returncode == 1
-    assert run(root, "bisect", "--good", "HEAD~", "--check", "op/*").returncode == 0
+    assert (
+        "The first bad commit" in run(root, "bisect", "--good", "HEAD~", "--check", "op/*").stdout
+    )
     run(root, "bench", "--only", "*twice*", "--json", tmp_path / "report.json")
     (timed,) = json.loads((tmp_path / "report.json").read_text())["checks"]
     assert timed["verdict"] not in ("error", "skipped")

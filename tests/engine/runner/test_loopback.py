@@ -17,8 +17,9 @@ def require_loopback():
     own = psutil.Process().net_connections("inet")
     hosts = [each.laddr.ip for each in own if each.status == psutil.CONN_LISTEN]
     assert all(ipaddress.ip_address(host).is_loopback for host in hosts), hosts
-    # Rank 0 hosts the store.
-    assert hosts or os.environ["PADDLE_TRAINER_ID"] != "0"
+    # Rank 0 hosts the store, if it has peers.
+    rank, ranks = os.environ["PADDLE_TRAINER_ID"], os.environ["PADDLE_TRAINERS_NUM"]
+    assert hosts or rank != "0" or ranks == "1"
 
 def factory(ops):
     require_loopback()
@@ -47,4 +48,4 @@ def test_ranks_listen_on_loopback_alone(tmp_path, cache_dir, modes):
     ]
     files = {"listeners.py": LISTENERS, "train.py": SCRIPT, "csrc/twice.cc": source("twice")}
     report = run_checks(write(tmp_path, manifest, files), RunOptions(cache_dir=cache_dir)).report
-    assert [check.summary for check in report.checks if check.verdict != "identical"] == []
+    assert [check.summary for check in report.checks if not check.verdict.passed] == []
