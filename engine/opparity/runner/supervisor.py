@@ -171,7 +171,7 @@ def _watch(ranks: list[RankProcess], timeout: float, channel: socket.socket) -> 
 
 
 def _kill_descendants() -> None:
-    """Each killed child hands its own children to this process, until none is left."""
+    """Kills children until none is left. Each hands its own children to this process."""
     with contextlib.suppress(ChildProcessError):
         while True:
             if os.waitpid(-1, os.WNOHANG)[0]:

@@ -72,7 +72,7 @@ def group_environment() -> dict[str, str]:
 
 
 def watch_library(path: Path) -> None:
-    """A library has a CUDA runtime of its own, whose launch errors Paddle never hears of."""
+    """Makes `synchronize` ask the library for launch errors, which Paddle never hears of."""
     if not current().runs_cuda:
         return
     if ask := getattr(ctypes.CDLL(str(path)), "opparity_cuda_error", None):
@@ -89,7 +89,7 @@ def synchronize() -> None:
 
 
 def peak_memory() -> int:
-    """In bytes: the most that this process has had resident, or allocated on its GPU."""
+    """Returns the most bytes that this process has had resident, or allocated on its GPU."""
     if current().has_gpu_place:
         return int(paddle.device.cuda.max_memory_allocated(_chosen.index))
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
@@ -113,7 +113,7 @@ def computing(*, stream: bool = False, amp: str | None = None) -> Iterator[None]
 
 @functools.cache
 def _other_stream() -> Any:
-    """One for the process, since Paddle keeps a pool of memory for each."""
+    """Returns the one extra stream, since Paddle keeps a pool of memory for each."""
     return paddle.device.Stream(place())
 
 

@@ -125,7 +125,7 @@ def _is_same(found: Any, wanted: Any) -> bool:
 
 
 def _is_same_code(first: CodeType, second: CodeType) -> bool:
-    """Also true for the code of one file that was imported twice, under two names."""
+    """Whether two code objects are one, even if their file was imported under two names."""
     return first is second or (
         first == second
         and os.path.realpath(first.co_filename) == os.path.realpath(second.co_filename)

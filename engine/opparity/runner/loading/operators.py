@@ -155,7 +155,7 @@ class Operator:
 
     @functools.cached_property
     def _detector(self) -> CallDetector | None:
-        """None where the op is compiled, or its module is not to be imported."""
+        """The detector of calls to the op, or None if it is compiled or must not be imported."""
         if self._call is None or self._libraries.side == "reference":
             return None
         return CallDetector(self.candidate, self.reference)

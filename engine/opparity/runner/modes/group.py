@@ -35,6 +35,7 @@ def set_rank_env(rank_context: RankContext) -> None:
 def process_group(
     rank_context: RankContext, *, with_fleet: bool = True, strategy: Any = None
 ) -> Iterator[None]:
+    """Joins this rank to its group, and waits for the other ranks before it leaves."""
     set_rank_env(rank_context)
     heartbeat.advance("start")
     if rank_context.rank > 0:

@@ -40,7 +40,7 @@ class Traced(paddle.nn.Layer):  # type: ignore[misc]
 
     @contextlib.contextmanager
     def plain_errors(self) -> Iterator[None]:
-        """Paddle raises a copy of an error in traced code, with a listing before its message."""
+        """Raises the original error of traced code, not Paddle's copy with a listing in front."""
         try:
             yield
         except Exception as copy:

@@ -76,7 +76,7 @@ class _Channel:
         return bool(select.select([self._socket], [], [], _POLL_SECONDS)[0])
 
     def receive(self) -> Any:
-        """None if the other end has gone."""
+        """Returns the next message, or None if the other end has gone."""
         with contextlib.suppress(EOFError, OSError, pickle.UnpicklingError):
             return pickle.load(self._stream)
         return None

@@ -30,8 +30,8 @@ from opparity.runner.script.references import run_band, run_step_test
 from opparity.runner.script.replicas import ReplicaSetup
 from opparity.runner.script.script_run import ScriptRun
 from opparity.runner.training.activations import ActivationFile
-from opparity.runner.training.capture import TraceBuilder
 from opparity.runner.training.shadow import Shadow
+from opparity.runner.training.trace import TraceBuilder
 from opparity.runner.workload.batches import Batch
 
 

@@ -12,9 +12,9 @@ from opparity.runner.modes import trainer_class
 from opparity.runner.modes.trainer import shared_weights
 from opparity.runner.rank_context import RankContext
 from opparity.runner.training.activations import ActivationFile
-from opparity.runner.training.capture import TraceBuilder
 from opparity.runner.training.checkpoints import save_checkpoints
 from opparity.runner.training.setup import each_batch, make_trainer, side_operators
+from opparity.runner.training.trace import TraceBuilder
 
 
 def run_training(task: TrainTask, rank_context: RankContext) -> Trace:

@@ -100,9 +100,9 @@ def intercept_load(replacement: Callable[[dict[str, Any]], ModuleType]) -> None:
 
 
 def watch_other_libraries(examine: Callable[[Path, Iterable[str]], None]) -> None:
-    """`examine` sees each library that the user's code registers, before and after it does.
+    """Calls `examine` before and after the user's code registers a library.
 
-    The second time it also gets the library's ops, which a stripped one shows in no other way.
+    The second call also gets the library's ops, which a stripped library shows in no other way.
     """
 
     def register(path: str) -> Any:
@@ -255,7 +255,7 @@ def skip_rank_count() -> Iterator[None]:
 
 
 def describe_exception(error: BaseException) -> str:
-    """One line, without the stacks and the source path that Paddle wraps a message in."""
+    """Gives an exception in one line, without the stacks and source path that Paddle adds."""
     text = str(error).rpartition("Error Message Summary:")[2]
     if text.startswith("In transformed code:"):
         text = re.split(rf"\n +{type(error).__name__}: ", text)[-1].partition("Revise sugg")[0]

@@ -28,7 +28,7 @@ def fetch_only(names: list[str]) -> None:
 
 
 def has_values(parameter: Any) -> bool:
-    """A parameter made under LazyGuard has none, unless it was given some."""
+    """Whether a parameter has values. One made under LazyGuard has none until it is given some."""
     return bool(parameter._is_initialized())
 
 

@@ -40,6 +40,7 @@ class TraceBuilder:
         return use
 
     def add(self, index: int, batch: Batch, step: Step, weights: dict[str, Array]) -> None:
+        """Hashes one step, and counts its calls of each op."""
         trained = self._trainer.trained
         activations = list(step.activations.values())
         op_gradients: list[Array] = []
