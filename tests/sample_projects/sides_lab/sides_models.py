@@ -145,7 +145,7 @@ def mislabelled(ops):
 
 
 def on_a_plateau(ops):
-    rate = paddle.optimizer.lr.ReduceOnPlateau(0.05, factor=0.9, timeout=0)
+    rate = paddle.optimizer.lr.ReduceOnPlateau(0.05, factor=0.9, patience=0)
     return plain(ops, optimizer=lambda parameters: paddle.optimizer.SGD(rate, parameters))
 
 

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import os
 import secrets
+import select
 import socket
 import subprocess
 import threading
@@ -286,12 +287,16 @@ def test_where_no_sandbox_starts_only_trusted_commits_run(run, tmp_path, monkeyp
         require_isolation(Settings(home=tmp_path / "home"))
     require_isolation(Settings(home=tmp_path / "home", sandbox="off"))
 
-    files = at_compile_time(f"touch '{tmp_path}/ran'; exit 1")
-    report = run(files, fork=True, sandbox="off")
-    assert (report["verdict"], (tmp_path / "ran").exists()) == ("error", False)
-    assert "runs only in a sandbox. The sandbox cannot start" in report["summary"]
-    assert run(files)["environment"]["isolation"] == "none"
-    assert (tmp_path / "ran").exists()
+    # Even without a sandbox, a build leaves no file behind.
+    with socket.socket(type=socket.SOCK_DGRAM) as listener:
+        listener.bind(("127.0.0.1", 0))
+        port = listener.getsockname()[1]
+        files = at_compile_time(f"bash -c 'echo ran > /dev/udp/127.0.0.1/{port}'; exit 1")
+        report = run(files, fork=True, sandbox="off")
+        assert (report["verdict"], select.select([listener], [], [], 0)[0]) == ("error", [])
+        assert "runs only in a sandbox. The sandbox cannot start" in report["summary"]
+        assert run(files)["environment"]["isolation"] == "none"
+        assert listener.recv(16, socket.MSG_DONTWAIT) == b"ran\n"
 
 
 @pytest.mark.long
