@@ -61,7 +61,9 @@ def op(name):
 
 
 def builds(root, cache_dir=None):
-    return TrialBuilder(root, "cpu", RunOptions(cache_dir=cache_dir), lambda _: None)
+    return TrialBuilder(
+        root, "cpu", RunOptions(cache_dir=cache_dir or root / ".cache"), lambda _: None
+    )
 
 
 def test_what_is_no_op_of_the_repository_is_left_out(tmp_path):
