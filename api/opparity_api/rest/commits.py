@@ -55,7 +55,7 @@ class CheckPair(BaseModel):
     change: Change
     base: dict[str, Any] | None
     head: dict[str, Any] | None
-    loosened: list[str] | None
+    loosened: list[str]
     other_terms: list[str]
     precision: PrecisionChange | None
     bits: Bits | None

@@ -61,9 +61,9 @@ class NewProject(ProjectView):
 
 
 def view_project(project: Project) -> ProjectView:
-    url = without_credentials(project.repo_url, project.repo_url)
+    url = project.repo_url
     if project.credentials and is_http(url):
-        url = split_url(url)[0].replace("://", "://***@", 1)
+        url = url.replace("://", "://***@", 1)
     told = {
         "repo_url": url,
         "has_forge_token": project.forge_token is not None,
@@ -160,7 +160,6 @@ def _apply(body: ProjectSettings, project: Project, vault: Vault) -> None:
     for name in body.model_fields_set & ProjectSettings.model_fields.keys():
         value = getattr(body, name)
         if name == "credentials":
-            project.repo_url = split_url(project.repo_url)[0]
             value = value and sealed_credentials(vault, _fitting(value.revealed(), project))
         elif name == "forge_token":
             value = value and vault.seal(value.get_secret_value())
@@ -179,7 +178,7 @@ def _fitting(credentials: Credentials, project: Project) -> Credentials:
 
 def _complete_forge(project: Project) -> None:
     """What was left out of the forge's address is read from the repository's."""
-    if project.forge and (hosted := _HOSTED.fullmatch(split_url(project.repo_url)[0])):
+    if project.forge and (hosted := _HOSTED.fullmatch(project.repo_url)):
         site = hosted["web"] or f"https://{hosted['ssh'] or hosted['scp']}"
         api = f"{site}/{_API_PATHS[project.forge]}"
         api = "https://api.github.com" if site == "https://github.com" else api

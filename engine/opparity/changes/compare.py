@@ -25,7 +25,7 @@ class CheckChange(BaseModel):
     change: Change
     base: Check | None
     head: Check | None
-    loosened: list[str] | None = []
+    loosened: list[str] = []
     other_terms: list[str] = []
     precision: PrecisionChange | None = None
     bits: Bits | None = None
@@ -39,6 +39,7 @@ class Tally(BaseModel):
     fixed: list[str]
     dropped: list[str]
     loosened: list[str]
+    # Always empty, since every report has its terms. It stays because the API has it.
     terms_unknown: list[str]
     bits_changed: list[str]
     bits_unknown: list[str]
@@ -52,7 +53,7 @@ def compare_checks(base: RunResult, head: RunResult, same_conditions: bool) -> l
         change = CheckChange(id=check_id, change=_change(old, new), base=old, head=new)
         if old and new and _ran(old) and _ran(new) and new.kind != "build":
             terms = term_changes(old, new)
-            change.loosened, change.other_terms = _loosened(terms), terms.other
+            change.loosened, change.other_terms = terms.loosened, terms.other
             change.precision = _precision(old.error_ratio, new.error_ratio)
             if new.kind == "training" or old.steps or new.steps:
                 change.bits, change.reference_bits = (
@@ -88,7 +89,7 @@ def tally(changes: list[CheckChange]) -> Tally:
             if c.base and c.base.kind != "build" and _ran(c.base) and not _ran(c.head)
         ],
         loosened=[c.id for c in changes if c.loosened],
-        terms_unknown=[c.id for c in changes if c.loosened is None],
+        terms_unknown=[],
         bits_changed=[c.id for c in changes if c.bits and c.bits.change == "changed"],
         bits_unknown=[c.id for c in changes if c.bits and c.bits.change == "unknown"],
     )
@@ -116,10 +117,6 @@ def _change(before: Check | None, after: Check | None) -> Change:
     if not (_ran(before) and _ran(after)) or before.verdict.passed == after.verdict.passed:
         return "changed"
     return "fixed" if after.verdict.passed else "regressed"
-
-
-def _loosened(terms: TermChanges) -> list[str] | None:
-    return terms.loosened if terms.loosened or terms.is_complete else None
 
 
 def _precision(old: float | None, new: float | None) -> PrecisionChange | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from opparity.cases.generate import integer_bounds
 from opparity.manifest.terms import Terms
-from opparity.report.models import Check, Verdict
+from opparity.report.models import Check
 from opparity.spec.manifest import LEADING_SIZES, LEAST_EFFECT
 from opparity.text import counted
 
@@ -90,18 +90,18 @@ _RULES = {
 
 @dataclass(frozen=True)
 class TermChanges:
-    """Sentences. `is_complete` is false if a report is too old to say what it was held to."""
+    """How a check's terms changed, in sentences. Only `loosened` makes it easier to pass."""
 
     loosened: list[str]
     other: list[str]
-    is_complete: bool
 
 
 def term_changes(before: Check, after: Check) -> TermChanges:
     loosened = list(_seen_in_the_checks(before, after))
     other: list[str] = []
     if before.terms is None or after.terms is None:
-        return TermChanges([*loosened, *_seen_without_terms(before, after)], [], False)
+        # A benchmark's report has no terms. `manifest_changes` compares those.
+        return TermChanges(loosened, other)
     for key in sorted(_comparable_keys(before.terms, after.terms)):
         old, new = _value(before.terms, key), _value(after.terms, key)
         if old != new:
@@ -111,7 +111,7 @@ def term_changes(before: Check, after: Check) -> TermChanges:
             )
             found = loosened if is_looser else other
             found.append(f"{key} went from {_shown(old)} to {_shown(new)}.")
-    return TermChanges(loosened, other, True)
+    return TermChanges(loosened, other)
 
 
 def _seen_in_the_checks(before: Check, after: Check) -> Iterator[str]:
@@ -131,14 +131,6 @@ def _seen_in_the_checks(before: Check, after: Check) -> Iterator[str]:
     routes = [route for route in before.evaluated or () if route not in (after.evaluated or ())]
     if routes and after.verdict.passed:
         yield f"The saved model is no longer evaluated by {', '.join(routes)}."
-
-
-def _seen_without_terms(before: Check, after: Check) -> Iterator[str]:
-    if before.metric and after.metric and after.metric.limit > before.metric.limit:
-        yield f"Its limit went from {before.metric.limit:g} to {after.metric.limit:g}."
-    was_unlimited = before.verdict in (Verdict.IDENTICAL, Verdict.EQUIVALENT)
-    if was_unlimited and after.verdict is Verdict.WITHIN_LIMIT:
-        yield "It now passes by a limit in the manifest."
 
 
 def _comparable_keys(before: Terms, after: Terms) -> set[str]:

@@ -35,7 +35,7 @@ def manifest_changes(base: Manifest, head: Manifest, of_speed: bool) -> TermChan
         # Such an op has no check of its own to be missed.
         gone = (name for name in base.ops if name not in ops and not base.ops[name].has_op_checks)
         loosened += [f"ops.{name} is no longer checked in training." for name in gone]
-    return TermChanges(list(dict.fromkeys(loosened)), list(dict.fromkeys(other)), True)
+    return TermChanges(list(dict.fromkeys(loosened)), list(dict.fromkeys(other)))
 
 
 def asked_for(manifest: Manifest, of_speed: bool) -> dict[tuple[str, str], PlannedCheck]:

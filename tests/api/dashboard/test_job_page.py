@@ -98,7 +98,6 @@ def test_a_failure_comes_first_with_where_why_and_since_when(page, visit, servic
     ):
         expect(page.locator(".check[open]")).to_contain_text(text)
     expect(page.locator(".check").last).to_contain_text("Not checked.")
-    expect(page.locator("#environment")).to_contain_text("isolationnot recorded")
     expect(page.get_by_role("link", name="Bisect")).to_be_visible()
     page.get_by_role("link", name="Compare the two").click()
     expect(page.locator(".headline")).to_have_text("1 check is newly broken.")

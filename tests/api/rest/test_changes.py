@@ -68,7 +68,7 @@ def test_a_loosening_is_named_and_its_reverse_is_none(held_to, strict, loose, ke
     reverse = term_changes(loose, strict)
     assert (reverse.loosened, bool(reverse.other)) == ([], True)
     same = term_changes(loose, loose)
-    assert (same.loosened, same.other, same.is_complete) == ([], [], True)
+    assert (same.loosened, same.other) == ([], [])
 
 
 def test_other_changes_are_shown_as_such(held_to):
@@ -130,7 +130,7 @@ def two_commits(service, project):
         (None, run("new", "failed", None)),
         (run("excused", "diverged"), run("excused", "diverged", known="<b>Old</b>")),
         (run("shorter"), run("shorter", digest="2", steps=2)),
-        (run("old", digest=None, terms=None), run("old")),
+        (run("undigested", digest=None), run("undigested")),
         (run("weights"), run("weights", digest="2")),
         (build, None),
     ]
@@ -153,9 +153,9 @@ def test_the_route_says_what_changed_and_what_is_unknown(api, two_commits):
         "fixed": ["fixed"],
         "dropped": ["skipped", "gone"],
         "loosened": ["excused", "shorter"],
-        "terms_unknown": ["old"],
+        "terms_unknown": [],
         "bits_changed": ["broken", "fixed", "weights"],
-        "bits_unknown": ["shorter", "old"],
+        "bits_unknown": ["shorter", "undigested"],
     }
     checks = {pair["id"].split("/")[2]: pair for pair in found["checks"]}
     assert checks["broken"]["bits"]["first_step"] == 2
@@ -163,7 +163,7 @@ def test_the_route_says_what_changed_and_what_is_unknown(api, two_commits):
         checks["broken"]["reference_bits"]["change"] == checks["same"]["bits"]["change"] == "same"
     )
     assert checks["fixed"]["precision"] == {"base": 90, "head": 0.9, "ratio": 0.01}
-    assert (checks["old"]["loosened"], found["same_conditions"]) == (None, True)
+    assert found["same_conditions"] is True
 
 
 def test_speed_comes_only_from_a_job_that_timed_the_two(api, service, project, two_commits):

@@ -187,7 +187,7 @@ class Reviewer:
         changes = compare_checks(RunResult(base), RunResult(head), False)
         yield from (dropped(check_id, self._job.device) for check_id in tally(changes).dropped)
         for change in changes:
-            yield from (about(change.id, sentence) for sentence in change.loosened or ())
+            yield from (about(change.id, sentence) for sentence in change.loosened)
 
 
 def _untold(sha: str, why: str) -> str:

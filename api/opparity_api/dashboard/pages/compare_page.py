@@ -107,4 +107,4 @@ def _headline(two: TwoCommits) -> tuple[str, str]:
         return f"{sentence} The head still does not pass.", "unsure"
     if found.dropped or found.loosened or any(map(needs_attention, timed)):
         return sentence, "unsure"
-    return sentence, "state" if found.terms_unknown or two.head.job.verdict == "known" else "pass"
+    return sentence, "state" if two.head.job.verdict == "known" else "pass"
