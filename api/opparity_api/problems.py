@@ -21,7 +21,7 @@ from opparity_db.auth.encryption import WrongKey
 from opparity_db.columns import storable_text
 from opparity_db.database import is_full
 from opparity_db.pagination import BadCursor
-from opparity_db.queue.intake import KeyReused, QueueFull
+from opparity_db.queue.jobs import KeyReused, QueueFull
 
 _MEDIA_TYPE = "application/problem+json"
 

@@ -12,7 +12,6 @@ from sqlalchemy.orm import Session, aliased
 
 from opparity.report.models import Verdict
 from opparity_db.models import BISECT, Job
-from opparity_db.models.jobs import RERUN
 
 _FAULTS = [verdict.value for verdict in Verdict if verdict.exit_code == 1]
 _PASSES = [verdict.value for verdict in Verdict if verdict.passed]
@@ -45,7 +44,7 @@ def answers(
         _repeats(later, Job),
     )
     query = select(Job).filter_by(**same).add_columns(later).outerjoin(later, repeats)
-    query = query.where(_is_hooked(Job), true() if asked is None else asked)
+    query = query.where(Job.origin == "webhook", true() if asked is None else asked)
     found: dict[Job, Job] = {}
     repeated: set[Job] = set()
     for job, repeat in session.execute(query.order_by(Job.id, later.id)):
@@ -84,14 +83,14 @@ def _repeats(later: Any, earlier: Any) -> ColumnElement[bool]:
         ),
     )
     # A push is no request to try again, so it clears no fault, even one that comes and goes.
-    may_replace = ~_is_hooked(later) | func.coalesce(earlier.verdict, "").not_in(_FAULTS)
+    may_replace = (later.origin != "webhook") | func.coalesce(earlier.verdict, "").not_in(_FAULTS)
     neither_has_a_target = and_(
         *(each.is_(None) for each in (later.target, earlier.target)),
         *(each.is_(None) for each in (later.pull_request, earlier.pull_request)),
     )
     # A submitted job with a misspelt ref asked nothing.
     was_void = and_(
-        earlier.delivery.is_(None),
+        earlier.origin == "submitted",
         earlier.base_sha.is_(None),
         earlier.verdict == Verdict.ERROR.value,
     )
@@ -119,10 +118,6 @@ def _gravity(job: Any) -> ColumnElement[int]:
     rank = case({verdict.value: verdict.rank for verdict in Verdict}, value=job.verdict)
     is_plain_pass = job.verdict.in_(_PASSES) & job.review["loosened", 0].as_string().is_(None)
     return case((is_plain_pass, rank + len(Verdict)), else_=rank)
-
-
-def _is_hooked(job: Any) -> ColumnElement[bool]:
-    return and_(job.delivery.is_not(None), ~job.delivery.startswith(RERUN))
 
 
 def _branch(target: Any) -> ColumnElement[str]:

@@ -6,6 +6,7 @@ from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from opparity_db.models import Project, StoredFile
+from opparity_db.project_lock import lock_project
 
 
 def stored_files(session: Session, project: Project) -> dict[str, str]:
@@ -15,7 +16,7 @@ def stored_files(session: Session, project: Project) -> dict[str, str]:
 
 def replace_stored_files(session: Session, project: Project, files: Mapping[str, str]) -> None:
     # Two at once take turns, and so never leave a mixture.
-    session.get(Project, project.id, with_for_update={"key_share": True})
+    lock_project(session, project.id)
     session.execute(delete(StoredFile).filter_by(project_id=project.id))
     session.add_all(
         StoredFile(project_id=project.id, path=path, text=text) for path, text in files.items()

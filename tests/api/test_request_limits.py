@@ -1,14 +1,13 @@
 """Idempotency keys, and the limits on bodies, queues and rates."""
 
 import socket
-from contextlib import nullcontext
 from functools import partial
 
 import httpx
 import pytest
 
 from opparity_api.limits import Rates
-from opparity_db.queue import intake, jobs
+from opparity_db.queue import jobs
 from opparity_db.settings import Settings
 from tests.support.service import ADMIN_TOKEN, Api, assert_problem, on_sqlite, race
 
@@ -47,9 +46,7 @@ def test_a_repeated_key_gets_the_same_job(api, project):
     assert len({first["id"], *(each.json()["id"] for each in others)}) == 5
 
 
-def test_concurrent_repeats_make_one_job(api, project, monkeypatch):
-    # Without the lock, these threads race as separate servers do.
-    monkeypatch.setattr(intake, "_ONE_AT_A_TIME", nullcontext())
+def test_concurrent_repeats_make_one_job(api, project):
     for key in "abc":
         replies = race(*[partial(submit, api, key)] * 8)
         assert len({reply.raise_for_status().json()["id"] for reply in replies}) == 1
@@ -59,17 +56,20 @@ def test_concurrent_repeats_make_one_job(api, project, monkeypatch):
 @pytest.mark.parametrize("limits", [{"max_queued_jobs": 3}])
 def test_a_full_queue_refuses_new_jobs_of_its_own_project(api, service, project):
     for _ in range(3):
-        intake.admit(service, project, ref="fork", held=True)
-    with pytest.raises(intake.QueueFull):
-        intake.admit(service, project, ref="fork", held=True)
+        jobs.submit(service.database, project, 3, ref="fork", held=True)
+    with pytest.raises(jobs.QueueFull):
+        jobs.submit(service.database, project, 3, ref="fork", held=True)
     first = submit(api, "first").json()["id"]
-    delivered, _ = intake.admit(service, project, ref="main", delivery="d")
+    second, _ = jobs.submit(service.database, project, 3, ref="main", idempotency_key="k")
     replies = race(*[partial(submit, api)] * 6)
     assert sorted(reply.status_code for reply in replies) == [202] + [429] * 5
     assert_problem(refused := submit(api, "late"), 429, "OPPARITY_MAX_QUEUED_JOBS")
     assert int(refused.headers["Retry-After"]) > 0
     assert submit(api, "first").json()["id"] == first
-    assert intake.admit(service, project, ref="main", delivery="d")[0].id == delivered.id
+    assert (
+        jobs.submit(service.database, project, 3, ref="main", idempotency_key="k")[0].id
+        == second.id
+    )
     api.register("/srv/other", "other")
     assert submit(api, name="other").status_code == 202
     jobs.claim(service.database, first, 60)

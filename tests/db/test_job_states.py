@@ -132,8 +132,8 @@ def test_workers_that_meet_one_commit_record_it_once(database, new_job):
     assert {load(database, lease.job.id).commit_id for lease in leases} == {1}
 
 
-def test_one_delivery_makes_one_job_however_many_race(database, project):
-    results = race(*[partial(jobs.submit, database, project, ref="main", delivery="d")] * 6)
+def test_one_idempotency_key_makes_one_job_however_many_race(database, project):
+    results = race(*[partial(jobs.submit, database, project, ref="main", idempotency_key="k")] * 6)
     assert sum(is_new for _, is_new in results) == 1
     assert len({job.id for job, _ in results}) == count(database, Job) == 1
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psycopg
 import pytest
-from sqlalchemy import select
+from sqlalchemy import select, text
 
 from opparity.git.credentials import Password
 from opparity.protocol.saved_files import is_replay_or_capture
@@ -17,7 +17,8 @@ from opparity.report.models import Report
 from opparity_cli.server.serve import http_server
 from opparity_db.auth import tokens
 from opparity_db.auth.credentials import credentials_of
-from opparity_db.models import Base, Project
+from opparity_db.database import unopened_database
+from opparity_db.models import Base, Job, Project
 from opparity_db.service import open_service
 from opparity_db.settings import Settings
 from tests.support.clients import invoke, operate
@@ -116,12 +117,26 @@ def test_it_is_backed_up_as_it_is_and_then_migrated(release, stored, tmp_path):
     assert_whole(release, restored)
 
 
+def test_its_jobs_get_their_origins_and_keep_their_deliveries(stored):
+    with closing(unopened_database(stored)) as database, database.write() as session:
+        rows = session.execute(text("SELECT id, delivery FROM jobs ORDER BY id")).all()
+        *hooked, rerun = [row for row in rows if row.delivery]
+        session.execute(text(f"UPDATE jobs SET delivery = 'rerun:key' WHERE id = {rerun.id}"))
+    expected = dict.fromkeys((row.id for row in rows), ("submitted", None))
+    expected |= {row.id: ("webhook", f"{row.delivery}:equivalence:cpu") for row in hooked}
+    expected[rerun.id] = ("push_rerun", None)
+    with open_service(stored) as service, service.database.read() as session:
+        found = {job.id: (job.origin, job.delivery) for job in session.scalars(select(Job))}
+    assert hooked
+    assert found == expected
+
+
 def test_its_reports_are_read_whole_and_count_as_earlier_outputs(release, tmp_path):
     report = json.loads(release["reports"]["json"])
     assert cut_to(report, Report.model_validate(report).to_json()) == report
     options = []
-    for option, text in release["reports"].items():
-        (tmp_path / option).write_text(text)
+    for option, content in release["reports"].items():
+        (tmp_path / option).write_text(content)
         options += [f"--{option}", tmp_path / option]
     invoke("check", tmp_path, *options, environment={})
     for option in release["reports"]:
@@ -131,8 +146,8 @@ def test_its_reports_are_read_whole_and_count_as_earlier_outputs(release, tmp_pa
 @pytest.mark.slow
 def test_its_saved_cases_replay(release, tmp_path):
     write_files(release, tmp_path)
-    for name, text in release["sources"].items():
-        (tmp_path / name).write_text(text)
+    for name, content in release["sources"].items():
+        (tmp_path / name).write_text(content)
     assert all(map(is_replay_or_capture, tmp_path.glob("artifacts/*/*/*")))
     (case,) = tmp_path.glob(f"artifacts/*/{FAULTY_JOB}/*-0")
     assert invoke("replay", case, tmp_path, environment={}).exit_code == 1

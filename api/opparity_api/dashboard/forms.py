@@ -9,7 +9,7 @@ from fastapi import Depends, HTTPException, Request
 from pydantic import ValidationError
 
 from opparity_db.columns import storable_text
-from opparity_db.queue.intake import QueueFull
+from opparity_db.queue.jobs import QueueFull
 
 WHOLE_FORM = ""
 # Pydantic words these for a program.

@@ -1,19 +1,20 @@
 """The jobs that a push or a pull request starts and stops, all in one transaction."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any, Literal
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from opparity.devices.registry import DEFAULT_DEVICE, DEVICE_NAMES, DEVICES, device_option
+from opparity.devices.registry import DEFAULT_DEVICE, DEVICE_NAMES, DEVICES
 from opparity_api.forges.events import PullEvent, Push
 from opparity_db.models import BENCHMARK, EQUIVALENCE, Job, Project, PullRequest
-from opparity_db.queue import approvals
-from opparity_db.queue.intake import require_room
+from opparity_db.project_lock import lock_project
+from opparity_db.queue import approvals, jobs
 from opparity_db.service import Service
 
 
@@ -30,38 +31,30 @@ class TriggerResult:
 def trigger(
     service: Service, project: Project, forge: str, event: Push | PullEvent
 ) -> TriggerResult:
-    """Raises QueueFull, with nothing recorded, so that the forge can deliver it again."""
-    with service.database.write() as session:
-        approvals.take_turns(session, project.id)
-        effect = _effect(session, project, forge, event)
-        if effect.result == "queued":
-            # The delivery's jobs are in already, and the stale ones are on their way out.
-            most, spared = service.settings.max_queued_jobs, len(effect.jobs) + len(effect.stale)
-            require_room(session, project, effect.jobs[0].held, most, spared)
-        return effect
+    """Records an event and queues its jobs.
 
-
-def _effect(
-    session: Session, project: Project, forge: str, event: Push | PullEvent
-) -> TriggerResult:
-    # A pull request's event with no id is known again by changing nothing.
+    If it raises QueueFull, nothing is recorded, so the forge can deliver the event again.
+    """
+    # A pull request's event without an id is recognised as a repeat because it changes nothing.
     delivery = f"{forge}:{event.delivery_id or secrets.token_hex(16)}"
     keys = [_key(delivery, kind, on) for kind in (EQUIVALENCE, BENCHMARK) for on in DEVICE_NAMES]
     earlier = select(Job).filter_by(project_id=project.id).where(Job.delivery.in_(keys))
-    if found := session.scalars(earlier.order_by(Job.id)).all():
-        return TriggerResult("duplicate", found)
-    if isinstance(event, Push):
-        return _start(session, project, delivery, event, event.ref, base=event.before)
-    if project.forge not in (None, forge):
-        # Its number would be taken for that of another pull request.
-        return TriggerResult(
-            "ignored", reason=f"The project's pull requests are on {project.forge}."
-        )
-    return _on_pull_request(session, project, delivery, event)
+    with service.database.write() as session:
+        project = lock_project(session, project.id)
+        if found := session.scalars(earlier.order_by(Job.id)).all():
+            return TriggerResult("duplicate", found)
+        start = partial(_start, session, project, service.settings.max_queued_jobs, delivery, event)
+        if isinstance(event, Push):
+            return start(event.ref, base=event.before)
+        if project.forge not in (None, forge):
+            # Its number would be taken for that of another pull request.
+            reason = f"The project's pull requests are on {project.forge}."
+            return TriggerResult("ignored", reason=reason)
+        return _on_pull_request(session, project, event, start)
 
 
 def _on_pull_request(
-    session: Session, project: Project, delivery: str, event: PullEvent
+    session: Session, project: Project, event: PullEvent, start: Callable[..., TriggerResult]
 ) -> TriggerResult:
     is_open = event.change != "close"
     named = {"project_id": project.id, "number": event.number}
@@ -74,7 +67,7 @@ def _on_pull_request(
     if pull is None:
         session.add(pull := PullRequest(**named, sha=event.sha))
     is_same = (pull.sha, pull.target, pull.is_open) == (event.sha, event.target, is_open)
-    left = pull.sha
+    old_head = pull.sha
     if pull.sha != event.sha or event.before:
         pull.previous = event.before or pull.sha
     pull.sha, pull.target, pull.is_open = event.sha, event.target, is_open
@@ -85,14 +78,12 @@ def _on_pull_request(
 
     unfinished = its_jobs.filter_by(finished_at=None).with_only_columns(Job.id)
     stale = session.scalars(unfinished).all()
-    # Which jobs speak for a commit depends on the pull requests that it is the head of.
-    approvals.report_again(session, project.id, Job.sha.in_([left, event.sha]))
+    # Which jobs decide a commit's status depends on the pull requests that it is the head of.
+    approvals.report_again(session, project.id, Job.sha.in_([old_head, event.sha]))
     if not is_open:
         return TriggerResult("ignored", stale=stale, reason="The pull request is closed.")
     held = event.is_fork and bool(approvals.not_approved_to_run(session, project.id, [event.sha]))
-    fields = {"pull_request": event.number, "target": event.target, "held": held}
-    started = _start(session, project, delivery, event, event.target, **fields)
-    return TriggerResult(started.result, started.jobs, stale, started.reason)
+    return start(event.target, stale, pull_request=event.number, target=event.target, held=held)
 
 
 def _is_late(event: PullEvent, pull: PullRequest) -> bool:
@@ -108,27 +99,30 @@ def _is_late(event: PullEvent, pull: PullRequest) -> bool:
 def _start(
     session: Session,
     project: Project,
+    queue_limit: int,
     delivery: str,
     event: Push | PullEvent,
     branch: str,
+    stale: Sequence[int] = (),
     **fields: Any,
 ) -> TriggerResult:
+    """Queues a job for each of the project's kinds and devices, if it checks this branch."""
     name = branch.removeprefix("refs/heads/")
     if name != branch and not any(fnmatchcase(name, each) for each in project.branches or ["*"]):
-        return TriggerResult("ignored", reason=f"'{name}' is not among the project's `branches`.")
-    shared = {"project_id": project.id, "ref": event.ref, "sha": event.sha, **fields}
-    jobs = [
-        Job(kind=kind, device=device, delivery=_key(delivery, kind, device), **shared)
+        reason = f"'{name}' is not among the project's `branches`."
+        return TriggerResult("ignored", stale=stale, reason=reason)
+    shared = {"origin": "webhook", "ref": event.ref, "sha": event.sha, **fields}
+    requests = [
+        {"kind": kind, "device": device, "delivery": _key(delivery, kind, device), **shared}
         for kind in project.kinds or [EQUIVALENCE]
         for device in project.devices or [DEFAULT_DEVICE]
         if kind != BENCHMARK or DEVICES[device].why_no_benchmarks is None
     ]
-    session.add_all(jobs)
-    session.flush()
-    return TriggerResult("queued", jobs)
+    if not requests:
+        return TriggerResult("ignored", stale=stale, reason="None of its `devices` can be timed.")
+    created = jobs.create(session, project, requests, queue_limit, replacing=len(stale))
+    return TriggerResult("queued", created, stale)
 
 
 def _key(delivery: str, kind: str, device: str) -> str:
-    """The default job has the bare id, as in rows from before there were others."""
-    is_default = kind == EQUIVALENCE and not device_option(device)
-    return delivery if is_default else f"{delivery}:{kind}:{device}"
+    return f"{delivery}:{kind}:{device}"

@@ -4,6 +4,7 @@ from fastapi import APIRouter, BackgroundTasks, HTTPException
 
 from opparity_api.common.access import TheCaller, needs
 from opparity_api.common.lookups import Reader, RowId, TheService, find_job
+from opparity_api.common.queueing import announce
 from opparity_api.rest.jobs import JobView, view_job
 from opparity_api.statuses.job_status import JobStatus, job_status
 from opparity_db.queue import approvals
@@ -18,9 +19,7 @@ def approve(service: Service, afterwards: BackgroundTasks, job_id: int, by: str)
         find_job(session, job_id)
     if (freed := approvals.approve(service.database, job_id, by)) is None:
         raise HTTPException(409, f"Job {job_id} waits for no approval. Look at it again.")
-    if service.broker is not None:
-        for job in freed:
-            afterwards.add_task(service.broker.announce, job.device, [job.id])
+    announce(service, afterwards, freed)
 
 
 @router.post("/jobs/{job_id}/approve", dependencies=[needs("admin")])

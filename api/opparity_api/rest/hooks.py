@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from sqlalchemy import select
 
 from opparity_api.common.lookups import TheService
+from opparity_api.common.queueing import announce
 from opparity_api.forges import FORGES
 from opparity_api.forges.base import Delivery
 from opparity_api.forges.events import BadPayload
@@ -62,17 +63,15 @@ def receive_hook(
         raise HTTPException(400, str(error)) from None
     if event is None:
         return Receipt(result="ignored", job=None)
-    effect = trigger(service, project, forge, event)
-    for job_id in effect.stale:
+    triggered = trigger(service, project, forge, event)
+    for job_id in triggered.stale:
         jobs.cancel(service.database, job_id)
-    if effect.result == "queued":
+    if triggered.result == "queued":
         response.status_code = 202
-        for job in effect.jobs:
-            if service.broker is not None and not job.held:
-                afterwards.add_task(service.broker.announce, job.device, [job.id])
-    if not effect.jobs:
-        return Receipt(result=effect.result, job=None, reason=effect.reason)
-    receipt = Receipt(result=effect.result, job=effect.jobs[0].id)
-    if len(effect.jobs) > 1:
-        receipt.jobs = [job.id for job in effect.jobs]
+        announce(service, afterwards, triggered.jobs)
+    if not triggered.jobs:
+        return Receipt(result=triggered.result, job=None, reason=triggered.reason)
+    receipt = Receipt(result=triggered.result, job=triggered.jobs[0].id)
+    if len(triggered.jobs) > 1:
+        receipt.jobs = [job.id for job in triggered.jobs]
     return receipt

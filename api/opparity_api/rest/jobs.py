@@ -23,13 +23,13 @@ from opparity_api.common.lookups import (
     find_job,
 )
 from opparity_api.common.outsiders import shown
+from opparity_api.common.queueing import enqueue
 from opparity_api.rest.shapes import Page, RequestBody, page_of
 from opparity_db.columns import SHORT_TEXT, storable_json
 from opparity_db.history import queries
-from opparity_db.models import BENCHMARK, BISECT, Artifact, Job, Project, State, StoredCurve
+from opparity_db.models import BENCHMARK, BISECT, Artifact, Job, JobState, StoredCurve
 from opparity_db.pagination import newest_first
-from opparity_db.queue import approvals, intake, jobs
-from opparity_db.service import Service
+from opparity_db.queue import approvals, jobs
 
 router = APIRouter(tags=["jobs"], dependencies=[needs("read")])
 Ref = Annotated[str, AfterValidator(checked_ref)]
@@ -90,7 +90,7 @@ class JobView(BaseModel):
     check: str | None
     base_commit: str | None
     device: str
-    state: State
+    state: JobState
     commit: str | None
     verdict: Verdict | None
     passed: bool | None
@@ -125,16 +125,6 @@ def view_job(job: Job) -> JobView:
     return JobView(**{n: getattr(job, n) for n in JobView.model_fields.keys() - own}, **own)
 
 
-def enqueue(
-    service: Service, afterwards: BackgroundTasks, project: Project, **fields: Any
-) -> tuple[Job, bool]:
-    """Commits the job now and tells the broker after the reply, so a slow one delays nobody."""
-    job, is_new = intake.admit(service, project, **fields)
-    if is_new and not job.held and service.broker is not None:
-        afterwards.add_task(service.broker.announce, job.device, [job.id])
-    return job, is_new
-
-
 @router.post("/projects/{name}/jobs", status_code=202, dependencies=[needs("submit")])
 def submit_job(
     project: NamedProject,
@@ -149,7 +139,7 @@ def submit_job(
     """
     # As it will be stored, so that a repeat compares equal.
     fields = storable_json(body.model_dump())
-    job, _ = enqueue(service, afterwards, project, **fields, idempotency_key=idempotency_key)
+    job = enqueue(service, afterwards, project, **fields, idempotency_key=idempotency_key)
     if job.state != "done":
         return view_job(job)
     with service.database.read() as session:

@@ -11,7 +11,7 @@ from sqlalchemy import select
 from sqlalchemy.exc import IntegrityError
 
 from opparity.git.credentials import Credentials, Password, is_http, split_url
-from opparity.git.names import is_ssh, without_credentials
+from opparity.git.names import is_ssh
 from opparity_api.common.access import Caller, TheCaller, needs, needs_something_to_see
 from opparity_api.common.lookups import NamedProject, PageWindow, Reader, TheService
 from opparity_api.common.redaction import PATH, is_path
@@ -26,6 +26,7 @@ from opparity_db.auth.credentials import sealed_credentials
 from opparity_db.auth.encryption import Vault
 from opparity_db.models import Project
 from opparity_db.pagination import newest_first
+from opparity_db.project_lock import lock_project
 
 __all__ = ["ProjectRequest", "ProjectSettings", "create_project", "router", "view_project"]
 
@@ -120,7 +121,7 @@ def change_project(
 ) -> ProjectView:
     """Changes the settings that the body names. `null` clears one."""
     with service.database.write() as session:
-        changed = session.get_one(Project, project.id, with_for_update={"key_share": True})
+        changed = lock_project(session, project.id)
         named = sorted(SERVICE_SETTINGS & body.model_fields_set)
         beyond = [name for name in named if getattr(body, name) != getattr(changed, name)]
         if beyond and not caller.may("admin"):

@@ -11,7 +11,7 @@ from opparity_api.statuses.deciding_jobs import speaker_for_commit, speakers_for
 from opparity_api.statuses.wording import status_of
 from opparity_db.database import database_time
 from opparity_db.models import Job, Post, Project, PullRequest
-from opparity_db.queue import approvals
+from opparity_db.project_lock import lock_project
 from opparity_db.service import Service
 
 _AT_ONCE = 100
@@ -36,7 +36,7 @@ def projects_with_news(session: Session) -> list[int]:
 
 def draft(service: Service, project_id: int) -> None:
     with service.database.write() as session:
-        approvals.take_turns(session, project_id)
+        lock_project(session, project_id)
         moved = (Job.project_id == project_id) & _UNREPORTED
         if session.get_one(Project, project_id).forge_token is None:
             session.connection().execute(update(Job).where(moved).values(reported_as=_PHASE))

@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session
 
 from opparity_db.database import Database, database_time
 from opparity_db.models import Job, Outbox, Post, Project, PullRequest
+from opparity_db.project_lock import lock_project
 from opparity_db.queue import approvals
 
 # Longer than any one request may take.
@@ -51,7 +52,7 @@ class OutboxLease:
     @classmethod
     def take(cls, database: Database, project_id: int) -> "OutboxLease | None":
         with database.write() as session:
-            approvals.take_turns(session, project_id)
+            lock_project(session, project_id)
             project, now = session.get_one(Project, project_id), database_time(session)
             box = session.scalar(select(Outbox).filter_by(project_id=project_id))
             if box is None:
@@ -109,7 +110,7 @@ class OutboxLease:
             _free(session, box, max(pause, min(2 ** min(box.failures, 10), _LONGEST_PAUSE)), error)
 
     def _rows(self, session: Session) -> tuple[Outbox, Post]:
-        approvals.take_turns(session, self.project.id)
+        lock_project(session, self.project.id)
         box = session.scalar(select(Outbox).filter_by(project_id=self.project.id, holder=self.key))
         if box is None:
             raise OutboxLeaseLost

@@ -8,7 +8,8 @@ from sqlalchemy.orm import Session
 
 from opparity_db.database import Database
 from opparity_db.history.commit_graph import Graph, Line
-from opparity_db.models import Branch, BranchCommit, Commit, Project
+from opparity_db.models import Branch, BranchCommit, Commit
+from opparity_db.project_lock import lock_project
 
 _AT_ONCE = 5000
 
@@ -29,7 +30,7 @@ def store(
     """False, with nothing stored, if another worker has moved the tips from `replacing`."""
     lines = dict(graph.lines())
     with database.write(within=within) as session:
-        session.get(Project, project_id, with_for_update={"key_share": True})
+        lock_project(session, project_id)
         branches = {branch.name: branch for branch in of_project(session, project_id)}
         if replacing is not None and replacing != {b.name: b.tip for b in branches.values()}:
             return False

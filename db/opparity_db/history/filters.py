@@ -24,7 +24,7 @@ class Scope:
         """Each has `commit_id`, `position` and `merged`. All of one is newer than the next."""
         if self.pull_request is not None:
             # In the order of its pushes, since a forced one leaves no ancestry to go by.
-            pushed = func.max(case((Job.delivery.is_not(None), Job.id)))
+            pushed = func.max(case((Job.origin != "submitted", Job.id)))
             position = func.coalesce(pushed, func.min(Job.id)).label("position")
             heads = select(Job.commit_id, position, false().label("merged"))
             heads = heads.filter_by(project_id=self.project.id, pull_request=self.pull_request)

@@ -7,8 +7,9 @@ from opparity_db.models.base import (
     EQUIVALENCE,
     LARGEST_INTEGER,
     Base,
+    JobState,
+    Origin,
     Role,
-    State,
     utc_now,
 )
 from opparity_db.models.branches import Branch, BranchCommit
@@ -29,6 +30,8 @@ __all__ = [
     "BranchCommit",
     "Commit",
     "Job",
+    "JobState",
+    "Origin",
     "Outbox",
     "Post",
     "Probe",
@@ -36,7 +39,6 @@ __all__ = [
     "PullRequest",
     "Role",
     "SignIn",
-    "State",
     "StoredCheck",
     "StoredCurve",
     "StoredFile",

@@ -13,7 +13,9 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 from opparity_db.columns import AnyJson, AnyText, UtcTime
 
-State = Literal["queued", "running", "done", "cancelled"]
+JobState = Literal["queued", "running", "done", "cancelled"]
+# A `push_rerun` is asked for by a person, but finds its base as the push that it repeats did.
+Origin = Literal["submitted", "webhook", "push_rerun"]
 Role = Literal["read", "submit", "admin"]
 EQUIVALENCE, BENCHMARK, BISECT = "equivalence", "benchmark", "bisect"
 LARGEST_INTEGER = 2**63 - 1

@@ -17,11 +17,8 @@ from sqlalchemy.orm import Mapped, mapped_column, relationship
 from opparity.devices.registry import DEFAULT_DEVICE
 from opparity.report.models import Check, Report, Verdict
 from opparity_db.columns import AnyJson, AnyText, PackedFloats
-from opparity_db.models.base import EQUIVALENCE, Base, State, utc_now
+from opparity_db.models.base import EQUIVALENCE, Base, JobState, Origin, utc_now
 from opparity_db.models.projects import Project
-
-# Starts the `delivery` of a push's rerun, whose base is found as the push's was.
-RERUN = "rerun:"
 
 
 class Commit(Base):
@@ -81,6 +78,10 @@ class Job(Base):
     # Set by a webhook or by the first attempt. From then on the branch may move; the job won't.
     sha: Mapped[str | None]
     commit_id: Mapped[int | None] = mapped_column(ForeignKey("commits.id"))
+    origin: Mapped[Origin] = mapped_column(
+        AnyText(), default="submitted", server_default="submitted"
+    )
+    # These two make a repeat return the same job: a webhook's redelivery, or a client's retry.
     delivery: Mapped[str | None]
     idempotency_key: Mapped[str | None]
     pull_request: Mapped[int | None]
@@ -95,7 +96,7 @@ class Job(Base):
     # The state that its forge's status was last drafted for.
     reported_as: Mapped[str | None] = mapped_column(index=True)
 
-    state: Mapped[State] = mapped_column(AnyText(), default="queued")
+    state: Mapped[JobState] = mapped_column(AnyText(), default="queued")
     attempts: Mapped[int] = mapped_column(default=0)
     cancel_requested: Mapped[bool] = mapped_column(default=False)
     worker: Mapped[str | None]

@@ -11,7 +11,8 @@ from sqlalchemy import ColumnElement, select, update
 from sqlalchemy.orm import Session, object_session
 
 from opparity_db.database import Database
-from opparity_db.models import Approval, Job, Project
+from opparity_db.models import Approval, Job
+from opparity_db.project_lock import lock_project
 
 _RUN = "run"
 _UNREVIEWED = "Its checks were not compared with those of its target."
@@ -63,7 +64,7 @@ def approve(database: Database, job_id: int, by: str) -> Sequence[Job] | None:
     broker must be told of, or None if nothing was awaited."""
     with database.write() as session:
         project_id = session.scalars(select(Job.project_id).filter_by(id=job_id)).one()
-        take_turns(session, project_id)
+        lock_project(session, project_id)
         job = session.get_one(Job, job_id)
         if not (points := _open_points(session, job)):
             return None
@@ -77,11 +78,6 @@ def approve(database: Database, job_id: int, by: str) -> Sequence[Job] | None:
             each.held, each.unapproved = False, None
         report_again(session, project_id, Job.sha == job.sha)
         return freed
-
-
-def take_turns(session: Session, project_id: int) -> None:
-    """Until the transaction ends, nobody else approves, holds or reports in this project."""
-    session.get(Project, project_id, with_for_update={"key_share": True})
 
 
 def report_again(session: Session, project_id: int, which: ColumnElement[bool]) -> None:

@@ -4,14 +4,13 @@ queued -> running -> done; running -> queued when its worker is lost; either -> 
 """
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
 from sqlalchemy import ColumnElement, func, select, update
-from sqlalchemy.exc import IntegrityError
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, joinedload
 
 from opparity.devices.registry import DEVICE_NAMES
 from opparity.report.models import Report
@@ -19,6 +18,7 @@ from opparity.report.run_result import Curve
 from opparity_db.columns import storable_json
 from opparity_db.database import Database, database_time
 from opparity_db.models import Artifact, Commit, Job, Project, StoredCheck, StoredCurve
+from opparity_db.project_lock import lock_project
 
 MAX_ATTEMPTS = 3
 _UNLEASED = {"lease_key": None, "lease_expires_at": None, "progress": None}
@@ -37,19 +37,63 @@ class Lease:
         return (Job.id == self.job.id) & (Job.lease_key == self.key)
 
 
-def submit(database: Database, project: Project, **fields: Any) -> tuple[Job, bool]:
-    """The job, and whether it is new. It is not when its `delivery` was seen before."""
-    try:
-        with database.write() as session:
-            job = Job(project=session.merge(project, load=False), **fields)
-            session.add(job)
-        return job, True
-    except IntegrityError:
-        if (delivery := fields.get("delivery")) is None:
-            raise
-    with database.read() as session:
-        earlier = select(Job).filter_by(project_id=project.id, delivery=delivery)
-        return session.scalars(earlier).one(), False
+class QueueFull(Exception):
+    """The project has as many queued jobs as it may."""
+
+
+class KeyReused(Exception):
+    """The idempotency key came earlier with another request."""
+
+
+def create(
+    session: Session,
+    project: Project,
+    requests: Sequence[Mapping[str, Any]],
+    queue_limit: int | None,
+    replacing: int = 0,
+) -> list[Job]:
+    """Queues a job for each request, or raises QueueFull and queues none. Every job starts here.
+
+    `project` comes from `lock_project`, so that no other server adds a job after the count.
+    `replacing` is the number of the project's jobs that the caller is about to cancel.
+    """
+    # Held jobs are counted apart, so that strangers' pull requests cannot crowd out the rest.
+    held = any(fields.get("held") for fields in requests)
+    queued = select(func.count(Job.id)).filter_by(project_id=project.id, state="queued", held=held)
+    if queue_limit is not None and session.scalars(queued).one() - replacing >= queue_limit:
+        raise QueueFull(
+            f"The queue of '{project.name}' is full: it may hold {queue_limit:,} "
+            "(OPPARITY_MAX_QUEUED_JOBS). Wait for a job to start, or cancel some."
+        )
+    created = [Job(project=project, **fields) for fields in requests]
+    session.add_all(created)
+    session.flush()
+    return created
+
+
+def submit(
+    database: Database, project: Project, queue_limit: int | None = None, **fields: Any
+) -> tuple[Job, bool]:
+    """Queues one job in a transaction of its own. Returns the job, and whether it is new.
+
+    A repeated `idempotency_key` returns the first job, even when the queue is full.
+    """
+    with database.write() as session:
+        project = lock_project(session, project.id)
+        if (key := fields.get("idempotency_key")) is not None:
+            earlier = select(Job).filter_by(project_id=project.id, idempotency_key=key)
+            if job := session.scalar(earlier.options(joinedload(Job.project))):
+                _require_same_request(job, fields)
+                return job, False
+        return create(session, project, [fields], queue_limit)[0], True
+
+
+def _require_same_request(job: Job, fields: Mapping[str, Any]) -> None:
+    if other := [name for name, value in fields.items() if getattr(job, name) != value]:
+        raise KeyReused(
+            f"This Idempotency-Key made job {job.id}, which has another `{other[0]}`. Send the "
+            "same body again, or use a new key."
+        )
 
 
 def queued_ids(database: Database, devices: Sequence[str] = DEVICE_NAMES) -> Sequence[int]:
@@ -126,7 +170,7 @@ def record_commit(database: Database, lease: Lease, commit: Commit) -> None:
     known = select(Commit.id).filter_by(project_id=commit.project_id, sha=commit.sha)
     with database.write(within=lease.seconds) as session:
         # Two workers may meet the same new commit; the project's row makes them take turns.
-        session.get(Project, commit.project_id, with_for_update={"key_share": True})
+        lock_project(session, commit.project_id)
         if session.scalar(known) is None:
             session.add(commit)
         _move(session, lease.held, commit_id=session.scalar(known), sha=commit.sha)

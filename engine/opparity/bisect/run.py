@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from opparity.bisect.commit_results import FAULTS, BisectContext, CommitResult, CommitResults
-from opparity.bisect.search import MOST_UNTESTED, Found, Search, State
+from opparity.bisect.search import MOST_UNTESTED, CommitState, Found, Search
 from opparity.errors import SetupError
 from opparity.git.command import GitError
 from opparity.options import Progress
@@ -156,7 +156,7 @@ class _Bisection:
         faults = [check for check in trial.checks if check.verdict in kinds]
         return min(faults, key=lambda c: (c.known is not None, c.verdict.rank), default=None)
 
-    def _judge(self, sha: str) -> State:
+    def _judge(self, sha: str) -> CommitState:
         if sha not in self._trail:
             trial = self._trials.recall(sha) or self._run(sha)
             state, check = self._read(trial)
@@ -165,7 +165,7 @@ class _Bisection:
             self._record(sha, state, trial, check)
         return self._trail[sha].state
 
-    def _read(self, trial: CommitResult) -> tuple[State, Check | None]:
+    def _read(self, trial: CommitResult) -> tuple[CommitState, Check | None]:
         if fault := self._fault(trial):
             # A crash hides whether the numbers are wrong, so it is bad only if a crash is sought.
             sought = self._faults[self._bad][0].verdict
@@ -192,7 +192,7 @@ class _Bisection:
         self._watch(Progress(message, done, max(self._expected, done + 1)), [*self._trail.values()])
 
     def _record(
-        self, sha: str, state: State, trial: CommitResult, check: Check | None = None
+        self, sha: str, state: CommitState, trial: CommitResult, check: Check | None = None
     ) -> Visit:
         subject = self._site.new_git().run(
             "log", "-1", "--encoding=UTF-8", "--format=%s", sha, "--"

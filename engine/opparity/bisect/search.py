@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Literal
 
-State = Literal["good", "bad", "untested"]
+CommitState = Literal["good", "bad", "untested"]
 # The commits that the bad one has and the good one lacks, each listed before its parents.
 Parents = Mapping[str, Sequence[str]]
 
@@ -35,10 +35,10 @@ class Search:
     """
 
     def __init__(
-        self, parents: Parents, judge: Callable[[str], State], stored: Container[str] = ()
+        self, parents: Parents, judge: Callable[[str], CommitState], stored: Container[str] = ()
     ) -> None:
         self._parents, self._judge, self._stored = parents, judge, stored
-        self._states: dict[str, State] = {}
+        self._states: dict[str, CommitState] = {}
 
     def run(self, floor: str, bad: str) -> Found:
         """`bad` descends from `floor`, and both have been judged."""
@@ -60,7 +60,7 @@ class Search:
             if self._state(choice) == "bad":
                 tip = choice
 
-    def _state(self, commit: str) -> State:
+    def _state(self, commit: str) -> CommitState:
         if commit not in self._states:
             self._states[commit] = self._judge(commit)
         return self._states[commit]

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from opparity.changes.bits import Bits, Losses, bits_change
-from opparity.changes.loosening import TermChanges, term_changes
+from opparity.changes.loosening import term_changes
 from opparity.report.models import Check, Verdict
 from opparity.report.run_result import RunResult
 

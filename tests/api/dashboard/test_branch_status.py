@@ -35,8 +35,8 @@ def test_another_base_does_not_replace_a_pushs_verdict(service, project, read):
 
     store_result(service, project, 3, PASS)
     set_branches(service, project, {"main": 3})
-    time("slower", 1, ref="refs/heads/main", delivery="push")
-    time("unchanged", 2, ref="refs/tags/v1", delivery="tag")
+    time("slower", 1, ref="refs/heads/main", origin="webhook")
+    time("unchanged", 2, ref="refs/tags/v1", origin="webhook")
     assert "✕ slower" in read()
     time("unchanged", 1)
     time("slower", 2)
@@ -45,7 +45,7 @@ def test_another_base_does_not_replace_a_pushs_verdict(service, project, read):
 
 def test_a_pushs_pass_does_not_approve_its_pull_request(service, project, read):
     store_result(service, project, 1, PASS, pull_request=7, target="main")
-    store_result(service, project, 1, PASS, ref="refs/heads/topic", delivery="push")
+    store_result(service, project, 1, PASS, ref="refs/heads/topic", origin="webhook")
     assert "but it waits for a maintainer" in read("?pull_request=7")
 
 

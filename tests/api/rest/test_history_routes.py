@@ -29,7 +29,7 @@ def test_the_history_is_filtered_and_paged(api, service, project):
     store_result(service, project, 1, checks[:1], device="gpu")
     # The pull request's second push was forced, and has fewer commits than its first.
     for number in (5, 4):
-        store_result(service, project, number, checks[:1], pull_request=9, delivery=str(number))
+        store_result(service, project, number, checks[:1], pull_request=9, origin="webhook")
     store_result(service, project, 5, checks[:1], pull_request=9)
     set_branches(service, project, {"main": 2, "topic": 3}, {3: [1]})
 
@@ -185,7 +185,7 @@ def test_the_worst_answer_stands_until_its_own_question_is_asked_again(api, serv
     store_result(service, project, 3, [training("dygraph", "error")], base="misspelt")
     red = ask("diverged", 1, base="v1")
     ask("identical", 2, base="v1")
-    ask("identical", 2, delivery="tag")
+    ask("identical", 2, origin="webhook")
     ask("diverged", 3, base=sha_of(3))
     assert standing() == red
     ask("identical", 3, base=sha_of(3))

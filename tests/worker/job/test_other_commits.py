@@ -51,10 +51,10 @@ def local(repository, empty_folder):
 
 @pytest.fixture
 def in_job(repository, empty_folder, tmp_path):
-    def in_job(name="base", ref="main", **fields):
+    def in_job(name="base", ref="main", origin="submitted", **fields):
         new_git = partial(Git, tmp_path / "mirror.git", 30, threading.Event())
         sha = check_out(new_git(), str(repository), ref, empty_folder()).sha
-        job = Job(project=Project(repo_url=str(repository)), **fields)
+        job = Job(project=Project(repo_url=str(repository)), origin=origin, **fields)
         return JobCommits(new_git, job, sha).check_out(name, empty_folder())
 
     return in_job
@@ -132,8 +132,8 @@ def test_the_base_of_a_job_is_the_one_given_or_else_the_first_parent(in_job, his
     assert in_job().commit == history[2]
     found = in_job(base="v1")
     assert (found.commit, (found.root / "opparity.toml").read_text()[0]) == (history[1], "1")
-    assert in_job(base=history[1], delivery="a push").commit == history[1]
-    assert in_job(base="f" * 40, delivery="a forced push").commit == history[2]
+    assert in_job(base=history[1], origin="webhook").commit == history[1]
+    assert in_job(base="f" * 40, origin="webhook").commit == history[2]
     assert in_job("HEAD~1", ref=history[2]).commit == history[1]
     git(repository, "checkout", "--quiet", "-b", "topic", history[1])
     topic = commit_all(repository, "Topic")

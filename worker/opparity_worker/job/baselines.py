@@ -77,10 +77,10 @@ def _merged_into(database: Database, job: Job) -> list[str]:
 
 def _can_set_a_status(session: Session, job: Job) -> bool:
     """Itself, or by repeating an earlier job of its commit."""
-    if job.delivery is not None or (job.base is None and job.project.forge_token is not None):
+    if job.origin != "submitted" or (job.base is None and job.project.forge_token is not None):
         return True
     others = select(Job).filter_by(project_id=job.project_id, sha=job.sha)
-    return any(other.delivery or other.review for other in session.scalars(others))
+    return any(other.origin != "submitted" or other.review for other in session.scalars(others))
 
 
 def _approved_commits(database: Database, job: Job, target: str) -> list[str]:

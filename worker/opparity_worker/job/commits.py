@@ -114,7 +114,7 @@ class JobCommits:
             return found.for_side(name)
         except Unavailable as error:
             # A benchmark that was asked to compare must not pass without.
-            was_asked = self._job.base is not None and self._job.delivery is None
+            was_asked = self._job.base is not None and self._job.origin == "submitted"
             if self._job.kind == BENCHMARK and was_asked:
                 raise SetupError(f"{error} Give another `base`, or store a manifest.") from None
             raise
@@ -136,7 +136,7 @@ class JobCommits:
         return self._base
 
     def _look_for_base(self) -> str:
-        base, was_pushed = self._job.base, self._job.delivery is not None
+        base, was_pushed = self._job.base, self._job.origin != "submitted"
         if base is not None and not was_pushed:
             return self._resolve(base)
         # A forced push starts where it leaves the old history. Gitea's test has no start.

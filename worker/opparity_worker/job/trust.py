@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session
 from opparity.errors import Stopped
 from opparity_db.database import Database
 from opparity_db.models import BISECT, Job, PullRequest
+from opparity_db.project_lock import lock_project
 from opparity_db.queue import approvals
 from opparity_db.queue.jobs import Lease
 
@@ -21,8 +22,8 @@ def admit(database: Database, lease: Lease, sha: str, outsiders: Sequence[str]) 
     `outsiders` are its commits that no branch or tag of the project reaches.
     """
     job = lease.job
-    with database.write() as session:
-        approvals.take_turns(session, job.project_id)
+    with database.write(within=lease.seconds) as session:
+        lock_project(session, job.project_id)
         waiting = approvals.not_approved_to_run(session, job.project_id, outsiders)
         found = {
             "trusted": not outsiders,

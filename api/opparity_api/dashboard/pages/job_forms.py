@@ -2,7 +2,6 @@
 
 import glob
 import json
-import secrets
 from contextlib import suppress
 from typing import Any
 
@@ -12,14 +11,14 @@ from fastapi.responses import RedirectResponse
 from opparity.devices.registry import DEFAULT_DEVICE
 from opparity_api.common.access import needs, needs_form
 from opparity_api.common.lookups import NamedProject, Reader, RowId, TheService, find_job
+from opparity_api.common.queueing import enqueue
 from opparity_api.dashboard.forms import Form, SentForm
 from opparity_api.dashboard.render import render
-from opparity_api.rest.jobs import JobRequest, cancel_job, enqueue
+from opparity_api.rest.jobs import JobRequest, cancel_job
 from opparity_db.auth.tokens import digest
 from opparity_db.history import queries
 from opparity_db.history.filters import find_branch
 from opparity_db.models import BISECT, EQUIVALENCE, Job, Project
-from opparity_db.models.jobs import RERUN
 
 router = APIRouter()
 _FIELDS = ("kind", "ref", "base", "device", "check", "fresh")
@@ -52,7 +51,7 @@ def submit(
 ) -> Response:
     with form.noting_refusals(*_FIELDS):
         fields = JobRequest.model_validate(form.filled(*_FIELDS)).model_dump()
-        job, _ = enqueue(service, afterwards, project, idempotency_key=_key(form, fields), **fields)
+        job = enqueue(service, afterwards, project, idempotency_key=_key(form, fields), **fields)
         return to_job(job.id)
     return _submit_page(request, project, form)
 
@@ -65,10 +64,10 @@ def rerun(
         earlier = find_job(session, job_id)
         project, fields = earlier.project, _same_request(earlier)
     key = _key(form, {"rerun": job_id})
-    if earlier.delivery is not None and earlier.pull_request is None:
-        # As a base that was asked for, what a forced push replaced would hold the job.
-        fields["delivery"] = f"{RERUN}{key or secrets.token_hex(16)}"
-    job, _ = enqueue(service, afterwards, project, idempotency_key=key, **fields)
+    if earlier.origin != "submitted" and earlier.pull_request is None:
+        # After a forced push, `base` is on no branch. A submitted job would be held for that.
+        fields["origin"] = "push_rerun"
+    job = enqueue(service, afterwards, project, idempotency_key=key, **fields)
     return to_job(job.id)
 
 
