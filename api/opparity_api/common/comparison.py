@@ -82,7 +82,7 @@ def _checked(session: Session, project: Project, name: str, device: str) -> Chec
     commits = queries.commits_named(session, project, name)
     if len(commits) > 1:
         raise HTTPException(422, f"Several commits start with '{name}'. Give more of the SHA.")
-    job = queries.standing_job(session, commits[0], device) if commits else None
+    job = queries.deciding_equivalence_job(session, commits[0], device) if commits else None
     if job is None or (report := job.load_report()) is None:
         raise HTTPException(
             404,

@@ -3,13 +3,12 @@
 import hmac
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Protocol
 
 from opparity_api.forges.client import Client
 from opparity_api.forges.events import PullEvent, Push
+from opparity_db.history.deciding_jobs import StatusState
 
-# From the worst down.
-State = Literal["failure", "error", "cancelled", "pending", "running", "success"]
 # GitHub's limit, which is the least.
 LONGEST_DESCRIPTION = 140
 
@@ -31,7 +30,7 @@ class Status:
     sha: str
     ref: str
     context: str
-    state: State
+    state: StatusState
     description: str
     link: str | None
 

@@ -89,7 +89,7 @@ def list_commits(
     each kind and device, with `awaits_approval`.
     """
     rows = queries.commits_in(session, scope, window)
-    jobs = queries.standing_jobs(session, [row.commit for row in rows.items], device)
+    jobs = queries.deciding_jobs_at(session, [row.commit for row in rows.items], device)
     return page_of(rows, lambda row: _view_commit(session, row.commit, jobs[row.commit.id]))
 
 

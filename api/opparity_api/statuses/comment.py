@@ -11,7 +11,8 @@ from sqlalchemy.orm import Session
 from opparity.devices.registry import device_label
 from opparity.report.models import Check, Verdict
 from opparity_api.common.redaction import redactor_for
-from opparity_api.statuses.wording import describe, link_to, one_line, state_of
+from opparity_api.statuses.wording import describe, link_to, one_line
+from opparity_db.history.deciding_jobs import status_state
 from opparity_db.models import Job
 from opparity_db.queue import approvals
 
@@ -52,7 +53,7 @@ def _job_line(session: Session, job: Job, public_url: str | None) -> str:
     link = link_to(job, public_url)
     title = f"[{_title(job)}](<{link}>)" if link else f"{_title(job)} (job {job.id})"
     details = f": {_code(describe(session, job))}" if job.verdict else ""
-    return f"- **{_OUTCOMES[state_of(session, job)]}**, {title}{details}"
+    return f"- **{_OUTCOMES[status_state(session, job)]}**, {title}{details}"
 
 
 def _title(job: Job) -> str:

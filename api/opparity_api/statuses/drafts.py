@@ -7,9 +7,9 @@ from sqlalchemy import case, select, update
 from sqlalchemy.orm import Session
 
 from opparity_api.statuses.comment import comment_on
-from opparity_api.statuses.deciding_jobs import speaker_for_commit, speakers_for_pull_request
 from opparity_api.statuses.wording import status_of
 from opparity_db.database import database_time
+from opparity_db.history.deciding_jobs import deciding_job, deciding_jobs_of_pull
 from opparity_db.models import Job, Post, Project, PullRequest
 from opparity_db.project_lock import lock_project
 from opparity_db.service import Service
@@ -45,8 +45,8 @@ def draft(service: Service, project_id: int) -> None:
         phases: dict[Job, str] = {row[0]: row[1] for row in rows}
         url = service.settings.public_url
         for place, job in {status_place(job): job for job in phases}.items():
-            if speaker := speaker_for_commit(session, job):
-                _put(session, project_id, place, asdict(status_of(session, speaker, url)))
+            if deciding := deciding_job(session, job):
+                _put(session, project_id, place, asdict(status_of(session, deciding, url)))
         numbers = {job.pull_request for job in phases if job.pull_request is not None}
         pulls = select(PullRequest).filter_by(project_id=project_id)
         for pull in session.scalars(pulls.where(PullRequest.number.in_(numbers))).all():
@@ -60,7 +60,7 @@ def find_post(session: Session, project_id: int, place: str) -> Post | None:
 
 
 def _draft_comment(session: Session, pull: PullRequest, public_url: str | None) -> None:
-    jobs, place = speakers_for_pull_request(session, pull), comment_place(pull.number)
+    jobs, place = deciding_jobs_of_pull(session, pull), comment_place(pull.number)
     # A new comment notifies people and an edit does not, so the first should have news.
     has_news = any(job.verdict or (job.held and not job.finished_at) for job in jobs)
     if jobs and (has_news or find_post(session, pull.project_id, place)):

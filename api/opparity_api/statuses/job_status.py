@@ -5,10 +5,9 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from opparity_api.common.outsiders import is_for_outsider, shown, shown_approvers
-from opparity_api.forges.base import State
-from opparity_api.statuses.deciding_jobs import speaker_for_commit
 from opparity_api.statuses.drafts import comment_place, find_post, status_place
-from opparity_api.statuses.wording import context_of, describe, state_of
+from opparity_api.statuses.wording import context_of, describe
+from opparity_db.history.deciding_jobs import StatusState, deciding_job, status_state
 from opparity_db.models import Job, Outbox
 from opparity_db.queue import approvals
 
@@ -17,7 +16,7 @@ class JobStatus(BaseModel):
     """docs/ci.md describes each field."""
 
     context: str
-    state: State
+    state: StatusState
     description: str
     awaits: list[str]
     loosened: list[str]
@@ -29,9 +28,9 @@ class JobStatus(BaseModel):
 
 
 def job_status(session: Session, job: Job) -> JobStatus:
-    review, speaker = approvals.review_of(job), speaker_for_commit(session, job)
-    state, description = state_of(session, job), describe(session, job)
-    post = find_post(session, job.project_id, status_place(job)) if speaker is job else None
+    review, deciding = approvals.review_of(job), deciding_job(session, job)
+    state, description = status_state(session, job), describe(session, job)
+    post = find_post(session, job.project_id, status_place(job)) if deciding is job else None
     return JobStatus(
         context=context_of(job),
         state=state,
@@ -40,7 +39,7 @@ def job_status(session: Session, job: Job) -> JobStatus:
         loosened=shown(session, review.loosened),
         notes=shown(session, review.notes),
         approved_by=shown_approvers(session, approvals.approvers(session, job)),
-        decided_by=speaker.id if speaker else None,
+        decided_by=deciding.id if deciding else None,
         posted=post is not None
         and not (post.due_at or post.error)
         and (post.content["state"], post.content["description"]) == (state, description),

@@ -7,7 +7,8 @@ from sqlalchemy.orm import Session
 
 from opparity.report.models import Verdict
 from opparity_api.common.redaction import redactor_for
-from opparity_api.forges.base import LONGEST_DESCRIPTION, State, Status
+from opparity_api.forges.base import LONGEST_DESCRIPTION, Status
+from opparity_db.history.deciding_jobs import status_state
 from opparity_db.models import Job, StoredCheck
 from opparity_db.queue import approvals
 
@@ -23,7 +24,7 @@ def status_of(session: Session, job: Job, public_url: str | None) -> Status:
         sha=job.sha or "",
         ref=job.ref,
         context=context_of(job),
-        state=state_of(session, job),
+        state=status_state(session, job),
         description=describe(session, job),
         link=link_to(job, public_url),
     )
@@ -36,16 +37,6 @@ def context_of(job: Job) -> str:
 
 def link_to(job: Job, public_url: str | None) -> str | None:
     return f"{public_url.rstrip('/')}/jobs/{job.id}" if public_url else None
-
-
-def state_of(session: Session, job: Job) -> State:
-    if job.state == "cancelled":
-        return "cancelled"
-    if job.verdict is None:
-        return "running" if job.state == "running" and not job.held else "pending"
-    if job.passed:
-        return "pending" if approvals.awaited(session, job) else "success"
-    return "failure" if Verdict(job.verdict).exit_code == 1 else "error"
 
 
 def describe(session: Session, job: Job) -> str:

@@ -8,8 +8,8 @@ from sqlalchemy.orm import Session
 
 from opparity.devices.registry import DEFAULT_DEVICE
 from opparity.report.models import Verdict
-from opparity_db import questions
 from opparity_db.history import queries
+from opparity_db.history.deciding_jobs import deciding_job_in
 from opparity_db.history.filters import Scope, on_device
 from opparity_db.models import BENCHMARK, BISECT, EQUIVALENCE, Commit, Job, Project
 from opparity_db.pagination import Window
@@ -54,8 +54,8 @@ def branch_status(session: Session, scope: Scope, device: str | None = None) -> 
     if (placed := queries.newest_judged(session, scope, kind, device)) is None:
         return None
     commit = placed.commit
-    latest = queries.standing_jobs(session, [commit], device)[commit.id]
-    jobs = [_speaker(session, scope, job) for job in latest]
+    overall = queries.deciding_jobs_at(session, [commit], device)[commit.id]
+    jobs = [deciding_job_in(session, scope, job) for job in overall]
     jobs.sort(key=lambda job: Verdict(job.verdict).rank)
     judged = {(job.kind, job.device) for job in jobs}
     coming = queries.unfinished_jobs(session, scope.project, device, Job.sha == commit.sha)
@@ -67,21 +67,6 @@ def branch_status(session: Session, scope: Scope, device: str | None = None) -> 
     unapproved = any(approvals.awaited(session, job) for job in jobs)
     newer, unfetched = _newer(session, scope, placed), _unfetched(session, scope, jobs, device)
     return BranchStatus(commit, jobs, unfinished, newer, unfetched, unapproved)
-
-
-def _speaker(session: Session, scope: Scope, standing: Job) -> Job:
-    """The worst answer to the scope's own questions. Without one, the commit's own verdict."""
-    if scope.branch is None and scope.pull_request is None:
-        return standing
-    own = questions.answers(session, standing, asked=scope.submitted_for, done=True)
-    return min(
-        own.values(),
-        key=lambda job: (
-            not approvals.awaited(session, job) if job.passed else False,
-            Verdict(job.verdict).rank,
-        ),
-        default=standing,
-    )
 
 
 def _cancelled(

@@ -9,10 +9,10 @@ from sqlalchemy import ColumnElement, Integer, Select, Subquery, exists, literal
 from sqlalchemy.orm import Session, contains_eager
 
 from opparity.report.models import Verdict
+from opparity_db.history.deciding_jobs import is_deciding
 from opparity_db.history.filters import Scope, Selection, on_device
 from opparity_db.models import BENCHMARK, BISECT, EQUIVALENCE, Commit, Job, Project, StoredCheck
 from opparity_db.pagination import Rows, Window, in_turn, newest_first
-from opparity_db.questions import stands
 
 # Not `slower`, which is against its own base and says nothing of a run of commits.
 _BROKEN = (Verdict.FAILED.value, Verdict.DIVERGED.value)
@@ -82,12 +82,12 @@ def newest_judged(session: Session, scope: Scope, kind: str, device: str | None)
     return None
 
 
-def standing_jobs(
+def deciding_jobs_at(
     session: Session, commits: Sequence[Commit], device: str | None = None
 ) -> dict[int, list[Job]]:
     """For each commit's id, the jobs whose verdicts stand."""
     by_commit: dict[int, list[Job]] = {commit.id: [] for commit in commits}
-    query = select(Job.commit_id, Job).where(Job.commit_id.in_(by_commit), stands())
+    query = select(Job.commit_id, Job).where(Job.commit_id.in_(by_commit), is_deciding())
     query = query.where(on_device(device))
     for commit_id, job in session.execute(query.order_by(Job.kind.desc(), Job.device)):
         assert commit_id is not None
@@ -95,9 +95,9 @@ def standing_jobs(
     return by_commit
 
 
-def standing_job(session: Session, commit: Commit, device: str) -> Job | None:
+def deciding_equivalence_job(session: Session, commit: Commit, device: str) -> Job | None:
     query = select(Job).filter_by(commit_id=commit.id, kind=EQUIVALENCE, device=device)
-    return session.scalar(query.where(stands()))
+    return session.scalar(query.where(is_deciding()))
 
 
 def timing_job(session: Session, base: Commit, head: Commit, device: str) -> Job | None:
@@ -117,7 +117,7 @@ def checks_in(
             .join(StoredCheck.job)
             .join(Job.commit)
             .join(part, part.c.commit_id == Commit.id)
-            .where(on_device(selection.device), selection.checks, stands())
+            .where(on_device(selection.device), selection.checks, is_deciding())
             .options(contains_eager(StoredCheck.job).contains_eager(Job.commit)),
             (part.c.position, part.c.commit_id, StoredCheck.id),
         )
@@ -152,7 +152,7 @@ def failing_since(session: Session, job: Job, check_id: str) -> FailingRun | Non
 
 def _before(session: Session, job: Job, check_id: str) -> Iterator[tuple[int, str | None, bool]]:
     """The standing jobs like this one at its commit's first parents, the nearest first."""
-    like_it = (Job.kind == job.kind) & (Job.device == job.device) & stands()
+    like_it = (Job.kind == job.kind) & (Job.device == job.device) & is_deciding()
     verdict = select(StoredCheck.verdict).filter_by(job_id=Job.id, check_id=check_id).limit(1)
     start, steps = job.commit and job.commit.parent_id, 8
     while start is not None:

@@ -107,7 +107,7 @@ def oldest_queued(database: Database, devices: Sequence[str]) -> int | None:
         return session.scalar(select(func.min(Job.id)).where(_waiting_for(devices)))
 
 
-def told_otherwise(database: Database, device: str, message: str | None) -> list[int]:
+def queued_with_other_message(database: Database, device: str, message: str | None) -> list[int]:
     """The queued jobs whose progress is not this message."""
     with database.read() as session:
         rows = session.execute(select(Job.id, Job.progress).where(_waiting_for([device])))

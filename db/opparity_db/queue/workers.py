@@ -72,5 +72,5 @@ def explain_waits(database: Database, lacking: Mapping[str, str] | None = None) 
     for device in DEVICE_NAMES:
         reason = why_waiting(present, device)
         reason = reason and (lacking or {}).get(device, reason)
-        if untold := jobs.told_otherwise(database, device, reason):
+        if untold := jobs.queued_with_other_message(database, device, reason):
             jobs.explain_wait(database, untold, reason)

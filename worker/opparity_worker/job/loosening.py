@@ -29,7 +29,7 @@ from opparity_worker.job.baselines import find_baselines, find_target
 from opparity_worker.job.commits import JobCommits
 
 
-class Reviewer:
+class LooseningCheck:
     """Finds what a finished job's commit changes about its checks, and stores that with the job.
 
     Each run gets a tree of its own, since a commit's code may have written to an earlier one.

@@ -17,7 +17,7 @@ from opparity.options import Progress
 from opparity.report.models import Report, Visit
 from opparity.report.run_result import RunResult
 from opparity.sandbox.pool import SANDBOXES
-from opparity_db import questions
+from opparity_db.history import questions
 from opparity_db.history.result_cache import StoredResults
 from opparity_db.models import BENCHMARK, BISECT, Job, Project
 from opparity_db.queue import jobs
@@ -25,7 +25,7 @@ from opparity_db.service import Service
 from opparity_worker.job.attempt import Attempt
 from opparity_worker.job.branches import record_branches
 from opparity_worker.job.commits import JobCommits
-from opparity_worker.job.loosening import Reviewer
+from opparity_worker.job.loosening import LooseningCheck
 from opparity_worker.job.mirror import fetch_commit
 from opparity_worker.job.project import ProjectSetup
 from opparity_worker.job.trust import admit
@@ -99,7 +99,9 @@ class _Work:
                 outcome = engine.check(tree.root, others.check_out, self._note, artifact_dir=files)
         self._attempt.found = {"base_sha": others.base_sha, "conditions": conditions.result()}
         report = tree.noted_in(outcome.report, others.left_out)
-        reviewer = Reviewer(self._service.database, self._lease, others, engine, self._note_of_base)
+        reviewer = LooseningCheck(
+            self._service.database, self._lease, others, engine, self._note_of_base
+        )
         reviewer.review(report, conditions.result())
         return dataclasses.replace(outcome, report=report.with_timings(timings))
 

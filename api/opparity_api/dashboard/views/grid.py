@@ -84,7 +84,7 @@ def link_to(check: CheckSummary) -> str:
 def grid_of(session: Session, scope: Scope, selection: Selection, window: Window) -> Grid:
     page = queries.commits_in(session, scope, window)
     commits, device = [placed.commit for placed in page.items], selection.device
-    standing = queries.standing_jobs(session, commits, device)
+    standing = queries.deciding_jobs_at(session, commits, device)
     briefs = check_summaries(
         session, [job for jobs in standing.values() for job in jobs], selection
     )

@@ -1,8 +1,7 @@
-"""Which of a commit's jobs count, when several have the same kind and device.
+"""Tells when a later job replaces an earlier one of the same commit, kind and device.
 
-A job's question is what it holds the commit to: its base and its target. A verdict is replaced
-only by a later job with the same question. Of the answers to different questions, the worst
-stands, so that no later job can pass a commit by asking an easier one.
+A job's question is what it compares the commit with: its base and its target. Only a later job
+with the same question replaces its verdict. deciding_jobs.py picks among the answers that remain.
 """
 
 from typing import Any
@@ -11,24 +10,12 @@ from sqlalchemy import ColumnElement, and_, case, exists, func, or_, select, tru
 from sqlalchemy.orm import Session, aliased
 
 from opparity.report.models import Verdict
-from opparity_db.models import BISECT, Job
+from opparity_db.models import Job
 
 _FAULTS = [verdict.value for verdict in Verdict if verdict.exit_code == 1]
-_PASSES = [verdict.value for verdict in Verdict if verdict.passed]
 
 
-def stands() -> ColumnElement[bool]:
-    """Whether a job's verdict is the one that its commit shows. Of equals, it is the oldest."""
-    other = aliased(Job)
-    is_graver = (_gravity(other) < _gravity(Job)) | (
-        (_gravity(other) == _gravity(Job)) & (other.id < Job.id)
-    )
-    overruled = exists().where(_done_alike(other, Job), is_graver, ~_replaced(other))
-    # A bisection's verdict is about another commit than its own.
-    return (Job.state == "done") & (Job.kind != BISECT) & ~_replaced(Job) & ~overruled
-
-
-def answers(
+def latest_answers(
     session: Session, like: Job, asked: ColumnElement[bool] | None = None, done: bool = False
 ) -> dict[Job, Job]:
     """For each webhook's job, the latest job with its question. The oldest question is first.
@@ -98,12 +85,14 @@ def _repeats(later: Any, earlier: Any) -> ColumnElement[bool]:
     return and_(later.id > earlier.id, or_(same_target, same_push, was_void))
 
 
-def _replaced(job: Any) -> ColumnElement[bool]:
+def is_replaced(job: Any) -> ColumnElement[bool]:
     later = aliased(Job)
-    return exists().where(_done_alike(later, job), _repeats(later, job)).correlate_except(later)
+    return (
+        exists().where(is_finished_peer(later, job), _repeats(later, job)).correlate_except(later)
+    )
 
 
-def _done_alike(other: Any, job: Any) -> ColumnElement[bool]:
+def is_finished_peer(other: Any, job: Any) -> ColumnElement[bool]:
     return and_(
         other.commit_id == job.commit_id,
         other.kind == job.kind,
@@ -111,13 +100,6 @@ def _done_alike(other: Any, job: Any) -> ColumnElement[bool]:
         other.id != job.id,
         other.state == "done",
     )
-
-
-def _gravity(job: Any) -> ColumnElement[int]:
-    """The least is the worst. A pass that loosens the checks comes before the other passes."""
-    rank = case({verdict.value: verdict.rank for verdict in Verdict}, value=job.verdict)
-    is_plain_pass = job.verdict.in_(_PASSES) & job.review["loosened", 0].as_string().is_(None)
-    return case((is_plain_pass, rank + len(Verdict)), else_=rank)
 
 
 def _branch(target: Any) -> ColumnElement[str]:
