@@ -10,9 +10,9 @@ from opparity.devices.registry import DEFAULT_DEVICE, find_device
 from opparity.errors import SetupError
 from opparity.report.models import Verdict
 from opparity.system.prerequisites import require_prerequisites
+from opparity.text import plain
 from opparity_cli.lazy import LazyCommands
 from opparity_cli.options import DEVICE_CHOICES
-from opparity_cli.output.text import plain
 
 _ON_A_WORKING_TREE = {
     "init": "opparity_cli.local.init:init",

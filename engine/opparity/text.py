@@ -1,6 +1,7 @@
 """Small pieces of wording that messages share."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 _MOST_LISTED = 40
@@ -22,3 +23,16 @@ def counted(count: int, noun: str) -> str:
 def figure(value: float) -> str:
     """A ratio, to the digits that a reader needs."""
     return f"{value:,.0f}" if 10 <= value < 1e7 else f"{value:.2g}"
+
+
+# Control characters, and what neither UTF-8 nor XML can hold.
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+
+def plain(text: str) -> str:
+    """Replaces each character that could control a terminal or break a file with a space."""
+    return _UNPRINTABLE.sub(" ", text)
+
+
+def one_line(text: str) -> str:
+    return "".join(each if each.isprintable() else "?" for each in " ".join(text.split()))

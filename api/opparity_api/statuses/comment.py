@@ -9,16 +9,16 @@ from collections.abc import Iterator, Sequence
 from sqlalchemy.orm import Session
 
 from opparity.devices.registry import device_label
+from opparity.report.markdown import bullet_list, code_span
 from opparity.report.models import Check, Verdict
 from opparity_api.common.redaction import redactor_for
-from opparity_api.statuses.wording import describe, link_to, one_line
+from opparity_api.statuses.wording import describe, link_to
 from opparity_db.history.deciding_jobs import status_state
 from opparity_db.models import Job
 from opparity_db.queue import approvals
 
-# With four jobs, these keep it under GitHub's 65,536 characters.
+# With four jobs, this and the length of a code span keep it under GitHub's 65,536 characters.
 _MOST_ITEMS = 15
-_LONGEST_SPAN = 300
 _OUTCOMES = {
     "failure": "Failed",
     "error": "Could not tell",
@@ -31,8 +31,8 @@ _OUTCOMES = {
 
 def comment_on(session: Session, jobs: Sequence[Job], public_url: str | None) -> str:
     """`jobs` speak for the pull request's head."""
-    parts = [f"### opparity: {_code(jobs[0].project.name)} at {jobs[0].sha}"]
-    parts.append("\n".join(_job_line(session, job, public_url) for job in jobs))
+    parts = [f"### opparity: {code_span(jobs[0].project.name)} at {jobs[0].sha}"]
+    parts.append(bullet_list([_job_line(session, job, public_url) for job in jobs]))
     if any(job.held and job.finished_at is None for job in jobs):
         parts.append(
             "This commit is from outside the project, so it runs once a maintainer has approved "
@@ -42,9 +42,9 @@ def comment_on(session: Session, jobs: Sequence[Job], public_url: str | None) ->
         parts += _section(f"What did not pass in {_title(job)}", list(_faults(job)))
     reviews = [approvals.review_of(job) for job in jobs]
     redacted = redactor_for(jobs[0]).text
-    loosened = [_code(redacted(each)) for review in reviews for each in review.loosened]
+    loosened = [code_span(redacted(each)) for review in reviews for each in review.loosened]
     parts += _section(f"It loosens the checks{_approval(session, jobs)}", loosened)
-    notes = [_code(redacted(each)) for review in reviews for each in review.notes]
+    notes = [code_span(redacted(each)) for review in reviews for each in review.notes]
     parts += _section("It also changes what the ops are judged by", notes)
     return "\n\n".join(parts)
 
@@ -52,8 +52,8 @@ def comment_on(session: Session, jobs: Sequence[Job], public_url: str | None) ->
 def _job_line(session: Session, job: Job, public_url: str | None) -> str:
     link = link_to(job, public_url)
     title = f"[{_title(job)}](<{link}>)" if link else f"{_title(job)} (job {job.id})"
-    details = f": {_code(describe(session, job))}" if job.verdict else ""
-    return f"- **{_OUTCOMES[status_state(session, job)]}**, {title}{details}"
+    details = f": {code_span(describe(session, job))}" if job.verdict else ""
+    return f"**{_OUTCOMES[status_state(session, job)]}**, {title}{details}"
 
 
 def _title(job: Job) -> str:
@@ -61,12 +61,14 @@ def _title(job: Job) -> str:
 
 
 def _faults(job: Job) -> Iterator[str]:
+    """Yields a line for each check that needs attention or has a known fault, the worst first."""
+    redactor = redactor_for(job)
     for row in sorted(job.checks, key=lambda row: Verdict(row.effective_verdict).rank):
-        if not (Verdict(row.verdict).passed or row.verdict == Verdict.SKIPPED):
-            check = Check.model_validate(redactor_for(job).json(row.fields))
-            cause = f" Likely cause: {_code(check.likely_cause)}" if check.likely_cause else ""
-            title = f"**{check.effective_verdict}** {_code(check.id, 150)}"
-            yield f"{title}: {_code(check.summary)}{cause}"
+        if row.known is not None or row.load().needs_attention:
+            check = Check.model_validate(redactor.json(row.fields))
+            title = f"**{check.effective_verdict}** {code_span(check.id, 150)}"
+            cause = f" Likely cause: {code_span(check.likely_cause)}" if check.likely_cause else ""
+            yield f"{title}: {code_span(check.summary)}{cause}"
 
 
 def _approval(session: Session, jobs: Sequence[Job]) -> str:
@@ -75,17 +77,11 @@ def _approval(session: Session, jobs: Sequence[Job]) -> str:
     names = sorted({name for job in jobs for name in approvals.approvers(session, job)})
     if names and jobs[0].project.public:
         return ", as approved by a maintainer"
-    return f", as approved by {_code(', '.join(names))}" if names else ""
+    return f", as approved by {code_span(', '.join(names))}" if names else ""
 
 
 def _section(title: str, items: Sequence[str]) -> list[str]:
-    lines = [f"- {item}" for item in dict.fromkeys(items)]
-    if len(lines) > _MOST_ITEMS:
-        lines[_MOST_ITEMS:] = [f"- {len(lines) - _MOST_ITEMS:,} more are on the job's page."]
-    return [f"#### {title}", "\n".join(lines)] if lines else []
-
-
-def _code(text: str, most: int = _LONGEST_SPAN) -> str:
-    """Without backticks, since the forges do not agree on where a longer fence ends."""
-    line = one_line(text).replace("`", "'") or "?"
-    return f"`{line if len(line) <= most else line[: most - 3] + '...'}`"
+    items = list(dict.fromkeys(items))
+    if len(items) > _MOST_ITEMS:
+        items[_MOST_ITEMS:] = [f"{len(items) - _MOST_ITEMS:,} more are on the job's page."]
+    return [f"#### {title}", bullet_list(items)] if items else []

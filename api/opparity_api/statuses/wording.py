@@ -6,6 +6,7 @@ from collections import Counter
 from sqlalchemy.orm import Session
 
 from opparity.report.models import Verdict
+from opparity.text import one_line
 from opparity_api.common.redaction import redactor_for
 from opparity_api.forges.base import LONGEST_DESCRIPTION, Status
 from opparity_db.history.deciding_jobs import status_state
@@ -85,7 +86,3 @@ def _fitted(text: str, most: int = LONGEST_DESCRIPTION) -> str:
 def _plain(text: str) -> str:
     """One line, without the four-byte characters that GitHub refuses here."""
     return re.sub("[^\0-\uffff]", "?", one_line(text))
-
-
-def one_line(text: str) -> str:
-    return "".join(each if each.isprintable() else "?" for each in " ".join(text.split()))

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 from rich.cells import cell_len
 
-from opparity_cli.output.text import plain
+from opparity.text import plain
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the server's reply as JSON.")]
 

@@ -14,13 +14,14 @@ from rich.text import Text
 
 from opparity.report.models import Report, Verdict
 from opparity.system.cleanup.guard import temporary_folder
+from opparity.text import plain
 from opparity_cli.demo.history import commit_all, start_repository
 from opparity_cli.demo.story import BISECTED, STORY, Push
 from opparity_cli.output.bisect_table import print_trail
 from opparity_cli.output.matrix import aligned, matrix_lines
 from opparity_cli.output.speed_table import speed_lines
 from opparity_cli.output.terminal import check_lines
-from opparity_cli.output.text import plain, styled_verdict
+from opparity_cli.output.text import styled_verdict
 from opparity_cli.server.serve import wait_for_interrupt, whole_service
 from opparity_db.auth.tokens import admin_token
 from opparity_db.models import BISECT, EQUIVALENCE

@@ -4,12 +4,11 @@ from rich.console import Console
 from rich.text import Text
 
 from opparity.report.models import Verdict
-from opparity.text import counted
+from opparity.text import counted, plain
 from opparity_cli.doctor.findings import Finding, State
 from opparity_cli.doctor.machine import examine_machine
 from opparity_cli.doctor.service import examine_service
 from opparity_cli.local.signals import stopping_on_signals
-from opparity_cli.output.text import plain
 
 _STYLES: dict[State, str] = {
     "ok": "green",

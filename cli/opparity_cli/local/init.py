@@ -17,11 +17,10 @@ from opparity.report.models import Verdict
 from opparity.run import describe_error, require_device
 from opparity.scaffold.draft import Draft, draft_manifest, draft_missing_ops
 from opparity.scaffold.trial_builds import TrialBuilder
-from opparity.text import counted
+from opparity.text import counted, plain
 from opparity_cli.local.settings import local_cache, manifest_folder
 from opparity_cli.local.signals import stopping_on_signals
 from opparity_cli.options import DeviceOption
-from opparity_cli.output.text import plain
 
 
 def init(

@@ -17,7 +17,7 @@ from opparity.git.submodules import Submodules
 from opparity.spec.sides import BASE_COMMIT
 from opparity.system import files_read
 from opparity.system.home import private_home
-from opparity_cli.output.text import plain
+from opparity.text import plain
 
 _SOURCES = "OPPARITY_SUBMODULE_SOURCES"
 

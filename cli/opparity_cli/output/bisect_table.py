@@ -5,7 +5,7 @@ from rich.text import Text
 
 from opparity.report.models import Report, Visit
 from opparity.report.speed_text import interval
-from opparity_cli.output.text import plain
+from opparity.text import plain
 
 _STYLES = {"good": "green", "bad": "bold red", "untested": "dim"}
 

@@ -5,8 +5,8 @@ from xml.etree.ElementTree import Element, SubElement
 
 from opparity.report.models import Check, Report, Verdict
 from opparity.report.tables import describe_known
+from opparity.text import plain
 from opparity_cli.output.terminal import explanation
-from opparity_cli.output.text import plain
 
 _BY_EXIT_CODE = {1: "failure", 2: "error"}
 _TOTALS = {"failures": "failure", "errors": "error", "skipped": "skipped"}

@@ -2,16 +2,13 @@
 
 import re
 
-from opparity.report.models import Check, Report, Verdict
+from opparity.report.markdown import code_block, escaped, table_row
+from opparity.report.models import Check, Report
 from opparity.text import counted
 from opparity_cli.output.terminal import explanation, log_excerpt
-from opparity_cli.output.text import plain
 
 # GitHub refuses a comment of over 65,536.
 MOST_CHARACTERS = 60_000
-_MOST_IN_A_BLOCK = 4_000
-# An underscore inside a word starts no emphasis, and most names here have one.
-_MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
 _TABLE_HEAD = "| Verdict | Check | Summary |\n|---|---|---|\n"
 _BLOCK = re.compile(r"^(`{3,})text\n.*?\n\1$", re.MULTILINE | re.DOTALL)
 # A report, once its blocks are cut down to a fence.
@@ -24,10 +21,10 @@ _OUTLINE = re.compile(
 def as_markdown(report: Report) -> str:
     """What needs attention comes in full, the worst first, and the rest as a table."""
     text = f"## opparity: {report.verdict} ({'passed' if report.passed else 'not passed'})\n\n"
-    text += f"{_inline(report.summary)}\n\n" if report.checks else _block(report.summary)
+    text += f"{escaped(report.summary)}\n\n" if report.checks else code_block(report.summary)
     checks = sorted(report.checks, key=lambda check: check.effective_verdict.rank)
-    pieces = [_section(check) for check in checks if _needs_attention(check)]
-    rows = [_row(check) for check in checks if not _needs_attention(check)]
+    pieces = [_section(check) for check in checks if _is_shown_in_full(check)]
+    rows = [_row(check) for check in checks if not _is_shown_in_full(check)]
     pieces += [_TABLE_HEAD + rows[0], *rows[1:]] if rows else []
     for shown, piece in enumerate(pieces):
         if len(text) + len(piece) > MOST_CHARACTERS:
@@ -42,31 +39,16 @@ def is_markdown_report(text: str) -> bool:
     return _OUTLINE.fullmatch(_BLOCK.sub("```", text)) is not None
 
 
-def _needs_attention(check: Check) -> bool:
-    is_fault = not check.verdict.passed and check.verdict is not Verdict.SKIPPED
-    return is_fault or check.fixed is not None
+def _is_shown_in_full(check: Check) -> bool:
+    return check.needs_attention or check.known is not None or check.fixed is not None
 
 
 def _section(check: Check) -> str:
     verdict = check.verdict if check.known is None else f"known ({check.verdict})"
     lines = [*explanation(check), *(f"| {line}" for line in log_excerpt(check))]
-    return f"### {verdict}: {_inline(check.id)}\n\n" + _block("\n".join(lines))
+    return f"### {verdict}: {escaped(check.id)}\n\n" + code_block("\n".join(lines))
 
 
 def _row(check: Check) -> str:
     summary = " ".join([check.summary, *(f"Note: {note}" for note in check.notes)])
-    return f"| {check.verdict} | {_inline(check.id)} | {_inline(summary)} |\n"
-
-
-def _inline(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", " ".join(_shortened(text).split()))
-
-
-def _block(text: str) -> str:
-    text = _shortened(text)
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}text\n{text}\n{fence}\n\n"
-
-
-def _shortened(text: str) -> str:
-    return plain(text if len(text) <= _MOST_IN_A_BLOCK else f"{text[:_MOST_IN_A_BLOCK]} ...")
+    return table_row(check.verdict.value, escaped(check.id), escaped(summary))

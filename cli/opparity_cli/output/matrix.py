@@ -10,7 +10,8 @@ from rich.text import Text
 
 from opparity.report.models import Check
 from opparity.report.tables import WorkloadChecks, modes_of, training_matrix
-from opparity_cli.output.text import plain, styled_verdict
+from opparity.text import plain
+from opparity_cli.output.text import styled_verdict
 
 _TITLE = "training"
 _NOT_ASKED_FOR = Text("-", "dim")

@@ -7,8 +7,9 @@ from rich.text import Text
 from opparity.report.models import Check, Verdict
 from opparity.report.speed import Estimate, Speed, Timing
 from opparity.report.speed_text import duration, interval, size, throughput
+from opparity.text import plain
 from opparity_cli.output.matrix import aligned
-from opparity_cli.output.text import plain, styled_verdict
+from opparity_cli.output.text import styled_verdict
 
 _HEADINGS = ("benchmark", "time", "rate", "memory", "/ reference", "/ base", "")
 

@@ -9,9 +9,10 @@ from opparity.devices.registry import device_option
 from opparity.report.models import Check, Report, Verdict
 from opparity.report.tables import describe_known, describe_metric, differences
 from opparity.report.timings import describe_timings
+from opparity.text import plain
 from opparity_cli.output.matrix import matrix_lines
 from opparity_cli.output.speed_table import needs_only_its_rows, speed_lines
-from opparity_cli.output.text import plain, styled_verdict
+from opparity_cli.output.text import styled_verdict
 
 _LOG_LINES = 12
 

@@ -6,8 +6,7 @@ from typing import Annotated
 
 import typer
 
-from opparity.text import counted
-from opparity_cli.output.text import plain
+from opparity.text import counted, plain
 
 Folder = Annotated[Path, typer.Argument(help="The backup's folder.")]
 

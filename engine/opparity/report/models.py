@@ -120,6 +120,11 @@ class Check(_Record):
         """The verdict that the check counts as in its report: `known` for a known fault."""
         return self.verdict if self.known is None else Verdict.KNOWN
 
+    @property
+    def needs_attention(self) -> bool:
+        """Whether the check keeps its report from passing. A known fault does not."""
+        return not self.effective_verdict.passed and self.verdict is not Verdict.SKIPPED
+
 
 class Visit(_Record):
     """A commit that a bisection looked at. `ratio` is its time over the good commit's."""

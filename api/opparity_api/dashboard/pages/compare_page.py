@@ -14,7 +14,7 @@ from opparity_api.common.access import needs
 from opparity_api.common.comparison import TwoCommits, two_commits
 from opparity_api.common.lookups import NamedProject, Reader
 from opparity_api.dashboard.render import render
-from opparity_api.dashboard.views.headline import listed, needs_attention
+from opparity_api.dashboard.views.headline import listed
 from opparity_api.dashboard.views.losses import of_commits
 from opparity_db.models import EQUIVALENCE, Commit, Job, Project
 
@@ -105,6 +105,6 @@ def _headline(two: TwoCommits) -> tuple[str, str]:
         return sentence, "fail"
     if not two.head.job.passed:
         return f"{sentence} The head still does not pass.", "unsure"
-    if found.dropped or found.loosened or any(map(needs_attention, timed)):
+    if found.dropped or found.loosened or any(check.needs_attention for check in timed):
         return sentence, "unsure"
     return sentence, "state" if two.head.job.verdict == "known" else "pass"

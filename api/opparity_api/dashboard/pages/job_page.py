@@ -11,7 +11,7 @@ from opparity_api.common.lookups import Reader, RowId, TheService, find_job
 from opparity_api.common.outsiders import shown, shown_approvers
 from opparity_api.dashboard.render import render, site_url
 from opparity_api.dashboard.views.check_views import CheckView, view_checks, worst_first
-from opparity_api.dashboard.views.headline import headline, needs_attention
+from opparity_api.dashboard.views.headline import headline
 from opparity_api.statuses.job_status import posting_errors
 from opparity_db.history.curves import checks_with_curves, has_error_maps
 from opparity_db.models import Job
@@ -42,8 +42,8 @@ def job_page(
         headline=report and headline(report),
         began_with=_began_with(worst) if check is None else None,
         is_one_check=bool(report) and check is not None,
-        failures=[view for view in views if needs_attention(view.check)],
-        others=[view for view in views if not needs_attention(view.check)],
+        failures=[view for view in views if view.check.needs_attention],
+        others=[view for view in views if not view.check.needs_attention],
         workloads=workloads,
         modes=modes_of(workloads),
         comparisons=[view.check for view in views if view.check.kind == "compare"],

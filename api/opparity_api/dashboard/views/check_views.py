@@ -11,7 +11,7 @@ from opparity.report.models import Bisection, Check, Verdict, Visit
 from opparity.report.run_result import Curve, ErrorMap
 from opparity.text import counted
 from opparity_api.dashboard.views import losses, reproduce
-from opparity_api.dashboard.views.headline import first_bad, needs_attention
+from opparity_api.dashboard.views.headline import first_bad
 from opparity_db.history import queries
 from opparity_db.history.curves import load_curves
 from opparity_db.models import BISECT, Job
@@ -62,7 +62,9 @@ def worst_first(checks: Sequence[Check]) -> list[Check]:
 
 
 def view_checks(session: Session, job: Job, checks: Sequence[Check], site: str) -> list[CheckView]:
-    opened = checks if len(checks) <= _ALL_OPEN_UP_TO else [*filter(needs_attention, checks)][:1]
+    opened = (
+        checks if len(checks) <= _ALL_OPEN_UP_TO else [c for c in checks if c.needs_attention][:1]
+    )
     cheap = filter(_is_cheap, checks[:_MOST_SENT])
     open_ids = {check.id for check in opened}
     curves = load_curves(session, job.id, open_ids | {check.id for check in cheap})

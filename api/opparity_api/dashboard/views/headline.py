@@ -9,10 +9,6 @@ _MOST_NAMED = 3
 _FAULTS = {Verdict.FAILED: "failed", Verdict.DIVERGED: "diverged", Verdict.SLOWER: "got slower"}
 
 
-def needs_attention(check: Check) -> bool:
-    return not check.effective_verdict.passed and check.effective_verdict is not Verdict.SKIPPED
-
-
 def first_bad(bisection: Bisection) -> Visit | None:
     return next((visit for visit in bisection.trail if visit.commit == bisection.first_bad), None)
 

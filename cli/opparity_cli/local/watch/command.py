@@ -10,11 +10,10 @@ import typer
 from opparity.errors import Stopped
 from opparity.executor.pool import warm_runners
 from opparity.report.models import Report
-from opparity.text import counted
+from opparity.text import counted, plain
 from opparity_cli.local.watch.edits import Edits
 from opparity_cli.local.watch.files import WatchedFiles
 from opparity_cli.output.report_files import ReportOutputs
-from opparity_cli.output.text import plain
 
 
 def watch(
