@@ -48,7 +48,7 @@ def test_a_fault_is_traced_from_the_sentence_the_grid_and_the_charts(page, visit
     expect(page.locator(".sentence")).to_contain_text(
         "main fails at abcd0400, and has since abcd0300"
     )
-    expect(page.locator("#standing")).to_contain_text("last passed at abcd0100, with 1 commit")
+    expect(page.locator("#branch-status")).to_contain_text("last passed at abcd0100, with 1 commit")
     assert cells(page) == [
         ["≠ known", "✕ diverged", "⊘ skipped", "… queued"],
         ["≠ known", "✕ diverged", "⊘ skipped", "✕ slower"],
@@ -84,7 +84,7 @@ def test_filters_and_pages_are_in_the_url(page, visit, url, service, project):
         store_result(service, project, number, checks)
     store_result(service, project, 5, [training("dygraph", "diverged")], pull_request=7, ref="main")
     visit("/projects/ops")
-    expect(page.locator("#standing")).to_contain_text("will record which branch holds which")
+    expect(page.locator("#branch-status")).to_contain_text("will record which branch holds which")
     assert len(cells(page)) == 5
 
     set_branches(service, project, {"main": 2, "a&b": 4}, {3: [1]})
@@ -122,7 +122,7 @@ def test_the_page_keeps_itself_up_to_date(page, visit, url, service, project):
     push, _ = jobs.submit(service.database, project, ref="refs/heads/main", sha=sha_of(2))
     page.clock.fast_forward(30_000)
     expect(page.locator(".sentence")).to_contain_text("main passed at abcd0100, but a later job")
-    expect(page.locator(".standing.pass")).to_have_count(0)
+    expect(page.locator(".branch-status.pass")).to_have_count(0)
     expect(page.locator(".incoming")).to_contain_text("queued")
 
     jobs.cancel(service.database, push.id)

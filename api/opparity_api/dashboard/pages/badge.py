@@ -38,15 +38,15 @@ def badge(
     return Response(render(request, "badge.svg", parts=parts).body, media_type="image/svg+xml")
 
 
-def _words(standing: BranchStatus | None) -> tuple[str, str]:
-    if standing is None:
+def _words(status: BranchStatus | None) -> tuple[str, str]:
+    if status is None:
         return "undecided", "no verdict"
-    if standing.is_provisional:
+    if status.is_provisional:
         return (
             "undecided",
-            f"{standing.verdict}, {'outdated' if standing.is_outdated else 'so far'}",
+            f"{status.verdict}, {'outdated' if status.is_outdated else 'so far'}",
         )
-    return tone(standing.verdict), standing.verdict.value
+    return tone(status.verdict), status.verdict.value
 
 
 def _width(text: str) -> int:

@@ -56,7 +56,7 @@ def project_page(
     is_one_line = scope.branch is not None or pull_request is not None
     is_missing = not is_one_line and branch not in (None, EVERY_COMMIT)
     grid = None if is_missing else grid_of(session, scope, selection, window)
-    standing = branch_status(session, scope, selection.device) if is_one_line else None
+    status = branch_status(session, scope, selection.device) if is_one_line else None
     return render(
         request,
         "project.html",
@@ -67,8 +67,8 @@ def project_page(
         scope=scope,
         asked_branch=branch,
         selection=selection,
-        standing=standing,
-        fault=standing and _fault(session, standing.jobs[0]),
+        branch_status=status,
+        fault=status and _fault(session, status.jobs[0]),
         grid=grid,
         link_to=link_to,
         trends=trends_of(grid) if grid else [],

@@ -21,10 +21,10 @@ router = APIRouter(dependencies=[needs_something_to_see()])
 
 @dataclass(frozen=True)
 class ProjectRow:
-    """`standing` is its default branch's."""
+    """`status` is its default branch's."""
 
     project: ProjectView
-    standing: BranchStatus | None
+    status: BranchStatus | None
     latest: Job | None
 
 
@@ -38,6 +38,6 @@ def projects_page(
 
 
 def _row(session: Session, caller: Caller, project: Project) -> ProjectRow:
-    standing = branch_status(session, Scope(project, find_branch(session, project, None)))
+    status = branch_status(session, Scope(project, find_branch(session, project, None)))
     latest = queries.project_jobs(session, project, Window(limit=1)).items
-    return ProjectRow(view_project_for(caller, project), standing, next(iter(latest), None))
+    return ProjectRow(view_project_for(caller, project), status, next(iter(latest), None))

@@ -7,7 +7,7 @@ export const colour = (name) => style.getPropertyValue(`--${name}`).trim();
 /** Plotly reads labels as markup and as templates, so a user's text must pass through here. */
 export const text = (words) => String(words).replace(/[&<>%]/g, (sign) => `&#${sign.charCodeAt(0)};`);
 
-/** The values that the macro `parts.data` put inside an element. */
+/** The values that the macro `common.data` put inside an element. */
 export const dataOf = (element) => JSON.parse(element.querySelector('script[type="application/json"]').textContent);
 
 export const onLogScale = (values) => values.map((value) => (value > 0 ? value : null));

@@ -1,6 +1,6 @@
 // The pages of a job and of a comparison: checks that open, commands to copy, and live progress.
 import { drawFigures } from "./job-charts.js";
-import { fetchPage } from "./pages.js";
+import { fetchPage, patchPage } from "./live.js";
 
 const POLL_MS = 1000;
 
@@ -54,18 +54,12 @@ addEventListener("hashchange", () => reveal(location.hash));
 // A link to the check that is already the target changes no hash.
 addEventListener("click", ({ target }) => target.closest("a")?.href === location.href && reveal(location.hash));
 
-// Only the parts that changed are replaced, so that the focus and a selection stay where they are.
 const isOver = (page) => !["queued", "running"].includes(page.getElementById("job")?.dataset.state);
 async function follow() {
   const page = document.hidden ? document : await pageOrNull(location.href);
   document.getElementById("offline").hidden = page !== null;
   if (page && isOver(page)) return location.reload();
-  const focused = document.activeElement?.id;
-  for (const part of page?.querySelectorAll("[data-live]") ?? []) {
-    const shown = document.getElementById(part.id);
-    if (shown.innerHTML !== part.innerHTML) shown.replaceChildren(...part.childNodes);
-  }
-  if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
+  if (page && page !== document) patchPage(page);
   setTimeout(follow, page ? POLL_MS : 5 * POLL_MS);
 }
 if (!isOver(document)) setTimeout(follow, POLL_MS);

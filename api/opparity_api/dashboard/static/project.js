@@ -1,16 +1,23 @@
 // The project's page: keeps it up to date, moves through its grid by keyboard, and draws its charts.
-import { fetchPage } from "./pages.js";
+import { fetchPage, liveRegions, patchPage } from "./live.js";
 import { drawTrend } from "./trends.js";
 
 const SECONDS = { busy: 4, idle: 30 };
 const MOVES = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] };
-const regions = () => [...document.querySelectorAll("[data-live]")];
-const served = new Map(regions().map((region) => [region.id, region.innerHTML]));
+let tabStop;
 
-function bringToLife(region) {
+function decorate(region) {
   region.querySelectorAll(".trend").forEach(drawTrend);
   // A grid has thousands of links, so it takes one stop of the Tab key.
-  region.querySelectorAll("#commits tbody a").forEach((link, index) => (link.tabIndex = index ? -1 : 0));
+  const links = [...region.querySelectorAll("#commits tbody a")];
+  const stop = links.includes(tabStop) ? tabStop : links[0];
+  for (const link of links) link.tabIndex = link === stop ? 0 : -1;
+}
+
+// A chart cannot be patched, so it is drawn anew.
+function removeCharts(region) {
+  region.querySelectorAll(".js-plotly-plot").forEach((chart) => Plotly.purge(chart));
+  region.querySelectorAll(".trend").forEach((trend) => trend.remove());
 }
 
 function neighbour(link, [down, right]) {
@@ -49,33 +56,12 @@ document.addEventListener("change", ({ target }) => {
   if (target.name === "branch") target.form.elements.pull_request.value = "";
 });
 
-function replace(region, fresh) {
-  const focused = region.contains(document.activeElement) && document.activeElement.getAttribute("href");
-  const { scrollLeft = 0, scrollTop = 0 } = region.querySelector(".table") ?? {};
-  const forms = [...region.querySelectorAll("form")];
-  served.set(region.id, fresh.innerHTML);
-  region.querySelectorAll(".js-plotly-plot").forEach((chart) => Plotly.purge(chart));
-  // What someone is choosing in a form stays as it is.
-  const kept = forms.find((form) => form.dataset.touched || form.contains(document.activeElement));
-  const field = kept?.contains(document.activeElement) && document.activeElement;
-  if (kept) fresh.querySelector("form")?.replaceWith(kept);
-  region.replaceChildren(...fresh.childNodes);
-  bringToLife(region);
-  region.querySelector(".table")?.scrollTo(scrollLeft, scrollTop);
-  const link = focused && [...region.querySelectorAll("a")].find((each) => each.getAttribute("href") === focused);
-  if (link && link.closest("#commits")) moveTo(link);
-  (link || field || null)?.focus({ preventScroll: true });
-}
-
 async function update() {
   const { page } = await fetchPage(location.href);
-  if (!page.getElementById("standing")) throw new Error("This is not the project's page.");
+  if (!page.getElementById("branch-status")) throw new Error("This is not the project's page.");
   document.title = page.title;
-  for (const region of regions()) {
-    const fresh = page.getElementById(region.id);
-    region.toggleAttribute("data-busy", fresh.hasAttribute("data-busy"));
-    if (fresh.innerHTML !== served.get(region.id)) replace(region, fresh);
-  }
+  tabStop = document.activeElement;
+  patchPage(page, { before: removeCharts, after: decorate });
 }
 
 let timer;
@@ -85,13 +71,12 @@ function schedule() {
   timer = setTimeout(poll, 1000 * (isBusy ? SECONDS.busy : SECONDS.idle));
 }
 
-// An old pass must not go on looking current, so a failure to update is said aloud.
+// An old pass must not go on looking current, so a failure to update is shown.
 async function poll() {
   document.getElementById("stale").hidden = await update().then(() => true, () => false);
   schedule();
 }
 
-document.addEventListener("input", ({ target }) => target.form && (target.form.dataset.touched = "yes"));
 document.addEventListener("visibilitychange", () => document.hidden || poll());
-regions().forEach(bringToLife);
+liveRegions().forEach(decorate);
 schedule();

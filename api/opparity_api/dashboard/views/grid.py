@@ -84,9 +84,9 @@ def link_to(check: CheckSummary) -> str:
 def grid_of(session: Session, scope: Scope, selection: Selection, window: Window) -> Grid:
     page = queries.commits_in(session, scope, window)
     commits, device = [placed.commit for placed in page.items], selection.device
-    standing = queries.deciding_jobs_at(session, commits, device)
-    briefs = check_summaries(
-        session, [job for jobs in standing.values() for job in jobs], selection
+    deciding = queries.deciding_jobs_at(session, commits, device)
+    summaries = check_summaries(
+        session, [job for jobs in deciding.values() for job in jobs], selection
     )
     on_page = Job.sha.in_([commit.sha for commit in commits])
     unfinished = queries.unfinished_jobs(session, scope.project, device, on_page)
@@ -95,13 +95,13 @@ def grid_of(session: Session, scope: Scope, selection: Selection, window: Window
         Row(
             commit=commit,
             merged=placed.merged,
-            jobs=standing[commit.id],
+            jobs=deciding[commit.id],
             unfinished=[job for job in unfinished if job.sha == commit.sha],
             pull_request=pull_requests.get(commit.id),
             cells={
                 (job.device, check.id): check
-                for job in standing[commit.id]
-                for check in briefs[job.id]
+                for job in deciding[commit.id]
+                for check in summaries[job.id]
                 if check.is_selected
             },
         )
@@ -114,7 +114,7 @@ def grid_of(session: Session, scope: Scope, selection: Selection, window: Window
             above = placed.position
     _note_changes(row for row in reversed(rows) if not row.merged)
     incoming = [] if window.cursor else _incoming(session, scope, device, unfinished)
-    every = [check for checks in briefs.values() for check in checks]
+    every = [check for checks in summaries.values() for check in checks]
     return Grid(rows, incoming, _columns(rows), _choices(every), page.next)
 
 
