@@ -11,13 +11,13 @@ from pathlib import Path
 from opparity.errors import SetupError
 from opparity.executor.task_result import TaskResult
 from opparity.protocol.timing import (
-    ORDER,
     REPLY,
+    REQUEST,
     TimingReply,
     TimingRequest,
     Work,
-    order_pipe,
     reply_pipe,
+    request_pipe,
 )
 from opparity.report.speed import Contender
 
@@ -58,7 +58,7 @@ class TimedProcess:
         with contextlib.ExitStack() as stack:
             requests, replies = (
                 [stack.enter_context(_pipe(path(folder, rank))) for rank in range(ranks)]
-                for path in (order_pipe, reply_pipe)
+                for path in (request_pipe, reply_pipe)
             )
             task = stack.enter_context(ThreadPoolExecutor(1)).submit(run)
             process = cls(contender, requests, replies, task)
@@ -70,7 +70,7 @@ class TimedProcess:
     def send(self, request: TimingRequest) -> None:
         self._last_request = time.monotonic()
         for pipe in self._requests:
-            os.write(pipe, ORDER.pack(*request))
+            os.write(pipe, REQUEST.pack(*request))
 
     def keep_alive(self) -> None:
         """Pings a process that waits for its turn, so that it is not taken to have hung."""

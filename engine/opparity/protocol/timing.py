@@ -9,7 +9,7 @@ from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple
 
-ORDER = struct.Struct("iiii")
+REQUEST = struct.Struct("iiii")
 REPLY = struct.Struct("di")
 ANY_CORE = -1
 
@@ -53,7 +53,7 @@ class Timed:
     code: dict[str, str]
 
 
-def order_pipe(folder: Path, rank: int) -> Path:
+def request_pipe(folder: Path, rank: int) -> Path:
     return folder / f"orders{rank}"
 
 

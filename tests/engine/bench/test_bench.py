@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import threading
 
+import psutil
 import pytest
 
 from benchmarks.alarms.__main__ import PROJECT as COMPILED
@@ -240,12 +241,17 @@ def test_an_unknown_case_and_a_shape_that_nothing_takes_are_errors(tmp_path, cac
 def test_a_stop_ends_the_timed_processes(tmp_path, cache_dir):
     root = shutil.copytree(LAB, tmp_path / "ops")
     edit(root / "changing.py", "AT_HEAD = False", "AT_HEAD = True")
-    edit(root / "changing.py", "    time.sleep(1000", "    open('hung', 'w')\n    time.sleep(1000")
+    # A file that it wrote would be thrown away, but its name is seen from outside.
+    renames = "    ctypes.CDLL(None).prctl(15, b'hung')\n"
+    edit(root / "changing.py", "    time.sleep(1000", f"{renames}    time.sleep(1000")
     edit(root / "opparity.toml", "timeout = 2", "timeout = 1000")
 
     class OnceHung(threading.Event):
         def is_set(self):
-            return (root / "hung").exists()
+            seen = psutil.process_iter(["name", "cwd"])
+            if {"name": "hung", "cwd": str(root)} in (process.info for process in seen):
+                self.set()
+            return super().is_set()
 
     with pytest.raises(Stopped):
         run_benchmarks(root, RunOptions(cache_dir=cache_dir, only=["*/hanging/*"], stop=OnceHung()))

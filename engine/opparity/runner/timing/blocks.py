@@ -12,13 +12,13 @@ from typing import Any, Protocol
 from opparity.protocol.tasks import TimeTask
 from opparity.protocol.timing import (
     ANY_CORE,
-    ORDER,
     REPLY,
+    REQUEST,
     Timed,
     TimingRequest,
     Work,
-    order_pipe,
     reply_pipe,
+    request_pipe,
 )
 from opparity.runner import heartbeat
 from opparity.runner.backend import device
@@ -72,11 +72,11 @@ def _steady_the_heap() -> None:
 
 def _serve(subject: Timeable, task: TimeTask, rank_context: RankContext) -> None:
     with (
-        order_pipe(task.turns, rank_context.rank).open("rb", buffering=0) as requests,
+        request_pipe(task.turns, rank_context.rank).open("rb", buffering=0) as requests,
         reply_pipe(task.turns, rank_context.rank).open("wb", buffering=0) as replies,
     ):
         replies.write(REPLY.pack(0.0, ANY_CORE))
-        while (request := _read_request(requests.read(ORDER.size))).work is not Work.FINISH:
+        while (request := _read_request(requests.read(REQUEST.size))).work is not Work.FINISH:
             if request.work is Work.WAIT:
                 heartbeat.wait()
                 continue
@@ -87,7 +87,7 @@ def _serve(subject: Timeable, task: TimeTask, rank_context: RankContext) -> None
 
 
 def _read_request(message: bytes) -> TimingRequest:
-    work, untimed, calls, core = ORDER.unpack(message)
+    work, untimed, calls, core = REQUEST.unpack(message)
     return TimingRequest(Work(work), untimed, calls, core)
 
 
