@@ -1,4 +1,4 @@
-"""Puts the routes together."""
+"""Builds the FastAPI application from the REST routes, the dashboard and the monitoring."""
 
 from collections.abc import Awaitable, Callable
 
@@ -7,10 +7,10 @@ from sqlalchemy import select
 
 from opparity import __version__
 from opparity_api import monitoring, problems, rest
-from opparity_api.common.caller import STRANGER
+from opparity_api.common.caller import ANONYMOUS
 from opparity_api.common.lookups import API_PREFIX
 from opparity_api.dashboard import assets, pages
-from opparity_api.limits import BodyLimit, Rates, limit_rate
+from opparity_api.limits import BodyLimit, RateLimiter, limit_rate
 from opparity_db.auth.tokens import digest
 from opparity_db.service import Service
 
@@ -36,7 +36,7 @@ def create_app(service: Service, admin_token: str) -> FastAPI:
     )
     app.state.service = service
     app.state.admin_digest = digest(admin_token)
-    app.state.rates = Rates(service.settings.max_requests_per_minute)
+    app.state.rates = RateLimiter(service.settings.max_requests_per_minute)
     app.add_middleware(BodyLimit, settings=service.settings)
     problems.install(app)
 
@@ -60,7 +60,7 @@ def create_app(service: Service, admin_token: str) -> FastAPI:
     async def add_headers(
         request: Request, respond: Callable[[Request], Awaitable[Response]]
     ) -> Response:
-        request.state.caller = STRANGER
+        request.state.caller = ANONYMOUS
         response = await respond(request)
         # A browser shows what it has stored on Back, even after its user has signed out.
         is_static = request.url.path.startswith("/static/")

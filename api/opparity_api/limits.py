@@ -1,4 +1,4 @@
-"""The limits on a body's size and on a caller's rate. docs/api.md states them."""
+"""Limits the size of a request's body, and the rate of a caller's requests."""
 
 import ipaddress
 import math
@@ -20,7 +20,7 @@ _MOST_CALLERS = 50_000
 
 
 class BodyLimit:
-    """Refuses as a route reads the body, so a chunked one is held to it too."""
+    """Middleware that refuses a large body as a route reads it, so a chunked one is limited too."""
 
     def __init__(self, app: ASGIApp, settings: Settings) -> None:
         self._app, self._settings = app, settings
@@ -48,15 +48,15 @@ class BodyLimit:
         return await self._app(scope, receive_within_limit, send)
 
 
-class Rates:
-    """Each caller's tolerance refills evenly, and holds at most a minute's worth."""
+class RateLimiter:
+    """A token bucket for each caller. It refills evenly, and holds at most a minute's requests."""
 
     def __init__(self, per_minute: int, clock: Callable[[], float] = time.monotonic) -> None:
         self.per_minute, self._clock = per_minute, clock
         self._left: OrderedDict[str, tuple[float, float]] = OrderedDict()
 
     def take(self, key: str) -> int:
-        """0 if the request may go ahead, or else the seconds until one may."""
+        """Counts a request. Returns 0 if it may go ahead, or else the seconds until one may."""
         now, per_second = self._clock(), self.per_minute / 60
         left, then = self._left.pop(key, (self.per_minute, now))
         left = min(self.per_minute, left + (now - then) * per_second)
@@ -67,9 +67,9 @@ class Rates:
 
 
 async def limit_rate(request: Request, caller: TheCaller) -> None:
-    """A coroutine, so that only the event loop's thread touches the counts."""
-    rates: Rates = request.app.state.rates
-    if seconds := rates.take(caller.token_digest or _stranger(request)):
+    """Refuses a caller who is over the rate. It is a coroutine so that the counts need no lock."""
+    rates: RateLimiter = request.app.state.rates
+    if seconds := rates.take(caller.token_digest or _anonymous_key(request)):
         raise HTTPException(
             429,
             f"That is more than {rates.per_minute:,} requests a minute "
@@ -78,7 +78,8 @@ async def limit_rate(request: Request, caller: TheCaller) -> None:
         )
 
 
-def _stranger(request: Request) -> str:
+def _anonymous_key(request: Request) -> str:
+    """Returns the key under which an anonymous caller's requests are counted."""
     address = request.client.host if request.client else ""
     try:
         # One machine commonly has a whole /64.

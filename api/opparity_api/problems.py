@@ -1,4 +1,4 @@
-"""Every error as an RFC 9457 problem document, or as a page for a browser on the dashboard."""
+"""Answers every error with an RFC 9457 problem document, or with a page in the dashboard."""
 
 import logging
 from collections.abc import Mapping
@@ -91,7 +91,7 @@ def install(app: FastAPI) -> None:
 
 
 def _explain(fault: Mapping[str, Any]) -> str:
-    """Never quotes the input, which may hold a password."""
+    """Words a validation error. It never quotes the input, which may hold a password."""
     if fault["type"] == "json_invalid" or tuple(fault["loc"]) == ("body",):
         return "The body must be a JSON object, sent with Content-Type: application/json."
     field = ".".join(map(str, fault["loc"][1:]))
@@ -116,7 +116,10 @@ def _answer(
 
 
 def _page_of(request: Request) -> str:
-    """A form's own address shows nothing, so signing in leads back to the page that had it."""
+    """Returns the page to come back to after signing in.
+
+    For a form, it is the form's page.
+    """
     if request.method == "GET":
         return with_query(request)
     with suppress(ValueError):

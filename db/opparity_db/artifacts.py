@@ -19,7 +19,7 @@ _CHUNK_BYTES = 2**20
 
 
 class ArtifactStore:
-    """A capture can be gigabytes, so no file is ever whole in memory."""
+    """Keeps jobs' replay files and captures. It streams them, since one can be gigabytes."""
 
     def __init__(self, settings: Settings) -> None:
         try:
@@ -33,7 +33,7 @@ class ArtifactStore:
         self._settings = settings
 
     def new_name(self, key: str, number: int) -> str:
-        """A name for an upload, with a digest that shows which service's it is."""
+        """Returns a name for an upload, with a digest that shows which service's it is."""
         signed = f"{database_address(self._settings)} {key} {number}"
         return f"{key}-{hashlib.sha256(os.fsencode(signed)).hexdigest()[:16]}-{number}"
 
@@ -68,7 +68,7 @@ class ArtifactStore:
         return [posixpath.basename(path) for path in self._files.find(self._locate(folder))]
 
     def _prepared(self, path: str) -> str:
-        """Where the file goes, once its folder is there."""
+        """Makes the file's folder, and returns the file's full path."""
         folder = posixpath.dirname(target := self._locate(path))
         if isinstance(self._files, LocalFileSystem):
             make_private_folder(Path(folder), self._folder_mode())
@@ -77,7 +77,7 @@ class ArtifactStore:
         return target
 
     def _folder_mode(self) -> int:
-        """A store with the mode 2770 is set up for several users of one group."""
+        """Returns the mode for new folders. A store with the mode 2770 is shared by a group."""
         for_a_group = stat.S_ISGID | stat.S_IWGRP
         is_named = self._settings.artifacts_url is not None and os.path.isdir(self._root)
         is_shared = is_named and os.stat(self._root).st_mode & for_a_group == for_a_group

@@ -1,4 +1,4 @@
-"""Celery on Redis. A message only says that a job was queued; the database knows the rest."""
+"""The broker: Celery on Redis. A message only wakes a worker; the database has the queue."""
 
 import logging
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ def queue_name(device: str) -> str:
 
 
 class Broker:
-    """Sends without raising: what a broken broker misses, the next sweep sends again."""
+    """Tells the workers that jobs are queued. If that fails, the next sweep tells them again."""
 
     def __init__(self, url: str) -> None:
         self.celery = Celery("opparity", set_as_current=False)
@@ -46,9 +46,10 @@ class Broker:
         )
 
     def announce(self, device: str, job_ids: Sequence[int], *, if_missing: bool = False) -> None:
-        """With `if_missing`, sends only as many as the queue holds fewer than there are jobs.
+        """Sends a message for each job, and never raises.
 
-        Which messages were lost does not matter, since any one sets a worker going on the queue.
+        With `if_missing`, it only tops the queue up to one message a job. Which messages were lost
+        does not matter, since any one makes a worker run all the queued jobs.
         """
         queue = queue_name(device)
         try:
@@ -81,7 +82,7 @@ class Broker:
 
 
 def _verifying(url: str) -> str:
-    """The URL, with the options without which Celery accepts any certificate."""
+    """Returns the URL, with the options without which Celery accepts any certificate."""
     base, _, query = url.partition("?")
     if not base.startswith("rediss://"):
         return url

@@ -26,6 +26,7 @@ def storable_text(text: str, limit: int = LONG_TEXT) -> str:
 
 
 def storable_json(value: Any) -> Any:
+    """Returns the value with storable text, and null for NaN and the infinities."""
     if isinstance(value, str):
         return storable_text(value)
     if isinstance(value, float):
@@ -60,7 +61,7 @@ class AnyJson(TypeDecorator[dict[str, Any]]):
 
 
 class UtcTime(TypeDecorator[datetime]):
-    """SQLite forgets time zones, and Postgres answers in the session's."""
+    """A time in UTC. SQLite forgets time zones, and Postgres answers in the session's."""
 
     impl = DateTime(timezone=True)
     cache_ok = True
@@ -72,7 +73,7 @@ class UtcTime(TypeDecorator[datetime]):
 
 
 class PackedFloats(TypeDecorator[npt.NDArray[np.float64]]):
-    """Little-endian float64, which keeps NaN and every bit."""
+    """An array, stored as little-endian float64, which keeps NaN and every bit."""
 
     impl = LargeBinary
     cache_ok = True

@@ -54,7 +54,10 @@ class Database:
         return self._readers()
 
     def write(self, within: float | None = None) -> AbstractContextManager[Session]:
-        """Postgres ends it after `within` seconds of silence, so a lost machine keeps no lock."""
+        """Begins a transaction that commits on exit.
+
+        Postgres ends it after `within` seconds of silence, so that a lost machine keeps no lock.
+        """
         if within is None or self.engine.dialect.name != "postgresql":
             return self._writers.begin()
         return self._limited(within)
@@ -71,13 +74,14 @@ class Database:
 
 
 def unopened_database(settings: Settings) -> Database:
-    """It connects when it is first used, and takes the schema as it is."""
+    """Returns a Database that connects when it is first used, and is not migrated."""
     protect_home(settings.home)
     url = _url(settings)
     return Database(_sqlite(url) if url.drivername == "sqlite" else _postgres(url))
 
 
 def open_database(settings: Settings) -> Database:
+    """Connects and migrates. Raises SetupError if it cannot."""
     database = unopened_database(settings)
     shown = database.engine.url.set(query={}).render_as_string(hide_password=True)
     try:
@@ -99,7 +103,7 @@ def open_database(settings: Settings) -> Database:
 
 
 def database_address(settings: Settings) -> str:
-    """Where the database is, without the user and the password that reach it."""
+    """Returns where the database is, without its user and password."""
     url = _url(settings)
     if url.drivername == "sqlite":
         return os.path.realpath(str(url.database))
@@ -122,7 +126,7 @@ def is_full(error: BaseException) -> bool:
 
 
 def cause_of(error: BaseException) -> str:
-    """One line, in the driver's words if it comes from one, without the query."""
+    """Returns the error on one line, in the driver's words and without the query."""
     return str(getattr(error, "orig", error)).partition("\n")[0]
 
 
@@ -133,7 +137,7 @@ def alembic_config(connection: Connection) -> Config:
 
 
 def database_time(session: Session) -> datetime:
-    """Leases go by the database's clock, because the workers' clocks may disagree."""
+    """Returns the database's time. Leases use it, because the workers' clocks may disagree."""
     if session.get_bind().dialect.name == "sqlite":
         return utc_now()
     now: datetime = session.execute(select(func.clock_timestamp())).scalar_one()
@@ -191,7 +195,7 @@ def _sqlite(url: URL) -> Engine:
 
 @contextmanager
 def _migration_lock(engine: Engine) -> Iterator[Connection]:
-    """A transaction that only one starting process at a time can be in."""
+    """Yields a transaction that only one starting process at a time can be in."""
     if engine.dialect.name == "postgresql":
         with engine.begin() as connection:
             connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))

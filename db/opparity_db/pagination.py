@@ -1,4 +1,4 @@
-"""Pages by cursor. A cursor is the last row's sort key, so new rows never shift a page."""
+"""Splits lists into pages. A cursor is the last row's sort key, so new rows never shift a page."""
 
 import re
 from collections.abc import Sequence
@@ -18,28 +18,33 @@ class BadCursor(ValueError):
 
 @dataclass(frozen=True)
 class Window:
+    """Which page is wanted: up to `limit` rows after `cursor`."""
+
     cursor: str | None = None
     limit: int = 50
 
 
 @dataclass(frozen=True)
 class Rows(Generic[Row]):
+    """One page of rows, and the cursor of the next page if there is one."""
+
     items: list[Row]
     next: str | None
 
 
 def newest_first(session: Session, query: Select[Any], window: Window, *key: Key) -> Rows[Any]:
-    """One page of `query`, in falling order of `key`, which must be unique."""
-    rows = in_turn(session, [(query, key)], window)
+    """Returns one page of `query`, in falling order of `key`, which must be unique."""
+    rows = page_across(session, [(query, key)], window)
     return Rows([row[0] for row in rows.items], rows.next)
 
 
-def in_turn(
+def page_across(
     session: Session, lists: Sequence[tuple[Select[Any], Sequence[Key]]], window: Window
 ) -> Rows[tuple[Any, ...]]:
-    """The same for whole rows of several queries, each with lower keys than the one before.
+    """Returns one page of several queries' rows. Each query has lower keys than the one before.
 
-    Asked one by one, each can follow its own index and stop early, as their union cannot.
+    They are asked one by one, so that each can follow its own index and stop early, as their union
+    cannot.
     """
     rows: list[tuple[Any, ...]] = []
     width = len(lists[0][1])

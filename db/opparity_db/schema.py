@@ -1,4 +1,4 @@
-"""Which migration a database has reached. Asking never migrates it."""
+"""Tells which migration a database has reached, without migrating it."""
 
 import functools
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from opparity_db.database import Database, cause_of, make_private_file
 
 @functools.cache
 def known_revisions() -> tuple[str, ...]:
-    """The newest first."""
+    """Returns the ids of this version's migrations, the newest first."""
     scripts = ScriptDirectory(str(Path(__file__).with_name("migrations")))
     return tuple(script.revision for script in scripts.walk_revisions())
 
@@ -31,7 +31,7 @@ def revision_of(connection: Connection) -> str | None:
 
 @contextmanager
 def connection_to(database: Database) -> Iterator[Connection]:
-    """One transaction, which sees the database as it was at its first query."""
+    """Yields one transaction, which sees the database as it was at its first query."""
     url = database.engine.url
     with database_faults(database):
         if url.drivername == "sqlite":

@@ -19,6 +19,8 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Service:
+    """The settings, the database, the artifact store and the broker, if there is one."""
+
     settings: Settings
     database: Database
     artifacts: ArtifactStore
@@ -31,6 +33,7 @@ class Service:
 
 @contextmanager
 def open_service(settings: Settings) -> Iterator[Service]:
+    """Opens them all, and migrates the database."""
     with ExitStack() as stack:
         database = stack.enter_context(closing(open_database(settings)))
         url = settings.broker_url
@@ -43,10 +46,13 @@ def open_service(settings: Settings) -> Iterator[Service]:
 
 
 def warn_of_wrong_key(service: Service) -> None:
-    """Only a warning, since the server is needed to replace the secrets of a lost key."""
+    """Warns if the stored secrets cannot be decrypted.
+
+    It is no error, since the server is needed to replace the secrets of a lost key.
+    """
     with service.database.read() as session:
         try:
             for secret in session.scalars(select(Project.webhook_secret)):
-                service.vault.open(secret)
+                service.vault.decrypt(secret)
         except WrongKey as error:
             logger.warning("%s", error)

@@ -15,7 +15,7 @@ def stored_files(session: Session, project: Project) -> dict[str, str]:
 
 
 def replace_stored_files(session: Session, project: Project, files: Mapping[str, str]) -> None:
-    # Two at once take turns, and so never leave a mixture.
+    # Without the lock, two at once could leave a mixture of their files.
     lock_project(session, project.id)
     session.execute(delete(StoredFile).filter_by(project_id=project.id))
     session.add_all(

@@ -1,4 +1,4 @@
-"""The engine, with all that stays the same from one commit to the next."""
+"""Calls the engine for jobs and bisections, in this process or in a sandbox."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from opparity.sandbox.policy import Policy
 from opparity.system.installation import locate_python
 from opparity.system.project_env import ProjectEnvironment
 
-Tell = Callable[[Progress], None]
+OnProgress = Callable[[Progress], None]
 
 
 @dataclass(frozen=True)
@@ -32,13 +32,16 @@ class Sandboxing:
 
 @dataclass(frozen=True)
 class EngineClient:
-    """Runs the engine on one commit after another. Without `sandboxing`, in this process."""
+    """Runs checks or benchmarks on one commit after another, all with the same options.
+
+    Without `sandboxing`, it runs them in this process.
+    """
 
     options: RunOptions
     sandboxing: Sandboxing | None = None
 
     def for_subfolder(self, subfolder: str) -> "EngineClient":
-        """The same engine, for a tree that has its manifest in another folder."""
+        """Returns the same engine, for a tree that has its manifest in another folder."""
         sandboxing = self.sandboxing and replace(self.sandboxing, subfolder=subfolder)
         return replace(self, sandboxing=sandboxing)
 
@@ -46,7 +49,7 @@ class EngineClient:
         self,
         root: Path,
         checkout: Checkout,
-        progress: Tell,
+        progress: OnProgress,
         only: Sequence[str] = (),
         artifact_dir: Path | None = None,
         ops_from: str | None = None,
@@ -60,7 +63,7 @@ class EngineClient:
         self,
         root: Path,
         checkout: Checkout,
-        progress: Tell,
+        progress: OnProgress,
         only: Sequence[str] = (),
         ops_from: str | None = None,
     ) -> RunResult:
@@ -69,7 +72,7 @@ class EngineClient:
 
     def _run(self, kind: Literal["check", "bench"], root: Path, options: RunOptions) -> RunResult:
         if sandboxing := self.sandboxing:
-            # Inside, the home and the current folder are others.
+            # The sandbox has another home and current folder, so the paths must be absolute.
             runtimes = {
                 name: locate_python(each) or each for name, each in options.runtimes.items()
             }

@@ -70,7 +70,7 @@ def test_metrics_count_jobs_workers_and_artifacts(url, api, service, project):
             session.execute(update(Job).filter_by(id=job_id).values(values))
     facts = {"devices": ["cpu"], "isolation": "none", "version": "1"}
     for name, seconds, draining in (("a", 600, False), ("b", 600, True), ("dead", -1, False)):
-        workers.declare_present(service.database, name, seconds, draining=draining, **facts)
+        workers.register(service.database, name, seconds, draining=draining, **facts)
 
     samples = scrape(api, url)
     assert 3600 <= samples.pop(("oldest_queued_seconds", "gpu")) < 4000

@@ -78,7 +78,7 @@ def test_no_route_shows_an_outsider_what_is_the_operators(api, url, service, for
     post_all(service, forge)
     last = hooks.push("f" * 40)["job"]
     facts = {"devices": ["cpu"], "isolation": "none", "version": "1", "problem": "It is stuck."}
-    workers.declare_present(service.database, "otherbox-1-abcd", 60, **facts)
+    workers.register(service.database, "otherbox-1-abcd", 60, **facts)
     workers.explain_waits(service.database)
     forge.faults = [(403, {"message": "The account robot-7 is locked"})] * 10
     post_all(service, forge)

@@ -6,7 +6,7 @@ from functools import partial
 import httpx
 import pytest
 
-from opparity_api.limits import Rates
+from opparity_api.limits import RateLimiter
 from opparity_db.queue import jobs
 from opparity_db.settings import Settings
 from tests.support.service import ADMIN_TOKEN, Api, assert_problem, on_sqlite, race
@@ -122,7 +122,7 @@ def test_each_token_and_each_stranger_has_a_rate_of_its_own(api, url, project):
 
 def test_waiting_as_told_is_enough_and_idleness_saves_up_only_a_minute():
     now = 0
-    rates = Rates(2, lambda: now)
+    rates = RateLimiter(2, lambda: now)
     assert [rates.take("a") for _ in range(4)] == [0, 0, 30, 30]
     now = 30
     assert [rates.take("a") for _ in range(2)] == [0, 30]

@@ -78,7 +78,7 @@ def test_a_restored_service_has_all_that_the_first_had_and_goes_on(
     with open_service(settings) as restored:
         assert contents(restored) == contents(service)
         project = jobs.claim(restored.database, 3, 60).job.project
-        assert restored.vault.open(project.webhook_secret) == used
+        assert restored.vault.decrypt(project.webhook_secret) == used
         assert store_result(restored, project, 3, [CHECK], files={"c": b"c"}) == 4
     assert admin_token(settings) == admin_token(service.settings)
     for private in (backup, backup / "secret-key", settings.home / "secret-key"):

@@ -72,7 +72,7 @@ def assert_whole(release, settings):
                 assert session.scalars(select(model)).all() or model.local_table.name == "workers"
             ops, locked = session.scalars(select(Project).order_by(Project.id))
         assert credentials_of(service.vault, locked) == Password("me", "hunter2")
-        assert service.vault.open(ops.forge_token) == FORGE_TOKEN
+        assert service.vault.decrypt(ops.forge_token) == FORGE_TOKEN
 
         with Api(url) as admin:
             for path, reply in release["replies"].items():

@@ -60,7 +60,9 @@ def repository(tmp_path):
 
 @pytest.fixture
 def project(service, repository):
-    project = Project(name="ops", repo_url=str(repository), webhook_secret=service.vault.seal("s"))
+    project = Project(
+        name="ops", repo_url=str(repository), webhook_secret=service.vault.encrypt("s")
+    )
     with service.database.write() as session:
         session.add(project)
     return project

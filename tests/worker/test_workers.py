@@ -28,7 +28,7 @@ REPORT = Report.of([training("dygraph", "identical")], {})
 def declare(service):
     def declare(name, seconds=60, **facts):
         facts = {"devices": ["cpu"], "isolation": "none", "version": "1"} | facts
-        workers.declare_present(service.database, name, seconds, **facts)
+        workers.register(service.database, name, seconds, **facts)
 
     return declare
 
@@ -69,7 +69,7 @@ def test_a_job_says_why_it_waits_for_just_as_long_as_that_is_true(api, service, 
     declare("sound")
     assert told(on_cpu) is None
     assert "`opparity worker --device gpu`" in told(on_gpu)
-    workers.declare_gone(service.database, "sound")
+    workers.unregister(service.database, "sound")
     assert "stuck" in told(on_cpu)
     assert "worker" not in str(told(held.id))
 

@@ -1,1 +1,1 @@
-"""Runs jobs: claim one, check out its commit, call the engine, store the result."""
+"""The worker, which runs jobs: it claims one, calls the engine, and stores the result."""

@@ -1,4 +1,4 @@
-"""The worker that takes its jobs from the broker."""
+"""Runs a worker that the broker wakes when a job is queued: `opparity worker`."""
 
 import logging
 import signal
@@ -17,19 +17,19 @@ logger = logging.getLogger(__name__)
 
 def work(service: Service, broker: Broker, device: str) -> int:
     """Runs one job at a time until SIGTERM, then finishes that job. Returns the exit code."""
-    shift = WorkerLoop(service, [device])
+    loop = WorkerLoop(service, [device])
 
     @broker.celery.task(name=RUN_JOB, shared=False)
     def run(job_id: int) -> None:
-        # Whichever job it names: an older one may have lost its worker, or its message.
-        shift.run_queued()
+        # The id is ignored, since an older job may have lost its worker or its message.
+        loop.run_queued()
 
     def stop() -> None:
-        if shift.draining.is_set():
-            shift.leave()
+        if loop.draining.is_set():
+            loop.leave()
             return
         logger.info("Stopping after the running job, if any. Another signal hands it back.")
-        shift.draining.set()
+        loop.draining.set()
         # The exit code. Celery looks for it, even while it reconnects.
         state.should_stop = 0  # type: ignore[assignment]
 
@@ -47,7 +47,7 @@ def work(service: Service, broker: Broker, device: str) -> int:
     )
     for number in (signal.SIGINT, signal.SIGTERM):
         on_signal(number, stop)
-    with warmed_up(service.settings, device), registered(shift):
+    with warmed_up(service.settings, device), registered(loop):
         print(f"Taking {device} jobs. Ctrl-C stops after the running one.", flush=True)
         worker.start()
     return int(worker.exitcode or 0)

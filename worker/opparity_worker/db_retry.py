@@ -18,22 +18,22 @@ logger = logging.getLogger(__name__)
 
 
 def retry_on_outage(action: Callable[[], Result], give_up: threading.Event) -> Result:
-    """Repeats `action` until the database has answered it. Raises Stopped to give up."""
-    told = None
+    """Repeats `action` until the database answers. Raises Stopped once `give_up` is set."""
+    logged = None
     while True:
         try:
             return action()
         except Exception as error:
             if not is_outage(error):
                 raise
-            if told != (told := cause_of(error)):
-                logger.warning("Waiting for the database: %s", told)
+            if logged != (logged := cause_of(error)):
+                logger.warning("Waiting for the database: %s", logged)
         if give_up.wait(RETRY_SECONDS):
             raise Stopped
 
 
 class RetryingDatabase(Database):
-    """A transaction begins once the database answers. One that is under way can still fail."""
+    """A Database that waits out an outage before each transaction. One under way can still fail."""
 
     def __init__(self, database: Database, give_up: threading.Event) -> None:
         super().__init__(database.engine)

@@ -1,4 +1,4 @@
-"""The worker for a service without a broker: a child process that watches the job table."""
+"""Runs the worker of a service without a broker: a child process that polls the job table."""
 
 import logging
 import os
@@ -74,7 +74,7 @@ def _stop(child: "subprocess.Popen[bytes]") -> None:
 
 
 def _lacking_devices() -> dict[str, str]:
-    """What a job for each of them is told while it waits."""
+    """Returns the devices that this machine lacks, each with the message for its waiting jobs."""
     lacking = {}
     for device in DEVICE_NAMES:
         try:
@@ -106,17 +106,17 @@ def _work() -> None:
         if must_isolate:
             require_isolation(settings)
         lacking = _lacking_devices()
-        shift = WorkerLoop(service, [device for device in DEVICE_NAMES if device not in lacking])
+        loop = WorkerLoop(service, [device for device in DEVICE_NAMES if device not in lacking])
 
         def watch_parent() -> None:
             os.read(sys.stdin.fileno(), 1)
-            shift.leave()
+            loop.leave()
             # A server that was killed cannot end a worker that hangs.
             time.sleep(_GRACE_SECONDS)
             os._exit(1)
 
         threading.Thread(target=watch_parent, daemon=True).start()
-        on_signal(signal.SIGTERM, shift.draining.set)
-        with warmed_up(settings), registered(shift, lacking):
-            while not shift.draining.wait(_POLL_SECONDS):
-                shift.run_queued()
+        on_signal(signal.SIGTERM, loop.draining.set)
+        with warmed_up(settings), registered(loop, lacking):
+            while not loop.draining.wait(_POLL_SECONDS):
+                loop.run_queued()

@@ -1,4 +1,4 @@
-"""The log format of every process of the service."""
+"""Sets up logging for every process of the service, with secrets masked."""
 
 import json
 import logging
@@ -21,7 +21,7 @@ _SHORTEST_SECRET = 8
 
 
 def start_logging(level: int = logging.INFO, settings: Settings | None = None) -> None:
-    """`level` is for opparity's own messages. Libraries are heard from warnings up."""
+    """Logs opparity's own messages from `level` up, and those of libraries from warnings up."""
     handler = logging.StreamHandler()
     handler.setFormatter(LogFormat(settings))
     logging.basicConfig(handlers=[handler], level=logging.WARNING)
@@ -31,7 +31,7 @@ def start_logging(level: int = logging.INFO, settings: Settings | None = None) -
 
 
 class LogFormat(logging.Formatter):
-    """No message of ours holds a secret, but a library's error may quote one."""
+    """Formats a record as text or JSON, and masks any secret that a library's error quotes."""
 
     def __init__(self, settings: Settings | None) -> None:
         super().__init__("%(asctime)s %(levelname)s %(message)s")

@@ -1,4 +1,4 @@
-"""A worker's life between jobs: which one is next, whether it can start, and when to stop."""
+"""A worker's main loop, which takes one queued job after another until it is stopped."""
 
 import logging
 import signal
@@ -17,7 +17,10 @@ logger = logging.getLogger(__name__)
 
 
 class WorkerLoop:
-    """Once `draining`, it takes no more jobs. Once `leaving`, it hands back the running one."""
+    """Runs the queued jobs for some devices, one at a time.
+
+    Once `draining` is set, it takes no more. Once `leaving` is set, it hands back the running one.
+    """
 
     def __init__(self, service: Service, devices: Sequence[str]) -> None:
         self.service = service
@@ -26,8 +29,8 @@ class WorkerLoop:
         self.leaving = threading.Event()
 
     def run_queued(self) -> None:
-        """Until none is left. Oldest first, so a job that lost its worker keeps its place."""
-        database, told = self.service.database, None
+        """Runs jobs until none is left, oldest first, so one that was requeued keeps its place."""
+        database, logged = self.service.database, None
         with suppress(Stopped):
             while not self.draining.is_set():
                 job_id = retry_on_outage(
@@ -35,9 +38,9 @@ class WorkerLoop:
                 )
                 if job_id is None or self.draining.is_set():
                     return
-                if lack := disk_full_reason(self.service.settings):
-                    if told != (told := lack):
-                        logger.warning("This worker's jobs wait. %s", lack)
+                if reason := disk_full_reason(self.service.settings):
+                    if logged != (logged := reason):
+                        logger.warning("This worker's jobs wait. %s", reason)
                     self.draining.wait(0.5)
                 else:
                     run_job(self.service, job_id, self.devices, self.leaving)
@@ -48,5 +51,5 @@ class WorkerLoop:
 
 
 def on_signal(number: signal.Signals, action: Callable[[], None]) -> None:
-    """In a thread, since the code that was interrupted may hold a lock that `action` needs."""
+    """Runs `action` on a signal, in a thread, since the interrupted code may hold its locks."""
     signal.signal(number, lambda *_: threading.Thread(target=action, daemon=True).start())

@@ -12,7 +12,7 @@ logger = logging.getLogger(__name__)
 
 @contextmanager
 def repeating(name: str, seconds: float, action: Callable[[], None]) -> Iterator[None]:
-    """Calls `action` at once and then every `seconds`, outlasting its failures, until exit."""
+    """Calls `action` at once and then every `seconds`, until exit. A failure is only logged."""
     ended = threading.Event()
 
     def loop() -> None:

@@ -17,21 +17,24 @@ _NO_BROKER = "It cannot reach the broker. Check that Redis is running."
 
 
 @contextmanager
-def registered(shift: WorkerLoop, lacking: Mapping[str, str] | None = None) -> Iterator[None]:
-    """`lacking` says why it takes no jobs for a device, where no other worker could."""
-    service, name = shift.service, workers.own_name()
+def registered(loop: WorkerLoop, lacking: Mapping[str, str] | None = None) -> Iterator[None]:
+    """Lists this worker as alive until exit, and keeps its entry current.
+
+    `lacking` has, by device, the reason why it takes no such jobs, where no other worker could.
+    """
+    service, name = loop.service, workers.own_name()
     seconds = service.settings.lease_seconds
     fixed = {"isolation": isolation(service.settings), "started_at": utc_now()}
 
     def declare() -> None:
         is_cut_off = service.broker is not None and not service.broker.answers()
-        workers.declare_present(
+        workers.register(
             service.database,
             name,
             seconds,
             version=__version__,
-            devices=list(shift.devices),
-            draining=shift.draining.is_set(),
+            devices=list(loop.devices),
+            draining=loop.draining.is_set(),
             problem=disk_full_reason(service.settings) or (_NO_BROKER if is_cut_off else None),
             **fixed,
         )
@@ -43,4 +46,4 @@ def registered(shift: WorkerLoop, lacking: Mapping[str, str] | None = None) -> I
     finally:
         # If the database is away, the entry expires by itself.
         with suppress(DBAPIError):
-            workers.declare_gone(service.database, name)
+            workers.unregister(service.database, name)

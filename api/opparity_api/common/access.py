@@ -38,6 +38,8 @@ _ROW_ID: TypeAdapter[int] = TypeAdapter(RowId)
 
 
 def needs(least: Role) -> Any:
+    """Returns a guard that requires the role, in the path's project or else in the service."""
+
     def check(request: Request, service: TheService, caller: TheCaller, _: _Documented) -> None:
         _require(request, service, caller, least)
         _keep_cookie_to_reading(request, caller, least)
@@ -46,7 +48,10 @@ def needs(least: Role) -> Any:
 
 
 def needs_token(least: Role) -> Any:
-    """Of any project. The route itself must keep to `caller.project`."""
+    """Returns a guard that requires the role in any project.
+
+    The route itself must keep to `caller.project`.
+    """
 
     def check(request: Request, caller: TheCaller, _: _Documented) -> None:
         if not caller.is_signed_in:
@@ -59,7 +64,7 @@ def needs_token(least: Role) -> Any:
 
 
 def needs_something_to_see() -> Any:
-    """A stranger is asked for a token unless some project is public."""
+    """Returns a guard that requires a token, unless some project is public."""
 
     def check(request: Request, service: TheService, caller: TheCaller, _: _Documented) -> None:
         if caller.is_signed_in:
@@ -73,6 +78,8 @@ def needs_something_to_see() -> Any:
 
 
 def needs_form(least: Role) -> Any:
+    """Returns a guard like `needs`, which also refuses a form that another site forged."""
+
     async def sent_csrf(request: Request) -> str:
         return str((await request.form()).get("csrf", ""))
 
@@ -96,7 +103,7 @@ def needs_form(least: Role) -> Any:
 
 
 def require_same_origin(request: Request, service: TheService) -> None:
-    """Browsers say where a form comes from, and a page cannot make them say otherwise."""
+    """Refuses a form from another site, by headers that a page cannot make a browser forge."""
     site, origin = request.headers.get("Sec-Fetch-Site"), request.headers.get("Origin")
     if site is not None:
         is_ours = site in ("same-origin", "none")
@@ -131,7 +138,7 @@ def _require(request: Request, service: Service, caller: Caller, least: Role) ->
 def _named_project(
     request: Request, service: Service
 ) -> tuple[Project | None, HTTPException | None]:
-    """The project that the path leads to, and what to say if there is none."""
+    """Returns the project that the path leads to, and the error to raise if there is none."""
     named = request.path_params
     if "job_id" in named:
         try:
@@ -149,7 +156,7 @@ def _named_project(
 
 
 def _keep_cookie_to_reading(request: Request, caller: Caller, least: Role) -> None:
-    """Outside `needs_form`, a request that another site forged can change nothing."""
+    """Refuses to change anything by a cookie. Only `needs_form` guards against forgery."""
     is_page = request.method in ("GET", "HEAD") and API_PREFIX not in request.scope["path"]
     if caller.csrf and least != "read" and not is_page:
         raise HTTPException(

@@ -1,4 +1,4 @@
-"""Who is asking: the holder of a token, a browser that signed in with one, or a stranger."""
+"""Identifies who is asking: a token's holder, a signed-in browser, or an anonymous caller."""
 
 import hmac
 from dataclasses import dataclass, field
@@ -28,7 +28,10 @@ class AnyProject(Protocol):
 
 @dataclass(frozen=True)
 class Caller:
-    """`name` is the token's. Without a `project`, the role holds for the whole service."""
+    """Who sent a request, and what their token allows.
+
+    `name` is the token's. Without a `project`, the role holds for the whole service.
+    """
 
     name: str = ""
     role: Role | None = None
@@ -42,7 +45,7 @@ class Caller:
         return self.role is not None
 
     def may(self, role: Role, project: AnyProject | None = None) -> bool:
-        """In that project, or without one in the whole service."""
+        """Whether it may act in that role in the project or, without one, in the whole service."""
         is_open = role == "read" and project is not None and project.public
         return is_open or self.has(role, project)
 
@@ -53,14 +56,14 @@ class Caller:
 
     @property
     def sees(self) -> ColumnElement[bool]:
-        """The projects that it may read, for a query that selects or joins `Project`."""
+        """Selects the projects that it may read, in a query that selects or joins `Project`."""
         if self.may("read"):
             return true()
         public = Project.public.is_(True)
         return public if self.project is None else public | (Project.name == self.project)
 
 
-STRANGER = Caller()
+ANONYMOUS = Caller()
 
 
 def bearer_token(request: Request) -> str | None:
@@ -72,14 +75,14 @@ def holder_of(request: Request, session: Session, token_digest: str, csrf: str =
     if hmac.compare_digest(token_digest, request.app.state.admin_digest):
         return Caller("admin", "admin", None, csrf, token_digest)
     if (token := tokens.valid_token(session, token_digest)) is None:
-        return STRANGER
+        return ANONYMOUS
     project = token.project.name if token.project else None
     return Caller(token.name, token.role, project, csrf, token_digest)
 
 
 def identify(request: Request) -> Caller:
-    """It refuses nobody, and asks the database only if there is a token or a cookie."""
-    token, cookie, caller = bearer_token(request), request.cookies.get(COOKIE), STRANGER
+    """Returns the caller, and refuses nobody. It asks the database only about a token or cookie."""
+    token, cookie, caller = bearer_token(request), request.cookies.get(COOKIE), ANONYMOUS
     if token or cookie:
         with request.app.state.service.database.read() as session:
             if token:

@@ -16,8 +16,8 @@ from opparity_db.models import BENCHMARK, Commit, Job, Project
 
 
 @dataclass(frozen=True)
-class Checked:
-    """A commit, with its standing equivalence job."""
+class CheckedCommit:
+    """A commit, with its deciding equivalence job and that job's results."""
 
     commit: Commit
     job: Job
@@ -25,16 +25,20 @@ class Checked:
     losses: dict[str, list[Curve]]
 
     @property
-    def outcome(self) -> RunResult:
+    def result(self) -> RunResult:
         return RunResult(self.report, [curve for each in self.losses.values() for curve in each])
 
 
 @dataclass(frozen=True)
 class TwoCommits:
-    """`benchmark` timed the two side by side. Times from separate jobs are never compared."""
+    """Two commits and what changed between them.
 
-    base: Checked
-    head: Checked
+    `benchmark` is the job that timed the two side by side. Times from separate jobs are never
+    compared.
+    """
+
+    base: CheckedCommit
+    head: CheckedCommit
     changes: list[CheckChange]
     benchmark: Job | None
 
@@ -48,7 +52,7 @@ class TwoCommits:
 
     @property
     def environment(self) -> dict[str, dict[str, Any]]:
-        """What differs, of all that both reports state."""
+        """The entries of the two reports' environments that differ."""
         old, new = self.base.report.environment, self.head.report.environment
         differing = (name for name in old if name in new and old[name] != new[name])
         return {name: {"base": old[name], "head": new[name]} for name in differing}
@@ -67,8 +71,9 @@ class TwoCommits:
 def two_commits(
     session: Session, project: Project, base: str, head: str, device: str
 ) -> TwoCommits:
+    """Loads and compares two commits, named by ref or SHA. Raises HTTPException."""
     old, new = (_checked(session, project, name, device) for name in (base, head))
-    changes = compare_checks(old.outcome, new.outcome, bool(_same_conditions(old.job, new.job)))
+    changes = compare_checks(old.result, new.result, bool(_same_conditions(old.job, new.job)))
     return TwoCommits(
         old, new, changes, queries.timing_job(session, old.commit, new.commit, device)
     )
@@ -78,7 +83,7 @@ def _same_conditions(first: Job, second: Job) -> bool | None:
     return first.conditions == second.conditions if first.conditions and second.conditions else None
 
 
-def _checked(session: Session, project: Project, name: str, device: str) -> Checked:
+def _checked(session: Session, project: Project, name: str, device: str) -> CheckedCommit:
     commits = queries.commits_named(session, project, name)
     if len(commits) > 1:
         raise HTTPException(422, f"Several commits start with '{name}'. Give more of the SHA.")
@@ -91,4 +96,4 @@ def _checked(session: Session, project: Project, name: str, device: str) -> Chec
         )
     ids = [check.id for check in report.checks]
     losses = load_curves(session, job.id, ids, names=("reference", "candidate"))
-    return Checked(commits[0], job, report, losses)
+    return CheckedCommit(commits[0], job, report, losses)

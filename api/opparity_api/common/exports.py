@@ -1,4 +1,4 @@
-"""Tables as CSV or JSON files, sent while they are being read."""
+"""Streams a table as a CSV or JSON download."""
 
 import csv
 import io
@@ -21,7 +21,10 @@ _ROWS_AT_ONCE = 500
 
 
 def export(name: str, form: Format, columns: Sequence[str], rows: Table) -> StreamingResponse:
-    """`rows` is read after the request's session has closed, so it must open its own."""
+    """Returns the download.
+
+    `rows` is read after the request's session has closed, so it must open its own.
+    """
     pieces, media_type = (_csv, "text/csv") if form == "csv" else (_json, "application/json")
     file_name = f"{re.sub(r'[^A-Za-z0-9._-]+', '-', name)}.{form}"
     headers = {"Content-Disposition": f'attachment; filename="{file_name}"'}
@@ -51,7 +54,7 @@ def _json(columns: Sequence[str], rows: Table) -> Iterator[str]:
 
 
 def _named(cell: Cell) -> Cell:
-    """Strict JSON has no number for NaN or Infinity, and null would mean that there was none."""
+    """Spells NaN and Infinity as text. Strict JSON has no number for them, and null means none."""
     return json.dumps(cell) if isinstance(cell, float) and not math.isfinite(cell) else cell
 
 

@@ -1,4 +1,4 @@
-"""What routes ask FastAPI for: a session, and the project, job or page that the URL names."""
+"""FastAPI dependencies: a session, and the project, job or page that the URL names."""
 
 from collections.abc import Iterator
 from typing import Annotated

@@ -1,7 +1,7 @@
-"""What an outsider is shown. That is a caller who may read a project only because it is public.
+"""Redacts rows for an outsider: a caller who may read a project only because it is public.
 
-Rows are redacted as they are loaded, so no page or route can show them whole, or cut a password's
-URL short before it is found.
+Rows are redacted as they are loaded, so no page or route can show them whole, or cut a URL short
+before its password is found.
 """
 
 import socket
@@ -21,7 +21,7 @@ _REDACTOR = "redactor"
 
 
 def reader_for(request: Request, service: Service) -> Session:
-    """A session for reading. It redacts, unless a guard has found the caller to be a member."""
+    """Returns a session for reading. It redacts, unless a guard found the caller to be a member."""
     session = service.database.read()
     if getattr(request.state, "is_member", False) or request.state.caller.may("read"):
         return session
@@ -49,7 +49,7 @@ def is_for_outsider(session: Session) -> bool:
 
 
 def shown(session: Session, value: Value) -> Value:
-    """For text that is not redacted as it is loaded, such as the reasons that approvals match."""
+    """Redacts a value for an outsider. It is for text that must be loaded whole, as reviews are."""
     return session.info[_REDACTOR].json(value) if is_for_outsider(session) else value
 
 

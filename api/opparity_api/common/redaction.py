@@ -41,7 +41,10 @@ _IDENTIFIERS = frozenset(
 
 
 class Redactor:
-    """It finds paths by their form, and needs `paths` only for those with odd characters."""
+    """Redacts text.
+
+    It finds paths by their form, and needs `paths` only for the unusual ones.
+    """
 
     def __init__(self, paths: Iterable[str] = ()) -> None:
         odd = {path for path in paths if not re.fullmatch(f"{_IN_PATH}*", path)}
@@ -49,7 +52,7 @@ class Redactor:
         self._hosts: set[str] = set()
 
     def add_worker(self, name: str | None) -> None:
-        """A worker's name is its host's, a process id and a random part."""
+        """Redacts this worker's name and its host's from now on."""
         if name:
             host = re.sub(r"-\d+-[0-9a-f]{4}$", "", name)
             self._hosts |= {name, host, host.partition(".")[0]} - {"", "localhost"}
@@ -65,7 +68,7 @@ class Redactor:
         return text
 
     def json(self, value: Any, key: str = "") -> Any:
-        """A copy of the value, with each text in it redacted."""
+        """Returns a copy of the value, with each text in it redacted."""
         if isinstance(value, str):
             return _without_secrets(value) if key in _IDENTIFIERS else self.text(value)
         if isinstance(value, dict):
@@ -76,14 +79,14 @@ class Redactor:
 
 
 def redactor_for(job: Job) -> Redactor:
-    """For a status or a comment, which anyone who reads the repository can see."""
+    """Returns a Redactor for a status or a comment, which all the repository's readers can see."""
     redactor = Redactor(paths_of(job.project))
     redactor.add_worker(job.worker)
     return redactor
 
 
 def paths_of(project: Project) -> list[str]:
-    """The folders and programs on the workers that a project's settings name."""
+    """Returns the folders and programs on the workers that a project's settings name."""
     data = project.data.values() if isinstance(project.data, dict) else [project.data]
     named = [project.repo_url.removeprefix("file://"), project.python, *data]
     return [*filter(is_path, filter(None, [*named, *(project.submodule_sources or ())]))]

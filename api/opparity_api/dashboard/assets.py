@@ -1,4 +1,4 @@
-"""The dashboard's own static files, and Plotly's script from its installed package."""
+"""Serves the dashboard's static files, and Plotly's script from its installed package."""
 
 from importlib.metadata import distribution
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""What every form shares: its values, and the refusals of the REST routes set beside its fields."""
+"""Reads a submitted form, and shows the REST routes' refusals beside its fields."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -18,7 +18,10 @@ _PLAINER = {"missing": "Fill this in", "too_short": "Choose at least one"}
 
 @dataclass
 class Form:
-    """`values` are what was typed, or else what the page starts with. `faults` are by field."""
+    """A form's state.
+
+    `values` are what was typed or else the defaults, and `faults` are by field.
+    """
 
     values: dict[str, list[str]] = field(default_factory=dict)
     faults: dict[str, str] = field(default_factory=dict)
@@ -26,7 +29,7 @@ class Form:
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> "Form":
-        """A list is several values, and what is false is none."""
+        """Makes a form with these values. A list gives several, and a false value gives none."""
         listed = {name: v if isinstance(v, list) else [v] for name, v in values.items() if v}
         return cls({name: [str(each) for each in items] for name, items in listed.items()})
 
@@ -44,7 +47,10 @@ class Form:
 
     @contextmanager
     def noting_refusals(self, *fields: str) -> Iterator[None]:
-        """A refusal leaves the block. One that names none of `fields` is of the whole form."""
+        """Catches a refusal in the block, and records it as a fault.
+
+        A refusal that names none of `fields` is shown for the whole form.
+        """
         try:
             yield
         except ValidationError as error:

@@ -12,10 +12,12 @@ _REACHES = (1.25, 1.5, 2, 3, 5, 10, 100)
 
 @dataclass(frozen=True)
 class RatioScale:
+    """An axis from 1/`reach` to `reach`."""
+
     reach: float
 
     def at(self, ratio: float) -> float:
-        """In percent of the width. What lies beyond the axis is drawn at its end."""
+        """Returns a ratio's place in percent of the width. One beyond the axis is at its end."""
         inside = min(max(ratio, 1 / self.reach), self.reach)
         return round(50 + 50 * math.log(inside, self.reach), 2)
 

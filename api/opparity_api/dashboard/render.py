@@ -33,7 +33,7 @@ MARKS = {
 
 
 def tone(verdict: str) -> str:
-    """How a verdict, or a job's state without one, is drawn. Each tone has its own mark."""
+    """Returns the style of a verdict, or of the state of a job without one. Each has a mark."""
     if verdict in ("queued", "running", "held", "cancelled"):
         return verdict
     if verdict == Verdict.SKIPPED:
@@ -44,7 +44,7 @@ def tone(verdict: str) -> str:
 
 
 def shown_as(job: Job) -> str:
-    """Its verdict or else its state. A pass that waits for a maintainer is not yet one."""
+    """Returns the job's verdict or else its state. A pass that awaits approval shows as held."""
     session = object_session(job)
     assert session is not None
     if (job.held and job.state == "queued") or approvals.awaited(session, job):
@@ -67,13 +67,13 @@ def ago(moment: datetime) -> str:
 
 
 def with_query(request: Request, **changes: object) -> str:
-    """This page's path and query with some values changed. None removes one."""
+    """Returns this page's path and query with some values changed. None removes one."""
     query = {name: value for name, value in (dict(request.query_params) | changes).items() if value}
     return f"{quote(request.url.path)}?{urlencode(query)}".removesuffix("?")
 
 
 def site_url(request: Request, service: Service) -> str:
-    """For what is used away from the page: a command, or a webhook."""
+    """Returns the server's address, for use outside the page: in a command or a webhook."""
     return str(service.settings.public_url or request.base_url).rstrip("/")
 
 
@@ -108,7 +108,7 @@ _templates.globals.update(
 
 
 def render(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
-    """A template also gets `request`, and `me`: the caller, or None before anyone looked."""
+    """Renders a page. The template also gets `request`, and `me`: the caller, if known yet."""
     me = getattr(request.state, "caller", None)
     page = _templates.get_template(template).render(values, request=request, me=me)
     return HTMLResponse(page, status)

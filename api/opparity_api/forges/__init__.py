@@ -1,4 +1,7 @@
-"""The forges, by the name in the hook's URL. Headers can't tell: Gitea also sends GitHub's."""
+"""The forges (GitHub, GitLab, Gitea, Gitee): reading their webhooks, and posting to them.
+
+A webhook's URL names its forge, since the headers cannot: Gitea also sends GitHub's.
+"""
 
 from opparity_api.forges import gitea, gitee, github, gitlab
 from opparity_api.forges.base import Forge, ForgeWithStatuses

@@ -1,11 +1,11 @@
-"""What a forge's module provides."""
+"""The protocols that a forge's module implements."""
 
 import hmac
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
-from opparity_api.forges.client import Client
+from opparity_api.forges.client import ForgeClient
 from opparity_api.forges.events import PullEvent, Push
 from opparity_db.history.deciding_jobs import StatusState
 
@@ -15,17 +15,19 @@ LONGEST_DESCRIPTION = 140
 
 @dataclass(frozen=True)
 class Delivery:
+    """A webhook's request, before it is verified."""
+
     headers: Mapping[str, str]
     body: bytes
 
     def header(self, *names: str) -> str:
-        """The first of these headers that was sent, or the empty string."""
+        """Returns the first of these headers that was sent, or the empty string."""
         return next((self.headers[name] for name in names if name in self.headers), "")
 
 
 @dataclass(frozen=True)
 class Status:
-    """`ref` is where the commit was found."""
+    """A commit status, as it is posted. `ref` is where the commit was found."""
 
     sha: str
     ref: str
@@ -36,24 +38,30 @@ class Status:
 
 
 class Forge(Protocol):
+    """A forge whose webhooks can be read."""
+
     def is_authentic(self, delivery: Delivery, secret: str) -> bool:
-        """Judged on the raw bytes, before anything is parsed."""
+        """Whether the forge signed the delivery. It looks only at the raw bytes."""
 
     def read_event(self, delivery: Delivery) -> Push | PullEvent | None:
-        """None for an event that can start or stop no job. Raises BadPayload."""
+        """Returns None for an event that can start or stop no job. Raises BadPayload."""
 
 
 class ForgeWithStatuses(Forge, Protocol):
+    """A forge that also takes commit statuses and comments."""
+
     SECONDS_BETWEEN_POSTS: float
 
     def headers(self, token: str) -> dict[str, str]: ...
 
-    def post_status(self, client: Client, status: Status) -> None: ...
+    def post_status(self, client: ForgeClient, status: Status) -> None: ...
 
-    def comments_path(self, client: Client, number: int) -> str:
-        """Where a pull request's comments are listed and added."""
+    def comments_path(self, client: ForgeClient, number: int) -> str:
+        """Returns the path at which a pull request's comments are listed and added."""
 
-    def edit_comment(self, client: Client, number: int, comment_id: int, body: str) -> None: ...
+    def edit_comment(
+        self, client: ForgeClient, number: int, comment_id: int, body: str
+    ) -> None: ...
 
 
 def signature(key: bytes, message: bytes) -> bytes:
@@ -61,5 +69,5 @@ def signature(key: bytes, message: bytes) -> bytes:
 
 
 def matches(given: str, expected: str) -> bool:
-    """In constant time, and as bytes, because a header may hold more than ASCII."""
+    """Compares in constant time, and as bytes, because a header may hold more than ASCII."""
     return hmac.compare_digest(given.encode(), expected.encode())

@@ -1,4 +1,4 @@
-"""Requests to a forge's API, and what their failures mean. No error holds the token."""
+"""Sends requests to a forge's API, and explains their failures. No error holds the token."""
 
 import json
 import math
@@ -38,8 +38,8 @@ class ForgeRejected(Exception):
         self.status = status
 
 
-class Client:
-    """`before_request` may stop one by raising."""
+class ForgeClient:
+    """Calls the API of one repository's forge. `before_request` may stop a request by raising."""
 
     def __init__(
         self,
@@ -74,7 +74,7 @@ class Client:
         return made
 
     def items(self, path: str) -> Iterator[dict[str, Any]]:
-        """By page number, so that no address from a reply is ever sent the token."""
+        """Lists by page number, so that the token is never sent to an address from a reply."""
         for page in range(1, _MOST_PAGES + 1):
             found, reply = self._request("GET", path, params={"per_page": 100, "page": page})
             if not isinstance(found, list):
@@ -137,7 +137,10 @@ def _no_api() -> ForgeUnavailable:
 
 
 def _seconds_asked(headers: httpx.Headers) -> float:
-    """GitHub's names start with X-, and GitLab's do not."""
+    """Returns how long the forge asks us to wait.
+
+    Only GitHub's headers start with X-.
+    """
     seconds, after = 0.0, headers.get("retry-after")
     with suppress(ValueError, KeyError, OverflowError):
         if after is not None and after[:1].isalpha():

@@ -21,7 +21,7 @@ _SHA = r"^([0-9a-f]{40}|[0-9a-f]{64})$"
 
 
 def _iso(time: Any) -> Any:
-    """Older GitLab writes 2024-01-31 12:00:00 UTC."""
+    """Rewrites older GitLab's form of a time, 2024-01-31 12:00:00 UTC, as ISO 8601."""
     return (
         re.sub(r" (?:UTC|([+-]\d{4}))$", lambda m: m[1] or "Z", time)
         if isinstance(time, str)
@@ -48,7 +48,7 @@ class BadPayload(ValueError):
 
 @dataclass(frozen=True)
 class Push:
-    """`before` is where the ref was, unless it is new."""
+    """A push to a branch or tag. `before` is where the ref was, unless it is new."""
 
     ref: str
     sha: str
@@ -58,7 +58,10 @@ class Push:
 
 @dataclass(frozen=True)
 class PullEvent:
-    """`ref` is where the project's own repository has the head. `before` is the head until now."""
+    """A pull request was opened, changed or closed.
+
+    `ref` is where the project's own repository has the head. `before` is the head until now.
+    """
 
     change: Change
     number: int
@@ -88,6 +91,8 @@ class HeadCommit(BaseModel):
 
 
 class PushPayload(BaseModel):
+    """The fields of a push's payload that any of the forges sends."""
+
     ref: str
     before: str | None = None
     after: Sha | None = None
@@ -96,7 +101,7 @@ class PushPayload(BaseModel):
 
     @property
     def commit(self) -> str | None:
-        """For an annotated tag, `after` is the tag object and not the commit."""
+        """The pushed commit. For an annotated tag, `after` is the tag object instead."""
         is_tag = self.ref.startswith("refs/tags/")
         return self.head_commit.id if is_tag and self.head_commit else self.after
 
@@ -144,7 +149,10 @@ class _PullPayload(BaseModel):
 
 
 def read_pull(body: bytes, changes: Mapping[str, Change], delivery_id: str) -> PullEvent | None:
-    """In GitHub's layout, which Gitea and Gitee share. `changes` has the actions that matter."""
+    """Reads a payload in GitHub's layout, which Gitea and Gitee share.
+
+    `changes` has the actions that matter.
+    """
     if (change := changes.get(parse(Action, body).action)) is None:
         return None
     payload = parse(_PullPayload, body)

@@ -1,4 +1,4 @@
-"""Gitea and Forgejo sign the JSON. A form fails here, since only its inner JSON is signed."""
+"""Gitea and Forgejo. They sign only the JSON, so a delivery that is sent as a form is refused."""
 
 import hashlib
 

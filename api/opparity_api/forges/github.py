@@ -3,7 +3,7 @@
 from urllib.parse import parse_qs
 
 from opparity_api.forges.base import Delivery, Status, matches, signature
-from opparity_api.forges.client import Client
+from opparity_api.forges.client import ForgeClient
 from opparity_api.forges.events import Change, PullEvent, Push, PushPayload, parse, read_pull
 
 # What GitHub asks for, to stay under its secondary rate limits.
@@ -41,7 +41,7 @@ def headers(token: str) -> dict[str, str]:
     return {"Authorization": f"Bearer {token}", "Accept": "application/vnd.github+json"}
 
 
-def post_status(client: Client, status: Status) -> None:
+def post_status(client: ForgeClient, status: Status) -> None:
     client.send(
         "POST",
         f"/repos/{client.repository}/statuses/{status.sha}",
@@ -52,9 +52,9 @@ def post_status(client: Client, status: Status) -> None:
     )
 
 
-def comments_path(client: Client, number: int) -> str:
+def comments_path(client: ForgeClient, number: int) -> str:
     return f"/repos/{client.repository}/issues/{number}/comments"
 
 
-def edit_comment(client: Client, number: int, comment_id: int, body: str) -> None:
+def edit_comment(client: ForgeClient, number: int, comment_id: int, body: str) -> None:
     client.send("PATCH", f"/repos/{client.repository}/issues/comments/{comment_id}", body=body)

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from opparity_api.forges import events
 from opparity_api.forges.base import Delivery, Status, matches, signature
-from opparity_api.forges.client import Client, ForgeRejected
+from opparity_api.forges.client import ForgeClient, ForgeRejected
 from opparity_api.forges.events import Change, PullEvent, Push, PushPayload, parse
 
 SECONDS_BETWEEN_POSTS = 0.0
@@ -91,7 +91,7 @@ def headers(token: str) -> dict[str, str]:
     return {"PRIVATE-TOKEN": token}
 
 
-def post_status(client: Client, status: Status) -> None:
+def post_status(client: ForgeClient, status: Status) -> None:
     try:
         # With no ref it joins the commit's own pipeline, where a new one could hide a failure.
         _post_on(client, status, None)
@@ -102,7 +102,7 @@ def post_status(client: Client, status: Status) -> None:
         _post_on(client, status, status.ref)
 
 
-def _post_on(client: Client, status: Status, ref: str | None) -> None:
+def _post_on(client: ForgeClient, status: Status, ref: str | None) -> None:
     post = partial(
         client.send,
         "POST",
@@ -123,13 +123,13 @@ def _post_on(client: Client, status: Status, ref: str | None) -> None:
         post(state=state)
 
 
-def comments_path(client: Client, number: int) -> str:
+def comments_path(client: ForgeClient, number: int) -> str:
     return f"{_project(client)}/merge_requests/{number}/notes"
 
 
-def edit_comment(client: Client, number: int, comment_id: int, body: str) -> None:
+def edit_comment(client: ForgeClient, number: int, comment_id: int, body: str) -> None:
     client.send("PUT", f"{comments_path(client, number)}/{comment_id}", body=body)
 
 
-def _project(client: Client) -> str:
+def _project(client: ForgeClient) -> str:
     return f"/projects/{quote(client.repository, safe='')}"

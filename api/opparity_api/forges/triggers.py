@@ -1,4 +1,4 @@
-"""The jobs that a push or a pull request starts and stops, all in one transaction."""
+"""Queues the jobs that a push or a pull request asks for, and finds those that it makes stale."""
 
 import secrets
 from collections.abc import Callable, Sequence
@@ -20,7 +20,7 @@ from opparity_db.service import Service
 
 @dataclass(frozen=True)
 class TriggerResult:
-    """`stale` are the ids of jobs to cancel."""
+    """What a webhook's event led to. `stale` are the ids of jobs that the caller must cancel."""
 
     result: Literal["queued", "duplicate", "ignored"]
     jobs: Sequence[Job] = ()
@@ -87,6 +87,7 @@ def _on_pull_request(
 
 
 def _is_late(event: PullEvent, pull: PullRequest) -> bool:
+    """Whether a later event of this pull request has already been recorded."""
     # An edit may be described before the forge has caught up with a push.
     if event.change == "edit" and (event.sha, event.target) == (pull.previous, pull.target):
         return True

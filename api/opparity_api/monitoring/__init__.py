@@ -1,4 +1,4 @@
-"""`/readyz` and `/metrics`. docs/operating.md describes them."""
+"""Serves `/readyz` and `/metrics`."""
 
 from fastapi import FastAPI, HTTPException, Response
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
@@ -11,7 +11,7 @@ from opparity_db.service import Service
 
 
 def install(app: FastAPI, service: Service) -> None:
-    """Call it after adding the other middleware, so that what they refuse is counted too."""
+    """Adds both routes. Call it after the other middleware, so that their refusals are counted."""
     registry = CollectorRegistry()
     registry.register(StateMetrics(service.database))
     app.add_middleware(MeasureRequests, metrics=RequestMetrics(registry))

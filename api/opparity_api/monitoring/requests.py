@@ -29,6 +29,8 @@ class RequestMetrics:
 
 
 class MeasureRequests:
+    """Middleware that counts and times each request, by its route's pattern."""
+
     def __init__(self, app: ASGIApp, metrics: RequestMetrics) -> None:
         self._app, self._metrics = app, metrics
 

@@ -1,4 +1,4 @@
-"""Jobs, workers and artifacts, as the database has them at each scrape.
+"""Reads the metrics of jobs, workers and artifacts from the database at each scrape.
 
 So workers need no port, and a restart resets no count. No label names a project, ref or worker.
 """
@@ -30,7 +30,7 @@ _SECONDS = (10, 30, 60, 120, 300, 600, 1800, 3600)
 
 
 class StateMetrics(Collector):
-    """Every series is there from the start, at zero, or `increase` would miss its first event."""
+    """Collects them. Every series starts at zero, or `increase` would miss its first event."""
 
     def __init__(self, database: Database) -> None:
         self._database = database

@@ -1,4 +1,4 @@
-"""The routes under /api/v1. docs/api.md describes them."""
+"""The routes under /api/v1. To add a module of routes, list its router below."""
 
 from opparity_api.rest import (
     approvals,

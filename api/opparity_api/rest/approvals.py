@@ -14,7 +14,7 @@ router = APIRouter(tags=["jobs"])
 
 
 def approve(service: Service, afterwards: BackgroundTasks, job_id: int, by: str) -> None:
-    """`by` is the caller's name."""
+    """Approves what the job waits for, in the name of the token `by`."""
     with service.database.read() as session:
         find_job(session, job_id)
     if (freed := approvals.approve(service.database, job_id, by)) is None:

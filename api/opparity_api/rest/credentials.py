@@ -36,7 +36,7 @@ def _checked_private_key(secret: SecretStr) -> SecretStr:
 
 
 def _checked_host_keys(text: str) -> str:
-    """Lines of ssh-keyscan, or of a `.pub` file, each cut down to the key itself."""
+    """Takes lines of ssh-keyscan, or of a `.pub` file, and cuts each down to the key itself."""
     lines = [line.split() for line in text.splitlines() if line.strip()[:1] not in ("", "#")]
     try:
         keys = [_public_key(words) for words in lines]

@@ -50,7 +50,9 @@ def receive_hook(
     with service.database.read() as session:
         project = session.scalar(select(Project).filter_by(name=name))
     # One answer for both, or a stranger could learn the names of private projects.
-    if not (project and sender.is_authentic(delivery, service.vault.open(project.webhook_secret))):
+    if not (
+        project and sender.is_authentic(delivery, service.vault.decrypt(project.webhook_secret))
+    ):
         raise HTTPException(
             401,
             f"The delivery is not signed as {forge} signs it, or there is no such project. Give "

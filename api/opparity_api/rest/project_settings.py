@@ -70,7 +70,7 @@ _Choice = Field(min_length=1, max_length=_MOST_ENTRIES)
 _Once = AfterValidator(_without_repeats)
 Source = Annotated[str, Field(max_length=SHORT_TEXT), AfterValidator(checked_source)]
 Branches = Annotated[str, AfterValidator(_checked_branches)]
-Forge = Literal["github", "gitlab", "gitea"]
+ForgeName = Literal["github", "gitlab", "gitea"]
 
 
 class ProjectSettings(RequestBody):
@@ -82,7 +82,7 @@ class ProjectSettings(RequestBody):
     branches: Annotated[list[Branches], _Choice, _Once] | None = None
     kinds: Annotated[list[Literal["equivalence", "benchmark"]], _Choice, _Once] | None = None
     devices: Annotated[list[DeviceName], _Choice, _Once] | None = None
-    forge: Forge | None = None
+    forge: ForgeName | None = None
     forge_url: Annotated[str, AfterValidator(_checked_forge_url)] | None = None
     forge_repository: Annotated[str, AfterValidator(_checked_forge_repository)] | None = None
     forge_token: Annotated[SecretStr, AfterValidator(_checked_token)] | None = None

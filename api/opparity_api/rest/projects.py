@@ -17,12 +17,12 @@ from opparity_api.common.lookups import NamedProject, PageWindow, Reader, TheSer
 from opparity_api.common.redaction import PATH, is_path
 from opparity_api.rest.project_settings import (
     SERVICE_SETTINGS,
-    Forge,
+    ForgeName,
     ProjectRequest,
     ProjectSettings,
 )
 from opparity_api.rest.shapes import Page, page_of
-from opparity_db.auth.credentials import sealed_credentials
+from opparity_db.auth.credentials import encrypt_credentials
 from opparity_db.auth.encryption import Vault
 from opparity_db.models import Project
 from opparity_db.pagination import newest_first
@@ -50,7 +50,7 @@ class ProjectView(BaseModel):
     branches: list[str] | None
     kinds: list[str] | None
     devices: list[str] | None
-    forge: Forge | None
+    forge: ForgeName | None
     forge_url: str | None
     forge_repository: str | None
     has_forge_token: bool
@@ -65,18 +65,18 @@ def view_project(project: Project) -> ProjectView:
     url = project.repo_url
     if project.credentials and is_http(url):
         url = url.replace("://", "://***@", 1)
-    told = {
+    derived = {
         "repo_url": url,
         "has_forge_token": project.forge_token is not None,
         "has_credentials": project.credentials is not None,
     }
     return ProjectView(
-        **{n: getattr(project, n) for n in ProjectView.model_fields.keys() - told}, **told
+        **{n: getattr(project, n) for n in ProjectView.model_fields.keys() - derived}, **derived
     )
 
 
 def view_project_for(caller: Caller, project: Project) -> ProjectView:
-    """An outsider sees neither the workers' paths nor the address of the forge's API."""
+    """Returns the view, without the workers' paths and the forge's API for an outsider."""
     view = view_project(project)
     if caller.has("read", project):
         return view
@@ -97,7 +97,7 @@ def create_project(body: ProjectRequest, service: TheService) -> NewProject:
     project = Project(name=body.name, repo_url=url)
     _apply(body, project, service.vault)
     if password:
-        project.credentials = sealed_credentials(service.vault, password)
+        project.credentials = encrypt_credentials(service.vault, password)
     secret = _new_webhook_secret(project, service.vault)
     try:
         with service.database.write() as session:
@@ -151,7 +151,7 @@ def rotate_webhook_secret(project: NamedProject, service: TheService) -> NewProj
 def _new_webhook_secret(project: Project, vault: Vault) -> str:
     # GitLab takes a signing token only in this form, and the other forges take any text.
     secret = f"whsec_{base64.b64encode(secrets.token_bytes(32)).decode()}"
-    project.webhook_secret = vault.seal(secret)
+    project.webhook_secret = vault.encrypt(secret)
     return secret
 
 
@@ -161,9 +161,9 @@ def _apply(body: ProjectSettings, project: Project, vault: Vault) -> None:
     for name in body.model_fields_set & ProjectSettings.model_fields.keys():
         value = getattr(body, name)
         if name == "credentials":
-            value = value and sealed_credentials(vault, _fitting(value.revealed(), project))
+            value = value and encrypt_credentials(vault, _fitting(value.revealed(), project))
         elif name == "forge_token":
-            value = value and vault.seal(value.get_secret_value())
+            value = value and vault.encrypt(value.get_secret_value())
         setattr(project, name, bool(value) if name == "public" else value)
     _complete_forge(project)
 
@@ -178,7 +178,7 @@ def _fitting(credentials: Credentials, project: Project) -> Credentials:
 
 
 def _complete_forge(project: Project) -> None:
-    """What was left out of the forge's address is read from the repository's."""
+    """Fills in what is missing of the forge's address from the repository's URL."""
     if project.forge and (hosted := _HOSTED.fullmatch(project.repo_url)):
         site = hosted["web"] or f"https://{hosted['ssh'] or hosted['scp']}"
         api = f"{site}/{_API_PATHS[project.forge]}"

@@ -1,7 +1,7 @@
-"""A pull request's one comment, in Markdown.
+"""Writes a pull request's one comment, in Markdown.
 
-All that a commit or its author can word stands in a code span, inside a line that starts with our
-own text. There it is no markup, link or mention, and no command to GitLab or to a bot.
+Any text that a commit or its author can choose goes in a code span, inside a line that starts with
+our own text. There it is no markup, link or mention, and no command to GitLab or to a bot.
 """
 
 from collections.abc import Iterator, Sequence
@@ -30,7 +30,7 @@ _OUTCOMES = {
 
 
 def comment_on(session: Session, jobs: Sequence[Job], public_url: str | None) -> str:
-    """`jobs` speak for the pull request's head."""
+    """Returns the comment's body. `jobs` are the deciding jobs of the pull request's head."""
     parts = [f"### opparity: {code_span(jobs[0].project.name)} at {jobs[0].sha}"]
     parts.append(bullet_list([_job_line(session, job, public_url) for job in jobs]))
     if any(job.held and job.finished_at is None for job in jobs):

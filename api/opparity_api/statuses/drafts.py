@@ -35,6 +35,7 @@ def projects_with_news(session: Session) -> list[int]:
 
 
 def draft(service: Service, project_id: int) -> None:
+    """Rewrites the posts of the project's jobs that have changed since they were last drafted."""
     with service.database.write() as session:
         lock_project(session, project_id)
         moved = (Job.project_id == project_id) & _UNREPORTED

@@ -13,7 +13,7 @@ from opparity_db.queue import approvals
 
 
 class JobStatus(BaseModel):
-    """docs/ci.md describes each field."""
+    """A job's commit status, its review, and whether the forge has been told."""
 
     context: str
     state: StatusState
@@ -48,7 +48,7 @@ def job_status(session: Session, job: Job) -> JobStatus:
 
 
 def posting_errors(session: Session, job: Job) -> list[str]:
-    """Why the status of the job's commit, or its pull request's comment, is not on the forge."""
+    """Says why the status of the job's commit, or its pull request's comment, is not posted."""
     if job.project.forge_token is None:
         return []
     outage = session.scalar(select(Outbox.error).filter_by(project_id=job.project_id))

@@ -1,4 +1,4 @@
-"""A project's turn to post. One process at a time has it, so its posts stay in order."""
+"""Lets one process at a time post for a project, so that its posts stay in order."""
 
 import hashlib
 import secrets
@@ -15,7 +15,7 @@ from opparity_db.project_lock import lock_project
 from opparity_db.queue import approvals
 
 # Longer than any one request may take.
-_TURN = timedelta(seconds=30)
+_LEASE_LENGTH = timedelta(seconds=30)
 _LONGEST_PAUSE = 60
 _LONGEST_RETRY = 3600
 # About a day.
@@ -27,7 +27,7 @@ class OutboxLeaseLost(Exception):
 
 
 def projects_to_post(session: Session) -> list[int]:
-    """Those with a post that is due, or with new settings to try."""
+    """Returns the ids of the projects with a post that is due, or with new settings to try."""
     now = database_time(session)
     due = set(session.scalars(select(Post.project_id).where(Post.due_at <= now).distinct()))
     query = select(Project, Outbox).outerjoin(Outbox).where(Project.forge_token.is_not(None))
@@ -42,7 +42,7 @@ def projects_to_post(session: Session) -> list[int]:
 
 @dataclass(frozen=True)
 class OutboxLease:
-    """To send one post. Unless it is ended, it lapses and the post is sent again."""
+    """The right to send one post. Unless it is ended, it lapses and the post is sent again."""
 
     database: Database
     project: Project
@@ -51,6 +51,7 @@ class OutboxLease:
 
     @classmethod
     def take(cls, database: Database, project_id: int) -> "OutboxLease | None":
+        """Leases the project's next due post, unless another process is posting or must pause."""
         with database.write() as session:
             lock_project(session, project_id)
             project, now = session.get_one(Project, project_id), database_time(session)
@@ -70,14 +71,15 @@ class OutboxLease:
             post = session.scalar(due.order_by(Post.due_at, Post.id).limit(1))
             if post is None or box.free_at > now:
                 return None
-            box.holder, box.free_at = (key := secrets.token_hex(16)), now + _TURN
+            box.holder, box.free_at = (key := secrets.token_hex(16)), now + _LEASE_LENGTH
             return cls(database, project, post, key)
 
     def renew(self) -> None:
         with self.database.write() as session:
-            self._rows(session)[0].free_at = database_time(session) + _TURN
+            self._rows(session)[0].free_at = database_time(session) + _LEASE_LENGTH
 
     def keep(self, trace: dict[str, Any] | None) -> None:
+        """Stores how to find the comment again on the forge."""
         with self.database.write() as session:
             self._rows(session)[1].trace = trace
 
@@ -102,7 +104,7 @@ class OutboxLease:
             _free(session, box, pause)
 
     def end_as_unavailable(self, error: str, pause: float) -> None:
-        """An outage never makes a post hopeless."""
+        """Pauses the whole outbox. An outage does not count toward giving the post up."""
         with self.database.write() as session:
             box, post = self._rows(session)
             # To the end of the line, in case it is this one post that breaks the forge.

@@ -10,7 +10,7 @@ from typing import Any
 from opparity.errors import SetupError
 from opparity_api.forges import WITH_STATUSES
 from opparity_api.forges.base import ForgeWithStatuses, Status
-from opparity_api.forges.client import Client, ForgeRejected, ForgeUnavailable
+from opparity_api.forges.client import ForgeClient, ForgeRejected, ForgeUnavailable
 from opparity_api.statuses.drafts import draft, projects_with_news
 from opparity_api.statuses.outbox import OutboxLease, OutboxLeaseLost, projects_to_post
 from opparity_db.service import Service
@@ -22,76 +22,79 @@ logger = logging.getLogger(__name__)
 
 
 def post_statuses(service: Service) -> None:
-    """One round. Any number of processes may run it at once."""
+    """Drafts and sends for about two seconds. Any number of processes may run it at once."""
     with service.database.read() as session:
         projects = {*projects_with_news(session), *projects_to_post(session)}
     with ThreadPoolExecutor(_PROJECTS_AT_ONCE) as pool:
-        rounds = [pool.submit(_serve, service, each) for each in sorted(projects)]
+        rounds = [pool.submit(_post_for, service, each) for each in sorted(projects)]
     for each in rounds:
         each.result()
 
 
-def _serve(service: Service, project_id: int) -> None:
+def _post_for(service: Service, project_id: int) -> None:
     deadline = time.monotonic() + _ROUND_SECONDS
     draft(service, project_id)
     with suppress(OutboxLeaseLost):
-        while turn := OutboxLease.take(service.database, project_id):
-            if not _use(service, turn) or time.monotonic() > deadline:
+        while lease := OutboxLease.take(service.database, project_id):
+            if not _send(service, lease) or time.monotonic() > deadline:
                 return
 
 
-def _use(service: Service, turn: OutboxLease) -> bool:
-    """False if the forge is unavailable."""
-    project = turn.project
+def _send(service: Service, lease: OutboxLease) -> bool:
+    """Sends the lease's post. Returns False if the forge is unavailable."""
+    project = lease.project
     forge = WITH_STATUSES[project.forge or ""]
     try:
-        token = service.vault.open(project.forge_token or "")
+        token = service.vault.decrypt(project.forge_token or "")
         address = (project.forge_url or "", project.forge_repository or "")
-        with closing(Client(*address, token, forge.headers(token), turn.renew)) as client:
-            if "body" in turn.post.content:
-                _comment(forge, client, turn)
+        with closing(ForgeClient(*address, token, forge.headers(token), lease.renew)) as client:
+            if "body" in lease.post.content:
+                _comment(forge, client, lease)
             else:
-                forge.post_status(client, Status(**turn.post.content))
+                forge.post_status(client, Status(**lease.post.content))
     except ForgeRejected as error:
-        logger.warning("Project %s: %s was not posted. %s", project.name, turn.post.place, error)
-        turn.end_as_refused(str(error), max(forge.SECONDS_BETWEEN_POSTS, client.seconds_to_rest))
+        logger.warning("Project %s: %s was not posted. %s", project.name, lease.post.place, error)
+        lease.end_as_refused(str(error), max(forge.SECONDS_BETWEEN_POSTS, client.seconds_to_rest))
     except (ForgeUnavailable, SetupError) as error:
         logger.warning("Project %s: its statuses wait. %s", project.name, error)
-        turn.end_as_unavailable(
+        lease.end_as_unavailable(
             str(error), error.seconds if isinstance(error, ForgeUnavailable) else 0
         )
         return False
     else:
-        turn.end_as_sent(max(forge.SECONDS_BETWEEN_POSTS, client.seconds_to_rest))
+        lease.end_as_sent(max(forge.SECONDS_BETWEEN_POSTS, client.seconds_to_rest))
     return True
 
 
-def _comment(forge: ForgeWithStatuses, client: Client, turn: OutboxLease) -> None:
-    """The comment starts with a random mark, which is stored before it is sent. If the reply is
-    lost, the first comment with that mark is ours: nobody could have copied it earlier."""
-    number, body = turn.post.content["number"], turn.post.content["body"]
-    path, trace = forge.comments_path(client, number), turn.post.trace or {}
-    address = f"{turn.project.forge_url}{path}"
+def _comment(forge: ForgeWithStatuses, client: ForgeClient, lease: OutboxLease) -> None:
+    """Edits the pull request's comment, or adds it if there is none.
+
+    The comment starts with a random mark, which is stored before it is sent. If the reply is lost,
+    the first comment with that mark is ours: nobody could have copied it earlier.
+    """
+    number, body = lease.post.content["number"], lease.post.content["body"]
+    path, trace = forge.comments_path(client, number), lease.post.trace or {}
+    address = f"{lease.project.forge_url}{path}"
     if trace.get("address") != address:
-        turn.keep(trace := _new_trace(address))
+        lease.keep(trace := _new_trace(address))
     elif (comment_id := trace.get("id") or _first_marked(client, path, trace["mark"])) is not None:
         try:
             forge.edit_comment(client, number, comment_id, f"{trace['mark']}\n{body}")
-            turn.keep(trace | {"id": comment_id})
+            lease.keep(trace | {"id": comment_id})
             return
         except ForgeRejected as refusal:
             # A comment that a weak token may not edit is "not found" too, but is still listed.
             if refusal.status != 404 or any(c.get("id") == comment_id for c in client.items(path)):
                 raise
-        turn.keep(trace := _new_trace(address))
+        lease.keep(trace := _new_trace(address))
     made = client.send("POST", path, body=f"{trace['mark']}\n{body}").get("id")
-    turn.keep(trace | {"id": made if isinstance(made, int) else None})
+    lease.keep(trace | {"id": made if isinstance(made, int) else None})
 
 
 def _new_trace(address: str) -> dict[str, Any]:
     return {"address": address, "mark": f"<!-- opparity {secrets.token_hex(12)} -->"}
 
 
-def _first_marked(client: Client, path: str, mark: str) -> int | None:
+def _first_marked(client: ForgeClient, path: str, mark: str) -> int | None:
     marked = (each for each in client.items(path) if str(each.get("body")).startswith(mark))
     return min((each["id"] for each in marked if isinstance(each.get("id"), int)), default=None)

@@ -1,4 +1,4 @@
-"""A job as a commit status: one state and one short line."""
+"""Words a job as a commit status: one state and one short line."""
 
 import re
 from collections import Counter
@@ -32,7 +32,7 @@ def status_of(session: Session, job: Job, public_url: str | None) -> Status:
 
 
 def context_of(job: Job) -> str:
-    """With the project, since several may check the folders of one repository."""
+    """Returns the status's name. It has the project, since several can share a repository."""
     return f"opparity/{job.project.name}/{job.kind}/{job.device}"
 
 
@@ -41,6 +41,7 @@ def link_to(job: Job, public_url: str | None) -> str | None:
 
 
 def describe(session: Session, job: Job) -> str:
+    """Returns the status's line: the count of each verdict, or what the job waits for."""
     if job.held and job.finished_at is None:
         return "Waits for a maintainer to approve running this commit"
     if job.verdict is None:
@@ -60,7 +61,7 @@ def describe(session: Session, job: Job) -> str:
 
 
 def _with_skipped(tally: str, names: list[str]) -> str:
-    """As many names as fit, and a count of the rest."""
+    """Adds as many names of skipped checks as fit, and a count of the rest."""
     if not names:
         return _fitted(tally)
     for shown in range(min(len(names), 20), 0, -1):
@@ -84,5 +85,5 @@ def _fitted(text: str, most: int = LONGEST_DESCRIPTION) -> str:
 
 
 def _plain(text: str) -> str:
-    """One line, without the four-byte characters that GitHub refuses here."""
+    """Returns one line, without the four-byte characters that GitHub refuses here."""
     return re.sub("[^\0-\uffff]", "?", one_line(text))

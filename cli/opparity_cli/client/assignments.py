@@ -16,7 +16,10 @@ _STDIN = "@-"
 
 
 def read_assignments(arguments: Sequence[str]) -> dict[str, Any]:
-    """`a.b=c` gives `{"a": {"b": "c"}}`, `a=` clears `a`, and `a=@FILE` reads the value."""
+    """Returns the settings as a request's body.
+
+    `a.b=c` gives `{"a": {"b": "c"}}`, `a=` clears `a`, and `a=@FILE` reads the value from a file.
+    """
     if sum(argument.endswith(f"={_STDIN}") for argument in arguments) > 1:
         raise SetupError("Only one value can come from standard input. Put the others in files.")
     settings: dict[str, Any] = {}
@@ -28,7 +31,7 @@ def read_assignments(arguments: Sequence[str]) -> dict[str, Any]:
         name, _, inner = key.partition(".")
         holder = settings.setdefault(name, {}) if inner else settings
         if not isinstance(holder, dict) or (inner or name) in holder:
-            raise SetupError(f"{name} is given twice. Give it once, and part a list by commas.")
+            raise SetupError(f"{name} is given twice. Give it once, and separate a list by commas.")
         holder[inner or name] = _value(key, text)
     return settings
 

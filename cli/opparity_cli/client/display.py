@@ -1,4 +1,4 @@
-"""Shows what a server said. None of it can move the cursor or begin a line of its own."""
+"""Prints a server's replies. Their text can neither move the cursor nor begin a line of its own."""
 
 import json
 import sys
@@ -18,7 +18,7 @@ def one_line(value: object) -> str:
 
 
 def tell(message: str) -> None:
-    """On standard error, which leaves standard output to what a script would capture."""
+    """Prints on standard error, which leaves standard output to what a script would capture."""
     # By `print`, which a live progress line makes way for.
     print(one_line(message), file=sys.stderr, flush=True)
 

@@ -1,4 +1,4 @@
-"""`opparity jobs`."""
+"""`opparity jobs`: lists, awaits, approves and cancels a server's jobs."""
 
 import filecmp
 import itertools

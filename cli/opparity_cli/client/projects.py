@@ -1,4 +1,4 @@
-"""`opparity projects`."""
+"""`opparity projects`: adds, lists and changes a server's projects."""
 
 import re
 from typing import Annotated, Any

@@ -1,4 +1,4 @@
-"""Calls the REST API at OPPARITY_URL, and outlasts a server that restarts or asks for patience."""
+"""Calls the REST API at OPPARITY_URL, and retries while the server restarts or is busy."""
 
 import itertools
 import os
@@ -25,15 +25,18 @@ _PAGE = 200
 
 
 class _Busy(Exception):
+    """A request may succeed later. If it `was_refused`, it is sure to have changed nothing."""
+
     def __init__(self, reason: str, pause: float = 0, *, was_refused: bool = False) -> None:
         super().__init__(reason)
         self.pause, self.was_refused = pause, was_refused
 
 
 class Server:
-    """A request that got a 429 changed nothing, so any is sent again for `timeout` seconds.
+    """A client of the REST API that retries for up to `timeout` seconds.
 
-    One that got no answer may have, so it is only if the caller has said `repeatable`.
+    A request that got a 429 changed nothing, so it is always sent again. One that got no answer may
+    have changed something, so it is sent again only if the caller said `repeatable`.
     """
 
     def __init__(self, url: str, client: httpx.Client, timeout: float, repeatable: bool) -> None:
@@ -50,6 +53,7 @@ class Server:
         raise self.misunderstood()
 
     def items(self, path: str) -> Iterator[dict[str, Any]]:
+        """Yields the items of a list, page after page."""
         query: dict[str, Any] = {"limit": _PAGE}
         while True:
             page = self.call("GET", path, params=query)
@@ -124,6 +128,7 @@ class Server:
 
 @contextmanager
 def connected(timeout: float = 30, *, repeatable: bool = False) -> Iterator[Server]:
+    """Yields a Server for OPPARITY_URL and OPPARITY_TOKEN."""
     url, token = _url(), os.environ.get("OPPARITY_TOKEN", "").strip()
     if not (token.isascii() and token.isprintable()):
         raise SetupError("OPPARITY_TOKEN holds characters that no token has. Copy it again.")
@@ -140,7 +145,7 @@ def connected(timeout: float = 30, *, repeatable: bool = False) -> Iterator[Serv
 
 
 def segment(text: str) -> str:
-    """`text` as one part of a path, whatever it holds."""
+    """Quotes `text` as one part of a path, whatever it holds."""
     if not text.strip("."):
         raise SetupError(f"'{text}' is not a name. If it came from a variable, check that.")
     return quote(text, safe="", errors="replace")

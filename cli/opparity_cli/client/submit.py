@@ -47,8 +47,13 @@ def submit(
 
     def send(server: Server) -> int:
         # An empty option is a CI variable that this kind of pipeline does not set.
-        named = {"base": base and _as_meant(base), "target": target, "check": check, "fresh": fresh}
-        body = {"kind": kind, "ref": _as_meant(ref), "device": device}
+        named = {
+            "base": base and _resolve_head(base),
+            "target": target,
+            "check": check,
+            "fresh": fresh,
+        }
+        body = {"kind": kind, "ref": _resolve_head(ref), "device": device}
         return _send(server, project, body | {key: value for key, value in named.items() if value})
 
     outputs = ReportOutputs(json_file, junit, markdown)
@@ -70,8 +75,8 @@ def _send(server: Server, project: str, body: dict[str, Any]) -> int:
     return job_id
 
 
-def _as_meant(ref: str) -> str:
-    """The server's HEAD is its default branch, whose pass would say nothing of this checkout."""
+def _resolve_head(ref: str) -> str:
+    """Resolves HEAD in the local clone. To the server it would mean the default branch."""
     if not re.fullmatch(r"(@|(FETCH_|ORIG_)?HEAD)([~^].*)?", ref):
         return ref
     try:

@@ -1,4 +1,4 @@
-"""`opparity tokens`."""
+"""`opparity tokens`: creates, lists and revokes a server's tokens."""
 
 from typing import Annotated
 

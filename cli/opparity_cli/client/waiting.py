@@ -52,7 +52,10 @@ def gate(
     timeout: float | None,
     retry_for: float,
 ) -> NoReturn:
-    """Whatever keeps the verdict from arriving becomes the report, in every file too."""
+    """Waits for a job, writes its report, and exits with the verdict's code.
+
+    If no verdict arrives, the reason becomes the report, in every output file too.
+    """
     outputs.begin()
     # SIGINT too, since a shell starts a background command with it ignored.
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -68,8 +71,8 @@ def gate(
 
 
 def _wait_for_report(server: Server, job_id: int) -> Report:
-    """Raises SetupError for every end but a verdict that stands."""
-    again = f"`opparity jobs wait {job_id}` takes up the wait."
+    """Returns the job's report. Raises SetupError if the job has none."""
+    again = f"`opparity jobs wait {job_id}` resumes the wait."
     try:
         job = _follow(server, job_id)
     except KeyboardInterrupt:
@@ -99,7 +102,7 @@ def _wait_for_report(server: Server, job_id: int) -> Report:
 
 
 def pause_after(waited: float) -> float:
-    """Short beside the wait so far. Each look takes time from a worker on the server's machine."""
+    """Returns the pause before the next poll. It grows, since each poll costs the server time."""
     return min(max(waited / 20, _SHORTEST_PAUSE), _LONGEST_PAUSE)
 
 
@@ -127,7 +130,7 @@ def _parse(server: Server, reply: Any) -> _Job:
 
 @contextmanager
 def _showing_progress(job_id: int) -> Iterator[Callable[[_Progress], None]]:
-    """On standard error: a live line in a terminal, and a line for each change in a log."""
+    """Shows progress on standard error: a live line in a terminal, or else each change."""
     console = Console(stderr=True)
     if not console.is_terminal:
         last = None

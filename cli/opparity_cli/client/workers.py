@@ -1,4 +1,4 @@
-"""`opparity workers`."""
+"""`opparity workers`: lists a server's workers."""
 
 import typer
 

@@ -16,7 +16,7 @@ from opparity.report.models import Report, Verdict
 from opparity.system.cleanup.guard import temporary_folder
 from opparity.text import plain
 from opparity_cli.demo.history import commit_all, start_repository
-from opparity_cli.demo.story import BISECTED, STORY, Push
+from opparity_cli.demo.story import BISECTED, STORY, DemoPush
 from opparity_cli.output.bisect_table import print_trail
 from opparity_cli.output.matrix import aligned, matrix_lines
 from opparity_cli.output.speed_table import speed_lines
@@ -33,24 +33,25 @@ _PROJECT = "demo"
 
 @dataclass(frozen=True)
 class DemoResult:
-    """`report` is None for a job that was cancelled, as it can be from the dashboard."""
+    """One job of the demo. `report` is None if it was cancelled, as from the dashboard."""
 
-    push: Push
+    push: DemoPush
     kind: str
     report: Report | None
 
     @property
     def surprise(self) -> str | None:
-        deserved = self.push.deserves[self.kind]
-        if self.report is None or self.report.verdict is not deserved:
-            return f"should have been {deserved}"
+        """How the result differs from the expected one, if it does."""
+        expected = self.push.expected[self.kind]
+        if self.report is None or self.report.verdict is not expected:
+            return f"should have been {expected}"
         if self.kind == BISECT and _blamed(self.report) != self.push.culprit:
             return f'should have blamed "{self.push.culprit}"'
         return None
 
 
 def run_demo(port: int, *, keep_serving: bool) -> int:
-    """The exit code: 0 only if every job got the verdict that it deserves."""
+    """Plays the story, and returns the exit code: 0 only if every verdict is as expected."""
     console = Console(markup=False, highlight=False, soft_wrap=True)
     start_logging(logging.WARNING)
     with temporary_folder("demo-") as folder:
@@ -93,7 +94,7 @@ def _play(console: Console, api: httpx.Client, repository: Path) -> Iterator[Dem
                 edit.apply(repository)
             sha = commit_all(repository, subject)
             console.print(f"  {sha[:8]} {subject}", style="cyan")
-        for kind in push.deserves:
+        for kind in push.expected:
             request = {"kind": kind, "ref": "main", "base": before}
             if kind == BISECT:
                 console.print("\nWhich of them was it? A bisection finds out.")
@@ -121,7 +122,7 @@ def _run(console: Console, api: httpx.Client, request: dict[str, Any]) -> Report
 
 
 def _print_report(console: Console, report: Report) -> None:
-    """Less than `opparity check` prints, since the dashboard has the rest."""
+    """Prints less than `opparity check` does, since the dashboard has the rest."""
     print_trail(report)
     lines = list(speed_lines([c for c in report.checks if c.verdict is not Verdict.UNCHANGED]))
     faults = [check for check in report.checks if check.verdict is report.verdict]

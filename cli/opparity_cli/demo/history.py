@@ -11,13 +11,13 @@ from opparity.manifest.loader import MANIFEST_NAME
 
 
 def bundled_kernels() -> Path:
-    """In the package when it comes from a wheel, and at the root in a checkout."""
+    """Returns the kernels' folder: in the package of a wheel, or at the root of a checkout."""
     package = Path(__file__).parents[1]
     return package / "kernels" if (package / "kernels").is_dir() else package.parents[1] / "kernels"
 
 
 def start_repository(folder: Path) -> Path:
-    """The bundled kernels on the branch `main`, with no manifest and no commit yet."""
+    """Copies the bundled kernels to a new repository, with no manifest and no commit yet."""
     if shutil.which("git") is None:
         raise SetupError("The demo needs git. Install it, as with `apt install git`.")
     shutil.copytree(bundled_kernels(), folder, ignore=shutil.ignore_patterns("__pycache__"))
@@ -34,7 +34,7 @@ def commit_all(repository: Path, message: str) -> str:
 
 
 def git(repository: Path, *arguments: str) -> str:
-    """Free of the user's configuration, which may lack a name or insist on signing."""
+    """Runs git without the user's configuration, which may lack a name or insist on signing."""
     return subprocess.check_output(
         ["git", "-c", "user.name=opparity demo", "-c", "user.email=demo@example.com", *arguments],
         cwd=repository,

@@ -1,6 +1,6 @@
-"""The demo's history, as edits to the bundled kernels, and the verdict that each one deserves.
+"""The demo's history, as edits to the bundled kernels, and the verdict expected of each push.
 
-A deserved verdict never reaches the service. It is only compared with the one that comes back.
+An expected verdict never reaches the service. It is only compared with the one that comes back.
 """
 
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ BISECTED = "op/custom_gelu/cpu/float32"
 
 @dataclass(frozen=True)
 class Edit:
-    """Without `old`, it adds to the end of the file."""
+    """Replaces `old` by `new` in a file. Without `old`, it adds to the end of the file."""
 
     path: str
     new: str
@@ -32,13 +32,16 @@ class Edit:
 
 
 @dataclass(frozen=True)
-class Push:
-    """`commits` has each one's edits by its subject. Only the last is checked, as after a push."""
+class DemoPush:
+    """One push of the story.
+
+    `commits` has each one's edits by subject. Only the last is checked.
+    """
 
     title: str
     story: str
     commits: dict[str, list[Edit]]
-    deserves: dict[str, Verdict]
+    expected: dict[str, Verdict]
     culprit: str | None = None
 
 
@@ -91,13 +94,13 @@ _IN_DOUBLE = "const auto wide = normal_cdf(double(x));\n    return {T(wide.value
 _WHOLE, _CUT = "kNormalPeak = 0.3989422804014327;", "kNormalPeak = 0.3989;"
 
 STORY = (
-    Push(
+    DemoPush(
         "A first op",
         "A C++ relu is compiled, tried on generated inputs, and trained beside Paddle's own.",
         {"Add a custom relu": [Edit(MANIFEST_NAME, _RELU)]},
         {EQUIVALENCE: Verdict.IDENTICAL},
     ),
-    Push(
+    DemoPush(
         "A second op",
         "This gelu rounds differently from Paddle's. Nobody sets a tolerance: it is measured.",
         {
@@ -110,13 +113,13 @@ STORY = (
         },
         {EQUIVALENCE: Verdict.EQUIVALENT},
     ),
-    Push(
+    DemoPush(
         "A correct rewrite",
         "A polynomial replaces libm. The bits change, and that should raise no alarm.",
         {"Rewrite gelu so that it vectorises": [Edit("ops/gelu.h", _VECTORISED, _BY_LIBM)]},
         {EQUIVALENCE: Verdict.EQUIVALENT, BENCHMARK: Verdict.FASTER},
     ),
-    Push(
+    DemoPush(
         "A subtle fault",
         "Five commits arrive at once. One cuts a constant to four digits, and the model still "
         "learns as well as before.",
@@ -132,13 +135,13 @@ STORY = (
         {EQUIVALENCE: Verdict.DIVERGED, BISECT: Verdict.DIVERGED},
         culprit="Tidy the special functions",
     ),
-    Push(
+    DemoPush(
         "The fix",
         "The constant gets its digits back.",
         {"Restore gelu's constant": [Edit("ops/special.h", _WHOLE, _CUT)]},
         {EQUIVALENCE: Verdict.EQUIVALENT},
     ),
-    Push(
+    DemoPush(
         "A slowdown",
         "To be on the safe side, gelu now works in double precision. It is right, at a price.",
         {"Compute gelu in double precision": [Edit("ops/gelu.h", _IN_DOUBLE, _VECTORISED)]},

@@ -1,4 +1,4 @@
-"""`opparity serve`."""
+"""`opparity serve`: runs the API and the dashboard and, without a broker, a worker too."""
 
 import errno
 import ipaddress
@@ -64,7 +64,10 @@ def _drain(number: int, frame: object) -> None:
 
 @contextmanager
 def whole_service(settings: Settings, token: str, port: int, host: str = LOOPBACK) -> Iterator[str]:
-    """The API, its duties and, with no broker, a worker. SIGTERM unwinds it as Ctrl-C does."""
+    """Runs the API, its background tasks and, without a broker, a worker. Yields the URL.
+
+    SIGTERM unwinds it as Ctrl-C does.
+    """
     # SIGINT too, since a shell starts a background command with it ignored.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
@@ -73,7 +76,7 @@ def whole_service(settings: Settings, token: str, port: int, host: str = LOOPBAC
         warn_of_wrong_key(service)
         url = stack.enter_context(http_server(service, token, port, host))
         stack.enter_context(background_maintenance(service))
-        # Not a worker's duty, so that only the server needs the public URL and a way to the forge.
+        # Not a worker's task, so that only the server needs the public URL and a way to the forge.
         stack.enter_context(repeating("posting of statuses", 0.5, lambda: post_statuses(service)))
         if service.broker is None:
             stack.enter_context(embedded_worker(settings, not _address(host).is_loopback))

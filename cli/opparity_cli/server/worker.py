@@ -1,4 +1,4 @@
-"""`opparity worker`."""
+"""`opparity worker`: checks this machine, and then takes jobs from the broker."""
 
 from opparity.errors import SetupError
 from opparity.system.prerequisites import require_prerequisites

@@ -8,12 +8,12 @@ from opparity_db.auth.encryption import Vault
 from opparity_db.models import Project
 
 
-def sealed_credentials(vault: Vault, credentials: Credentials | None) -> str | None:
-    return None if credentials is None else vault.seal(json.dumps(asdict(credentials)))
+def encrypt_credentials(vault: Vault, credentials: Credentials | None) -> str | None:
+    return None if credentials is None else vault.encrypt(json.dumps(asdict(credentials)))
 
 
 def credentials_of(vault: Vault, project: Project) -> Credentials | None:
     if project.credentials is None:
         return None
-    fields = json.loads(vault.open(project.credentials))
+    fields = json.loads(vault.decrypt(project.credentials))
     return Password(**fields) if "password" in fields else DeployKey(**fields)

@@ -6,26 +6,29 @@ import hashlib
 from cryptography.fernet import Fernet, InvalidToken
 
 from opparity.errors import SetupError
-from opparity_db.auth.tokens import kept_secret
+from opparity_db.auth.tokens import read_or_create_secret
 from opparity_db.settings import Settings
 
 
 class WrongKey(SetupError):
-    """This process does not have the key that a secret was sealed with."""
+    """This process does not have the key that a secret was encrypted with."""
 
 
 class Vault:
-    """The key is read at the first use, so a worker whose projects have no secrets needs none."""
+    """Encrypts and decrypts secrets with the service's key.
+
+    It reads the key at each use, so a worker whose projects have no secrets needs none.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
 
-    def seal(self, secret: str) -> str:
+    def encrypt(self, secret: str) -> str:
         return self._cipher().encrypt(secret.encode()).decode()
 
-    def open(self, sealed: str) -> str:
+    def decrypt(self, encrypted: str) -> str:
         try:
-            return self._cipher().decrypt(sealed.encode()).decode()
+            return self._cipher().decrypt(encrypted.encode()).decode()
         except InvalidToken:
             raise WrongKey(
                 "A stored secret was encrypted with another key. Give the server and every "
@@ -33,5 +36,5 @@ class Vault:
             ) from None
 
     def _cipher(self) -> Fernet:
-        key = kept_secret(self._settings, "secret_key").encode()
+        key = read_or_create_secret(self._settings, "secret_key").encode()
         return Fernet(base64.urlsafe_b64encode(hashlib.sha256(key).digest()))

@@ -1,4 +1,4 @@
-"""Tokens and dashboard sign-ins. The database holds only their digests."""
+"""Issues and looks up tokens and dashboard sign-ins. The database holds only their digests."""
 
 import hashlib
 import os
@@ -18,16 +18,16 @@ SIGN_IN_LIFE = timedelta(days=30)
 
 
 def digest(secret: str) -> str:
-    """A fast hash is enough, because the secrets are random and long."""
+    """Hashes a secret. A fast hash is enough, because the secrets are random and long."""
     return hashlib.sha256(secret.encode(errors="backslashreplace")).hexdigest()
 
 
 def admin_token(settings: Settings) -> str:
-    return kept_secret(settings, "admin_token")
+    return read_or_create_secret(settings, "admin_token")
 
 
-def kept_secret(settings: Settings, name: str) -> str:
-    """That setting, or else the secret kept in the home, which the first caller generates."""
+def read_or_create_secret(settings: Settings, name: str) -> str:
+    """Returns that setting, or else the secret in the home, which the first caller generates."""
     if (given := getattr(settings, name)) is not None:
         token, source = str(given.get_secret_value()).strip(), f"OPPARITY_{name.upper()}"
     else:
@@ -47,6 +47,7 @@ def kept_secret(settings: Settings, name: str) -> str:
 def issue(
     session: Session, name: str, role: Role, project: Project | None = None
 ) -> tuple[Token, str]:
+    """Adds a token. Returns its row and its secret, which is not stored."""
     secret = _new_secret()
     token = Token(name=name, role=role, project=project, digest=digest(secret))
     session.add(token)
@@ -68,6 +69,7 @@ def sign_in(session: Session, token: str) -> str:
 
 
 def token_digest_behind(session: Session, cookie: str) -> str | None:
+    """Returns the digest of the token that a cookie was traded for, unless it has expired."""
     query = select(SignIn.token_digest).filter_by(digest=digest(cookie))
     return session.scalar(query.where(SignIn.expires_at > utc_now()))
 

@@ -1,1 +1,1 @@
-"""Backing up and restoring. docs/deploying.md says how to use them."""
+"""Backs up and restores the database, the artifacts and the generated keys."""

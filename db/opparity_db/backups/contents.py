@@ -25,8 +25,11 @@ DISK_IS_FULL = (
 
 
 @dataclass
-class Copied:
-    """`notes` are for the operator to act on. They say what is missing, unless `is_whole`."""
+class CopyResult:
+    """What a backup or a restore copied.
+
+    `notes` are for the operator to act on. Unless `is_whole`, they say what is missing.
+    """
 
     rows: dict[str, int] = field(default_factory=dict)
     files: int = 0
@@ -40,7 +43,10 @@ class Copied:
 
 @contextmanager
 def database_file(path: Path, *, read_only: bool = False) -> Iterator[Connection]:
-    """Without SQLite's write-ahead log, so that it is one file and opens on a read-only disk."""
+    """Opens a backup's SQLite file.
+
+    It has no write-ahead log, so that it is one file and opens on a read-only disk.
+    """
     address = f"{path.absolute().as_uri()}?mode={'ro' if read_only else 'rwc'}"
     engine = create_engine(
         "sqlite://", creator=lambda: sqlite3.connect(address, uri=True), hide_parameters=True
@@ -90,15 +96,16 @@ def store_faults(path: str) -> Iterator[None]:
         ) from error
 
 
-def try_key(settings: Settings, copy: Connection, copied: Copied) -> None:
-    sealed = copy.scalar(select(tables_of(copy)["projects"].c.webhook_secret).limit(1))
-    if sealed is None:
+def try_key(settings: Settings, copy: Connection, copied: CopyResult) -> None:
+    """Notes in `copied` if this service's key cannot decrypt the backup's secrets."""
+    encrypted = copy.scalar(select(tables_of(copy)["projects"].c.webhook_secret).limit(1))
+    if encrypted is None:
         return
     try:
         # Without a key, the vault would make one up.
         if settings.secret_key is None and not (settings.home / KEYS["secret_key"]).exists():
             raise WrongKey
-        Vault(settings).open(sealed)
+        Vault(settings).decrypt(encrypted)
     except WrongKey:
         copied.lacks(
             "The key here does not open the projects' secrets. Set OPPARITY_SECRET_KEY, or "

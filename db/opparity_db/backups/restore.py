@@ -13,7 +13,7 @@ from opparity_db.backups.contents import (
     ARTIFACTS,
     DATABASE,
     KEYS,
-    Copied,
+    CopyResult,
     database_file,
     kept_artifacts,
     known_revision,
@@ -27,11 +27,14 @@ from opparity_db.schema import connection_to, revision_of
 from opparity_db.settings import Settings
 
 
-def restore_from(settings: Settings, folder: Path) -> Copied:
-    """The rows arrive in one transaction, and last, so a restore that fails can be run again."""
+def restore_from(settings: Settings, folder: Path) -> CopyResult:
+    """Fills an unused database and the artifact store from a backup.
+
+    The rows arrive last, in one transaction, so a restore that fails can be run again.
+    """
     if not os.path.isfile(folder / DATABASE):
         raise SetupError(f"There is no {folder / DATABASE}. Name a folder of `opparity backup`.")
-    copied, store = Copied(), ArtifactStore(settings)
+    copied, store = CopyResult(), ArtifactStore(settings)
     with (
         database_file(folder / DATABASE, read_only=True) as copy,
         closing(unopened_database(settings)) as database,
@@ -51,7 +54,7 @@ def restore_from(settings: Settings, folder: Path) -> Copied:
 
 
 def _clear_if_unused(target: Connection) -> None:
-    """A first start, or `opparity migrate`, leaves tables that hold nothing of worth."""
+    """Drops the empty tables that a first start leaves, or raises if any has rows."""
     ours = [table for name, table in tables_of(target).items() if name in Base.metadata.tables]
     for table in ours:
         if table.name != "workers" and target.execute(select(table).limit(1)).first():
@@ -79,7 +82,7 @@ def _restore_keys(settings: Settings, folder: Path) -> None:
 
 
 def _restore_artifacts(
-    store: ArtifactStore, copy: Connection, folder: Path, copied: Copied
+    store: ArtifactStore, copy: Connection, folder: Path, copied: CopyResult
 ) -> None:
     missing = 0
     for path, size in kept_artifacts(copy):

@@ -1,4 +1,4 @@
-"""Makes a backup, of one moment, while the service runs."""
+"""Makes a consistent backup while the service runs."""
 
 import errno
 import os
@@ -19,7 +19,7 @@ from opparity_db.backups.contents import (
     DATABASE,
     DISK_IS_FULL,
     KEYS,
-    Copied,
+    CopyResult,
     database_file,
     kept_artifacts,
     known_revision,
@@ -33,9 +33,12 @@ from opparity_db.schema import connection_to, database_faults, revision_of
 from opparity_db.settings import Settings
 
 
-def back_up(settings: Settings, folder: Path, *, with_artifacts: bool = True) -> Copied:
-    """It leaves the database's schema as it is, so a new version can back up an old one's."""
-    copied, store = Copied(), ArtifactStore(settings)
+def back_up(settings: Settings, folder: Path, *, with_artifacts: bool = True) -> CopyResult:
+    """Writes a backup to a new folder.
+
+    It does not migrate the database, so a new version can back up an old one's.
+    """
+    copied, store = CopyResult(), ArtifactStore(settings)
     with (
         closing(unopened_database(settings)) as database,
         _appearing_whole(folder) as draft,
@@ -58,7 +61,7 @@ def back_up(settings: Settings, folder: Path, *, with_artifacts: bool = True) ->
 
 
 def _save_artifacts(
-    store: ArtifactStore, database: Database, copy: Connection, folder: Path, copied: Copied
+    store: ArtifactStore, database: Database, copy: Connection, folder: Path, copied: CopyResult
 ) -> None:
     folder.mkdir()
     missing, artifacts = 0, tables_of(copy)["artifacts"]
@@ -97,7 +100,7 @@ def _fetch(store: ArtifactStore, path: str, file: Path) -> int | None:
 
 
 def _expiry_of(database: Database, path: str) -> datetime | None:
-    """As the live database has it. The lock waits for a removal that is under way."""
+    """Returns when the artifact expired, if it did. The lock waits for a removal under way."""
     query = select(Artifact.expired_at).filter_by(path=path).with_for_update()
     with database_faults(database), database.write() as session:
         return session.scalar(query)
@@ -105,7 +108,7 @@ def _expiry_of(database: Database, path: str) -> datetime | None:
 
 @contextmanager
 def _appearing_whole(folder: Path) -> Iterator[Path]:
-    """A backup that is cut short is never found under the name of a finished one."""
+    """Yields a draft that becomes `folder` only when it is complete and on the disk."""
     try:
         if os.path.lexists(folder):
             raise SetupError(f"{folder} exists, and a backup replaces nothing. Name a new folder.")

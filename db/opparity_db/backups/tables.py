@@ -13,7 +13,7 @@ _ROWS_AT_ONCE = 100
 
 
 def tables_of(connection: Connection) -> dict[str, Table]:
-    """As the database has them, which may be older than the models. Parents come first."""
+    """Reflects the tables, which may be older than the models. Parents come first."""
     metadata = MetaData()
 
     @event.listens_for(metadata, "column_reflect")
@@ -28,7 +28,7 @@ def tables_of(connection: Connection) -> dict[str, Table]:
 
 
 def copy_database(source: Connection, target: Connection, revision: str) -> dict[str, int]:
-    """`target` has no tables, and `source` is at `revision`. Gives each table's count of rows."""
+    """Copies `source`, which is at `revision`, into the empty `target`. Returns the row counts."""
     command.upgrade(alembic_config(target), revision)
     originals, counts = tables_of(source), {}
     for name, table in tables_of(target).items():

@@ -1,4 +1,4 @@
-"""How a branch or a pull request stands. The project's page and the badge both say it."""
+"""Works out the current verdict of a branch or a pull request, for its page and its badge."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,10 +18,10 @@ from opparity_db.queue import approvals
 
 @dataclass(frozen=True)
 class BranchStatus:
-    """The newest commit with a verdict, and all that keeps a pass there from being the last word.
+    """A branch's newest commit with a verdict, and whatever makes a pass there provisional.
 
     Attributes:
-        jobs: Those that stand at the commit, the worst first.
+        jobs: The commit's deciding jobs, the worst first.
         unfinished: Its jobs, cancelled ones too, for a kind or a device that has no verdict.
         newer: How many commits come after it, as far as a worker has seen.
         unfetched: A later job for a commit that no worker has seen here.
@@ -49,6 +49,7 @@ class BranchStatus:
 
 
 def branch_status(session: Session, scope: Scope, device: str | None = None) -> BranchStatus | None:
+    """Returns None if no commit in the scope has a verdict."""
     # A timing alone does not vouch for a commit, unless timings are all that the project runs.
     kind = BENCHMARK if scope.project.kinds == [BENCHMARK] else EQUIVALENCE
     if (placed := queries.newest_judged(session, scope, kind, device)) is None:
@@ -72,13 +73,13 @@ def branch_status(session: Session, scope: Scope, device: str | None = None) -> 
 def _cancelled(
     session: Session, project: Project, commit: Commit, device: str | None
 ) -> Sequence[Job]:
-    """Only of the kinds and devices that the project asks of every commit."""
+    """Returns the commit's cancelled jobs, of the kinds and devices that the project asks for."""
     query = select(Job).filter_by(project_id=project.id, sha=commit.sha, state="cancelled")
     query = query.where(Job.kind.in_(project.kinds or [EQUIVALENCE]), on_device(device))
     return session.scalars(query.where(Job.device.in_(project.devices or [DEFAULT_DEVICE]))).all()
 
 
-def _newer(session: Session, scope: Scope, placed: queries.Placed) -> int:
+def _newer(session: Session, scope: Scope, placed: queries.PlacedCommit) -> int:
     if scope.branch is not None:
         return scope.branch.length - placed.position
     newest = queries.commits_in(session, scope, Window()).items
@@ -86,7 +87,7 @@ def _newer(session: Session, scope: Scope, placed: queries.Placed) -> int:
 
 
 def _unfetched(session: Session, scope: Scope, jobs: list[Job], device: str | None) -> Job | None:
-    """A push that is queued or was cancelled, or a job that could not fetch its commit."""
+    """Returns a later job whose commit is unknown: queued, cancelled, or unable to fetch it."""
     # Seen elsewhere is not enough: a branch can be moved to a commit that another already has.
     its_commit = (Commit.project_id == scope.project.id) & (Commit.sha == Job.sha)
     is_seen = or_(

@@ -7,7 +7,7 @@ from sqlalchemy import delete, insert, select, update
 from sqlalchemy.orm import Session
 
 from opparity_db.database import Database
-from opparity_db.history.commit_graph import Graph, Line
+from opparity_db.history.commit_graph import BranchOrder, Graph
 from opparity_db.models import Branch, BranchCommit, Commit
 from opparity_db.project_lock import lock_project
 
@@ -15,7 +15,7 @@ _AT_ONCE = 5000
 
 
 def of_project(session: Session, project_id: int) -> Sequence[Branch]:
-    """The default one first."""
+    """Returns the project's branches, the default one first."""
     query = select(Branch).filter_by(project_id=project_id)
     return session.scalars(query.order_by(Branch.is_default.desc(), Branch.name)).all()
 
@@ -27,7 +27,10 @@ def store(
     replacing: Mapping[str, str] | None = None,
     within: float | None = None,
 ) -> bool:
-    """False, with nothing stored, if another worker has moved the tips from `replacing`."""
+    """Stores the graph's branches, and the position of each commit on them.
+
+    It returns False, with nothing stored, if another worker has moved the tips from `replacing`.
+    """
     lines = dict(graph.lines())
     with database.write(within=within) as session:
         lock_project(session, project_id)
@@ -48,7 +51,7 @@ def store(
 
 
 def _link_parents(session: Session, project_id: int, graph: Graph) -> dict[str, int]:
-    """Gives the id of each of the project's commits."""
+    """Updates each commit's `parent_id`. Returns the ids of the project's commits, by SHA."""
     query = select(Commit.sha, Commit.id, Commit.parent_id).filter_by(project_id=project_id)
     commits = session.execute(query).all()
     ids = {sha: commit_id for sha, commit_id, _ in commits}
@@ -64,7 +67,7 @@ def _link_parents(session: Session, project_id: int, graph: Graph) -> dict[str, 
 
 
 def _place(
-    session: Session, project_id: int, lines: Mapping[int, Line], ids: Mapping[str, int]
+    session: Session, project_id: int, lines: Mapping[int, BranchOrder], ids: Mapping[str, int]
 ) -> None:
     """Writes only the rows that differ, which after a plain push is one."""
     columns = (BranchCommit.position, BranchCommit.merged, BranchCommit.commit_id)

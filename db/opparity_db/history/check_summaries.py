@@ -1,4 +1,4 @@
-"""As much of many jobs' checks as a grid and its charts need. A whole one can hold a long log."""
+"""Loads only what the grid and its charts need of many jobs' checks. A whole check can be large."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,6 +13,8 @@ from opparity_db.models import BENCHMARK, Job, StoredCheck
 
 
 class CheckSummary(NamedTuple):
+    """The few fields of a stored check that the project's page shows."""
+
     job_id: int
     id: str
     kind: str
@@ -29,7 +31,7 @@ class CheckSummary(NamedTuple):
 def check_summaries(
     session: Session, jobs: Sequence[Job], selection: Selection
 ) -> dict[int, list[CheckSummary]]:
-    """By the job's id, in the order of its report."""
+    """Returns each job's checks by the job's id, in the order of its report."""
     check = StoredCheck
     query = select(
         *(check.job_id, check.check_id, check.kind, check.subject, check.mode, check.dtype),

@@ -6,13 +6,15 @@ from typing import NamedTuple
 
 
 class Place(NamedTuple):
+    """A commit's position on a branch, and whether a merge brought it in."""
+
     position: int
     merged: bool
 
 
 @dataclass(frozen=True)
-class Line:
-    """A branch: the first `shared` commits of the default branch, and then `own`."""
+class BranchOrder:
+    """A branch's commits in order: the first `shared` of the default branch's, and then `own`."""
 
     shared: int
     own: Mapping[str, Place]
@@ -24,14 +26,20 @@ class Line:
 
 @dataclass(frozen=True)
 class Graph:
-    """`parents` lists each commit after its parents. `tips` has each branch's commit."""
+    """A repository's commits and branches.
+
+    `parents` lists each commit after its parents. `tips` has each branch's commit.
+    """
 
     parents: Mapping[str, Sequence[str]]
     tips: Mapping[str, str]
     default: str | None
 
-    def lines(self) -> Iterator[tuple[str, Line]]:
-        """A commit comes after its first parent, and a merge right after what it brings in."""
+    def lines(self) -> Iterator[tuple[str, BranchOrder]]:
+        """Yields each branch's name and commits.
+
+        A commit comes after its first parent, and a merge right after what it brings in.
+        """
         if self.default is None:
             return
         trunk = self._line(self.tips[self.default], {})
@@ -39,7 +47,7 @@ class Graph:
             yield name, trunk if name == self.default else self._line(tip, trunk.own)
 
     def nearest_parents(self, among: Collection[str]) -> dict[str, str | None]:
-        """For each commit, the first of these on its chain of first parents."""
+        """Returns, for each commit, the first of `among` on its chain of first parents."""
         nearest: dict[str, str | None] = {}
         for sha in self.parents:
             parent = self._first_parent(sha)
@@ -47,7 +55,7 @@ class Graph:
         return nearest
 
     def continues(self, name: str, earlier: str) -> bool:
-        """Whether the branch has only grown since it stood at `earlier`."""
+        """Whether the branch has only grown since its tip was `earlier`."""
         sha = self.tips.get(name)
         while sha is not None and sha != earlier:
             sha = self._first_parent(sha)
@@ -56,7 +64,7 @@ class Graph:
     def _first_parent(self, sha: str) -> str | None:
         return next(iter(self.parents[sha]), None)
 
-    def _line(self, tip: str, trunk: Mapping[str, Place]) -> Line:
+    def _line(self, tip: str, trunk: Mapping[str, Place]) -> BranchOrder:
         mainline = set()
         fork: str | None = tip
         while fork is not None and (fork not in trunk or trunk[fork].merged):
@@ -66,7 +74,7 @@ class Graph:
         shared = 0 if fork is None else trunk[fork].position
         own = self._oldest_first(tip, lambda sha: sha in trunk and trunk[sha].position <= shared)
         places = {sha: Place(at, sha not in mainline) for at, sha in enumerate(own, shared + 1)}
-        return Line(shared, places)
+        return BranchOrder(shared, places)
 
     def _oldest_first(self, tip: str, is_left_out: Callable[[str], bool]) -> Iterator[str]:
         seen, stack = set(), [(tip, False)]

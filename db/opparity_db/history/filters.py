@@ -1,4 +1,4 @@
-"""Which of a project's commits and checks a history is about."""
+"""Selects the commits and the checks that a history shows."""
 
 from dataclasses import dataclass
 
@@ -14,14 +14,17 @@ _OF_WORKLOADS, _OF_OPS = ("training", "compare", "benchmark"), ("op", "compare",
 
 @dataclass(frozen=True)
 class Scope:
-    """A branch's commits, a pull request's, or with neither, all that jobs have named."""
+    """A set of commits: a branch's, a pull request's or, with neither, all that have jobs."""
 
     project: Project
     branch: Branch | None = None
     pull_request: int | None = None
 
     def parts(self) -> list[Subquery]:
-        """Each has `commit_id`, `position` and `merged`. All of one is newer than the next."""
+        """Returns subqueries for the commits. All of one's are newer than all of the next one's.
+
+        Each has `commit_id`, `position` and `merged`.
+        """
         if self.pull_request is not None:
             # In the order of its pushes, since a forced one leaves no ancestry to go by.
             pushed = func.max(case((Job.origin != "submitted", Job.id)))
@@ -43,7 +46,7 @@ class Scope:
 
     @property
     def submitted_for(self) -> ColumnElement[bool]:
-        """The jobs that were meant for these commits, for when no worker has placed theirs."""
+        """Selects the jobs that were meant for this scope, even if no worker has fetched them."""
         if self.pull_request is not None:
             return Job.pull_request == self.pull_request
         if self.branch is None:
@@ -55,7 +58,7 @@ class Scope:
 
 @dataclass(frozen=True)
 class Selection:
-    """`workload` and `mode` narrow each other. An `op` adds its own checks to theirs."""
+    """A filter on checks. `workload` and `mode` narrow each other, and `op` adds its own checks."""
 
     workload: str | None = None
     op: str | None = None
@@ -78,7 +81,7 @@ def on_device(device: str | None) -> ColumnElement[bool]:
 
 
 def find_branch(session: Session, project: Project, name: str | None) -> Branch | None:
-    """Without a name, the default branch."""
+    """Returns the branch of that name or, without a name, the default branch."""
     if name is None:
         return session.scalar(_default(project))
     return session.scalar(select(Branch).filter_by(project_id=project.id, name=name))

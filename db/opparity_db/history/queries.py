@@ -12,15 +12,15 @@ from opparity.report.models import Verdict
 from opparity_db.history.deciding_jobs import is_deciding
 from opparity_db.history.filters import Scope, Selection, on_device
 from opparity_db.models import BENCHMARK, BISECT, EQUIVALENCE, Commit, Job, Project, StoredCheck
-from opparity_db.pagination import Rows, Window, in_turn, newest_first
+from opparity_db.pagination import Rows, Window, newest_first, page_across
 
 # Not `slower`, which is against its own base and says nothing of a run of commits.
 _BROKEN = (Verdict.FAILED.value, Verdict.DIVERGED.value)
 
 
 @dataclass(frozen=True)
-class Placed:
-    """On a branch, `position` counts from its first commit."""
+class PlacedCommit:
+    """A commit with its position in a scope. On a branch, that counts from the first commit."""
 
     commit: Commit
     position: int
@@ -48,29 +48,31 @@ def project_jobs(session: Session, project: Project, window: Window) -> Rows[Job
 def unfinished_jobs(
     session: Session, project: Project, device: str | None, which: ColumnElement[bool]
 ) -> Sequence[Job]:
-    """Those that will give a commit a verdict, newest first."""
+    """Returns the queued and running jobs that will give a commit a verdict, newest first."""
     query = select(Job).where(Job.project_id == project.id, Job.kind != BISECT)
     query = query.where(Job.state.in_(("queued", "running")), on_device(device), which)
     return session.scalars(query.order_by(Job.id.desc())).all()
 
 
 def pull_requests_of(session: Session, commits: Sequence[Commit]) -> dict[int | None, int | None]:
-    """The latest pull request that each commit was checked for, by the commit's id."""
+    """Returns the latest pull request that each commit was checked for, by the commit's id."""
     query = select(Job.commit_id, Job.pull_request).where(Job.pull_request.is_not(None))
     query = query.where(Job.commit_id.in_([commit.id for commit in commits]))
     return {row.commit_id: row.pull_request for row in session.execute(query.order_by(Job.id))}
 
 
-def commits_in(session: Session, scope: Scope, window: Window) -> Rows[Placed]:
+def commits_in(session: Session, scope: Scope, window: Window) -> Rows[PlacedCommit]:
     lists: list[Any] = [
         (_placed(part), (part.c.position, part.c.commit_id)) for part in scope.parts()
     ]
-    rows = in_turn(session, lists, window)
-    return Rows([Placed(*row) for row in rows.items], rows.next)
+    rows = page_across(session, lists, window)
+    return Rows([PlacedCommit(*row) for row in rows.items], rows.next)
 
 
-def newest_judged(session: Session, scope: Scope, kind: str, device: str | None) -> Placed | None:
-    """The newest commit with a verdict of this kind. What a merge brought in is not the branch."""
+def newest_judged(
+    session: Session, scope: Scope, kind: str, device: str | None
+) -> PlacedCommit | None:
+    """Returns the newest commit with a verdict of this kind. Merged-in commits do not count."""
     judged = exists().where(
         Job.commit_id == Commit.id, Job.kind == kind, Job.state == "done", on_device(device)
     )
@@ -78,14 +80,14 @@ def newest_judged(session: Session, scope: Scope, kind: str, device: str | None)
         query = _placed(part).where(judged, ~part.c.merged)
         query = query.order_by(part.c.position.desc(), part.c.commit_id.desc())
         if row := session.execute(query.limit(1)).first():
-            return Placed(*row)
+            return PlacedCommit(*row)
     return None
 
 
 def deciding_jobs_at(
     session: Session, commits: Sequence[Commit], device: str | None = None
 ) -> dict[int, list[Job]]:
-    """For each commit's id, the jobs whose verdicts stand."""
+    """Returns, by each commit's id, its deciding job for each kind and device."""
     by_commit: dict[int, list[Job]] = {commit.id: [] for commit in commits}
     query = select(Job.commit_id, Job).where(Job.commit_id.in_(by_commit), is_deciding())
     query = query.where(on_device(device))
@@ -101,7 +103,7 @@ def deciding_equivalence_job(session: Session, commit: Commit, device: str) -> J
 
 
 def timing_job(session: Session, base: Commit, head: Commit, device: str) -> Job | None:
-    """The latest benchmark that got as far as its checks, with these two side by side."""
+    """Returns the latest benchmark job that timed these two commits side by side."""
     query = select(Job).filter_by(commit_id=head.id, kind=BENCHMARK, device=device)
     query = query.filter_by(base_sha=base.sha, state="done").where(Job.checks.any())
     return session.scalar(query.order_by(Job.id.desc()).limit(1))
@@ -110,7 +112,7 @@ def timing_job(session: Session, base: Commit, head: Commit, device: str) -> Job
 def checks_in(
     session: Session, scope: Scope, selection: Selection, window: Window
 ) -> Rows[StoredCheck]:
-    """Those that stand, each with its job and its commit."""
+    """Returns a page of the deciding jobs' checks, each with its job and its commit loaded."""
     lists = [
         (
             select(StoredCheck)
@@ -123,14 +125,15 @@ def checks_in(
         )
         for part in scope.parts()
     ]
-    rows = in_turn(session, lists, window)
+    rows = page_across(session, lists, window)
     return Rows([check for (check,) in rows.items], rows.next)
 
 
 def failing_since(session: Session, job: Job, check_id: str) -> FailingRun | None:
-    """Follows first parents back from a job. None unless its check `failed` or `diverged`.
+    """Finds where a check began to fail. Returns None unless it `failed` or `diverged` in `job`.
 
-    A commit where the check gave no answer neither ends the run nor counts for it.
+    It follows first parents. A commit where the check gave no answer neither ends the run of
+    failures nor counts for it.
     """
     own = select(StoredCheck.verdict).filter_by(job_id=job.id, check_id=check_id)
     if job.commit is None or job.kind == BISECT or session.scalar(own) not in _BROKEN:
@@ -151,7 +154,10 @@ def failing_since(session: Session, job: Job, check_id: str) -> FailingRun | Non
 
 
 def _before(session: Session, job: Job, check_id: str) -> Iterator[tuple[int, str | None, bool]]:
-    """The standing jobs like this one at its commit's first parents, the nearest first."""
+    """Yields the deciding jobs like this one at its commit's first parents, the nearest first.
+
+    Each comes as its id, the check's verdict, and whether the job reached its checks.
+    """
     like_it = (Job.kind == job.kind) & (Job.device == job.device) & is_deciding()
     verdict = select(StoredCheck.verdict).filter_by(job_id=Job.id, check_id=check_id).limit(1)
     start, steps = job.commit and job.commit.parent_id, 8
@@ -169,7 +175,7 @@ def _before(session: Session, job: Job, check_id: str) -> Iterator[tuple[int, st
 
 
 def commits_named(session: Session, project: Project, name: str) -> Sequence[Commit]:
-    """The commit last checked under this ref, or else up to two whose SHA starts this way."""
+    """Returns the commit last checked under this ref, or else up to two with this SHA prefix."""
     commits = select(Commit).filter_by(project_id=project.id)
     refs = (name, f"refs/heads/{name}", f"refs/tags/{name}")
     by_ref = commits.join(Job).where(Job.ref.in_(refs), Job.kind == EQUIVALENCE)

@@ -18,10 +18,10 @@ _FAULTS = [verdict.value for verdict in Verdict if verdict.exit_code == 1]
 def latest_answers(
     session: Session, like: Job, asked: ColumnElement[bool] | None = None, done: bool = False
 ) -> dict[Job, Job]:
-    """For each webhook's job, the latest job with its question. The oldest question is first.
+    """Maps each webhook's job to the latest job with its question. The oldest question is first.
 
-    They have the commit, kind and device of `like`. `asked` selects among the webhooks' jobs, and
-    `done` leaves out all that have no verdict. A cancelled job replaces none.
+    All have the commit, kind and device of `like`. `asked` selects among the webhooks' jobs, and
+    `done` leaves out those without a verdict. A cancelled job replaces none.
     """
     later = aliased(Job)
     same = {name: getattr(like, name) for name in ("project_id", "sha", "kind", "device")}
@@ -42,7 +42,7 @@ def latest_answers(
 
 
 def earlier_base(session: Session, job: Job) -> str | None:
-    """The base that the latest job of the same commit and target found."""
+    """Returns the base that the latest job of the same commit and target found."""
     if job.target is None:
         return None
     query = select(Job.base_sha).filter_by(project_id=job.project_id, sha=job.sha)
@@ -86,6 +86,7 @@ def _repeats(later: Any, earlier: Any) -> ColumnElement[bool]:
 
 
 def is_replaced(job: Any) -> ColumnElement[bool]:
+    """Whether a later finished job has the same question."""
     later = aliased(Job)
     return (
         exists().where(is_finished_peer(later, job), _repeats(later, job)).correlate_except(later)
@@ -93,6 +94,7 @@ def is_replaced(job: Any) -> ColumnElement[bool]:
 
 
 def is_finished_peer(other: Any, job: Any) -> ColumnElement[bool]:
+    """Whether `other` is another finished job with the same commit, kind and device."""
     return and_(
         other.commit_id == job.commit_id,
         other.kind == job.kind,

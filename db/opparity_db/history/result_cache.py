@@ -1,4 +1,4 @@
-"""The results that a bisection job may reuse: those of earlier bisections, and of other jobs."""
+"""The results that a bisect job may reuse, from earlier bisections and from other jobs."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,7 +12,10 @@ from opparity_db.models import BISECT, Job, Probe, StoredCheck
 
 @dataclass(frozen=True)
 class StoredResults:
-    """Without `conditions`, nothing is found and nothing is kept."""
+    """A project's results under one set of conditions.
+
+    Without those, it finds and keeps nothing.
+    """
 
     database: Database
     project_id: int

@@ -1,4 +1,4 @@
-"""Who may ask."""
+"""The tables of tokens and sign-ins."""
 
 from datetime import datetime
 
@@ -11,6 +11,8 @@ from opparity_db.models.projects import Project
 
 
 class Token(Base):
+    """An API token. Only its digest is stored."""
+
     __tablename__ = "tokens"
     __table_args__ = (CheckConstraint("role IN ('read', 'submit', 'admin')", name="role"),)
 

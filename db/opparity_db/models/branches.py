@@ -7,7 +7,7 @@ from opparity_db.models.base import Base
 
 
 class Branch(Base):
-    """It holds `length` commits. The first `shared` of them are the default branch's rows."""
+    """A branch of `length` commits. The first `shared` of them use the default branch's rows."""
 
     __tablename__ = "branches"
     __table_args__ = (UniqueConstraint("project_id", "name"),)
@@ -21,7 +21,7 @@ class Branch(Base):
 
 
 class BranchCommit(Base):
-    """Only commits that a job has named have a row, so positions have holes."""
+    """A commit's position on a branch. Only commits with a job have one, so positions have gaps."""
 
     __tablename__ = "branch_commits"
     __table_args__ = (Index(None, "branch_id", "position", "commit_id", unique=True),)
@@ -29,5 +29,5 @@ class BranchCommit(Base):
     branch_id: Mapped[int] = mapped_column(ForeignKey("branches.id"))
     position: Mapped[int]
     commit_id: Mapped[int] = mapped_column(ForeignKey("commits.id"), index=True)
-    # Whether a merge brought it in, so that the branch itself never stood at it.
+    # Whether a merge brought it in, so that the branch itself never pointed at it.
     merged: Mapped[bool]

@@ -10,7 +10,7 @@ from opparity_db.models.base import Base, utc_now
 
 
 class PullRequest(Base):
-    """As its latest event had it. `previous` is its head before this one."""
+    """A pull request, as of its latest event. `previous` is its head before this one."""
 
     __tablename__ = "pull_requests"
     __table_args__ = (UniqueConstraint("project_id", "number"), Index(None, "project_id", "sha"))
@@ -26,7 +26,10 @@ class PullRequest(Base):
 
 
 class Approval(Base):
-    """`subject` is "run", or the digest of one way in which the commit loosens the checks."""
+    """A maintainer's approval of one thing about a commit.
+
+    `subject` is "run", or the digest of one way in which the commit loosens the checks.
+    """
 
     __tablename__ = "approvals"
     __table_args__ = (UniqueConstraint("project_id", "sha", "subject"),)
@@ -39,23 +42,24 @@ class Approval(Base):
 
 
 class Post(Base):
-    """One status or comment, as it should now read. The forge has it unless it is due."""
+    """One status or comment, as it should now read. It has been sent unless `due_at` is set."""
 
     __tablename__ = "posts"
     __table_args__ = (UniqueConstraint("project_id", "place"), Index(None, "due_at"))
 
     project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"))
+    # Which status or comment it is, such as `comment/7`.
     place: Mapped[str]
     content: Mapped[dict[str, Any]]
     due_at: Mapped[datetime | None]
     refusals: Mapped[int] = mapped_column(default=0)
     error: Mapped[str | None]
-    # What a comment is found by on the forge.
+    # How to find a comment again on the forge: its address, its hidden mark and its id.
     trace: Mapped[dict[str, Any] | None]
 
 
 class Outbox(Base):
-    """A project's turn to post, which one process at a time holds and a rate limit puts off."""
+    """The state of a project's posting: which process may post, and from when."""
 
     __tablename__ = "outboxes"
 

@@ -22,6 +22,8 @@ from opparity_db.models.projects import Project
 
 
 class Commit(Base):
+    """A commit that some job has fetched."""
+
     __tablename__ = "commits"
     __table_args__ = (
         UniqueConstraint("project_id", "sha"),
@@ -44,6 +46,8 @@ class Commit(Base):
 
 
 class Job(Base):
+    """A request to check, time or bisect a commit, with its state and then its result."""
+
     __tablename__ = "jobs"
     __table_args__ = (
         CheckConstraint("state IN ('queued', 'running', 'done', 'cancelled')", name="state"),
@@ -91,7 +95,7 @@ class Job(Base):
     held: Mapped[bool] = mapped_column(default=False, server_default=false())
     # The commits that it is held for, where a worker has listed them.
     unapproved: Mapped[list[str] | None] = mapped_column(AnyJson())
-    # Its `approvals.Review`, if its commit was held to the checks of a merge base.
+    # Its `approvals.Review`: how it loosens its checks, if it was compared with a merge base.
     review: Mapped[dict[str, Any] | None]
     # The state that its forge's status was last drafted for.
     reported_as: Mapped[str | None] = mapped_column(index=True)
@@ -134,7 +138,10 @@ class Job(Base):
 
 
 class StoredCheck(Base):
-    """`fields` is the whole check. The other columns repeat the parts that queries need."""
+    """One check of a job.
+
+    `fields` is the whole check. The other columns repeat the parts that queries need.
+    """
 
     __tablename__ = "checks"
     __table_args__ = (Index(None, "job_id", "check_id"),)
@@ -161,7 +168,7 @@ class StoredCheck(Base):
 
 
 class Probe(Base):
-    """A check that a bisection ran. It is kept for later ones, and is no commit's verdict."""
+    """A check that a bisection ran. It is kept for later bisections, and is no commit's verdict."""
 
     __tablename__ = "probes"
     __table_args__ = (Index(None, "project_id", "conditions"),)
@@ -174,6 +181,8 @@ class Probe(Base):
 
 
 class StoredCurve(Base):
+    """One curve of a check on one rank, such as the candidate's loss at each step."""
+
     __tablename__ = "curves"
 
     job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"), index=True)
@@ -184,7 +193,10 @@ class StoredCurve(Base):
 
 
 class Artifact(Base):
-    """`name` comes from the commit under test, so only `path` is used to reach the store."""
+    """A job's file in the artifact store.
+
+    `name` comes from the commit under test, so only `path` is used to reach the store.
+    """
 
     __tablename__ = "artifacts"
 

@@ -15,11 +15,13 @@ from opparity_db.models.base import Base, utc_now
 
 
 class Project(Base):
+    """A repository and its settings."""
+
     __tablename__ = "projects"
 
     name: Mapped[str] = mapped_column(unique=True)
     repo_url: Mapped[str] = mapped_column(AnyText(LONG_TEXT))
-    # The vault seals these two, and `forge_token`.
+    # These two and `forge_token` are stored encrypted.
     webhook_secret: Mapped[str]
     credentials: Mapped[str | None] = mapped_column(AnyText(LONG_TEXT))
     # Names the mirror, cache and artifacts, so that a new database never inherits old ones.

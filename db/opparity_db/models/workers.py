@@ -9,7 +9,7 @@ from opparity_db.models.base import Base, utc_now
 
 
 class Worker(Base):
-    """It is alive until `expires_at`, which it keeps putting off."""
+    """A worker process. It counts as alive until `expires_at`, which its heartbeat moves on."""
 
     __tablename__ = "workers"
 

@@ -1,4 +1,4 @@
-"""What waits for a maintainer: to run a commit from outside the project, or to loosen a check.
+"""Tracks what waits for a maintainer: running a commit from outside, or loosening a check.
 
 The two are approved apart, since whoever lets a commit run has not yet been shown what it loosens.
 """
@@ -27,18 +27,19 @@ class Review:
 
 
 def review_of(job: Job) -> Review:
+    """Returns the job's review. A pull request's pass without one needs approval too."""
     if job.review is not None:
         return Review(**job.review)
     return Review([_UNREVIEWED] if job.pull_request is not None and job.passed else [])
 
 
 def awaited(session: Session, job: Job) -> list[str]:
-    """The reasons for which the job, or its status, waits for a maintainer."""
+    """Returns the reasons for which the job, or its status, waits for a maintainer."""
     return list(_open_points(session, job).values())
 
 
 def has_passed(job: Job) -> bool | None:
-    """`job.passed`, but false while a maintainer has yet to accept what the job loosens."""
+    """Returns `job.passed`, but False until a maintainer accepts what the job loosens."""
     if not job.passed:
         return job.passed
     session = object_session(job)
@@ -47,7 +48,7 @@ def has_passed(job: Job) -> bool | None:
 
 
 def approvers(session: Session, job: Job) -> list[str]:
-    """The names of the tokens that accepted what the job's commit loosens."""
+    """Returns the names of the tokens that accepted what the job's commit loosens."""
     subjects = [_digest(reason) for reason in review_of(job).loosened]
     query = select(Approval.by).filter_by(project_id=job.project_id, sha=job.sha)
     return sorted(set(session.scalars(query.where(Approval.subject.in_(subjects)))))
@@ -60,8 +61,10 @@ def not_approved_to_run(session: Session, project_id: int, shas: Collection[str]
 
 
 def approve(database: Database, job_id: int, by: str) -> Sequence[Job] | None:
-    """Approves all that `awaited` lists. Returns the jobs that are no longer held, which the
-    broker must be told of, or None if nothing was awaited."""
+    """Approves all that `awaited` lists, or returns None if that is nothing.
+
+    It returns the jobs that are no longer held, which the broker must be told of.
+    """
     with database.write() as session:
         project_id = session.scalars(select(Job.project_id).filter_by(id=job_id)).one()
         lock_project(session, project_id)
@@ -81,12 +84,12 @@ def approve(database: Database, job_id: int, by: str) -> Sequence[Job] | None:
 
 
 def report_again(session: Session, project_id: int, which: ColumnElement[bool]) -> None:
-    """For a change that bears on these jobs' statuses, and does not show in their states."""
+    """Has these jobs' statuses drafted again, after a change that their states do not show."""
     session.execute(update(Job).where(Job.project_id == project_id, which).values(reported_as=None))
 
 
 def _open_points(session: Session, job: Job) -> dict[tuple[str, str], str]:
-    """Each reason, by the commit and the subject that would approve it."""
+    """Returns each reason to wait, by the commit and the subject that would approve it."""
     if job.held and job.finished_at is None:
         own = [job.sha] if job.sha else []
         shas = not_approved_to_run(session, job.project_id, job.unapproved or own)

@@ -1,6 +1,7 @@
-"""A job's states. Each move is one conditional update, so that racing processes agree.
+"""Creates jobs and moves them between states, each time by one conditional update.
 
-queued -> running -> done; running -> queued when its worker is lost; either -> cancelled.
+So racing processes agree. The states are queued -> running -> done. A running job is queued again
+when its worker is lost, and a queued or running one can be cancelled.
 """
 
 import secrets
@@ -34,6 +35,7 @@ class Lease:
 
     @property
     def held(self) -> ColumnElement[bool]:
+        """Selects the job's row, as long as this lease still holds it."""
         return (Job.id == self.job.id) & (Job.lease_key == self.key)
 
 
@@ -108,7 +110,7 @@ def oldest_queued(database: Database, devices: Sequence[str]) -> int | None:
 
 
 def queued_with_other_message(database: Database, device: str, message: str | None) -> list[int]:
-    """The queued jobs whose progress is not this message."""
+    """Returns the ids of the queued jobs whose progress is not this message."""
     with database.read() as session:
         rows = session.execute(select(Job.id, Job.progress).where(_waiting_for([device])))
         return [job_id for job_id, progress in rows if (progress or {}).get("message") != message]
@@ -131,7 +133,7 @@ def claim(
     worker: str | None = None,
     key: str | None = None,
 ) -> Lease | None:
-    """None unless the job was queued for one of `devices`, so a stray message does no harm.
+    """Takes a lease on the job. Returns None unless it was queued for one of `devices`.
 
     With the same `key`, it can be repeated when an outage has cut off the reply.
     """
@@ -158,7 +160,7 @@ def claim(
 
 
 def renew(database: Database, lease: Lease, progress: dict[str, Any] | None = None) -> bool:
-    """False when the holder should stop: the job was cancelled, or given to another worker."""
+    """Extends the lease. Returns False if the job was cancelled, or given to another worker."""
     with database.write(within=lease.seconds) as session:
         expiry = database_time(session) + timedelta(seconds=lease.seconds)
         wanted = lease.held & ~Job.cancel_requested
@@ -166,10 +168,11 @@ def renew(database: Database, lease: Lease, progress: dict[str, Any] | None = No
 
 
 def record_commit(database: Database, lease: Lease, commit: Commit) -> None:
+    """Stores the commit that the job's ref resolved to, and pins the job to it."""
     commit.project_id = lease.job.project_id
     known = select(Commit.id).filter_by(project_id=commit.project_id, sha=commit.sha)
     with database.write(within=lease.seconds) as session:
-        # Two workers may meet the same new commit; the project's row makes them take turns.
+        # Two workers may meet the same new commit at once.
         lock_project(session, commit.project_id)
         if session.scalar(known) is None:
             session.add(commit)
@@ -227,13 +230,13 @@ def was_finished(database: Database, lease: Lease, report: Report) -> bool:
 
 
 def release(database: Database, lease: Lease, *, counts: bool = False) -> None:
-    """Gives a stopped job back. Unless it `counts`, this was not an attempt."""
+    """Hands a stopped job back to the queue. Unless it `counts`, this was not an attempt."""
     with database.write(within=lease.seconds) as session:
         _requeue_or_cancel(session, lease.held, attempts=Job.attempts - (0 if counts else 1))
 
 
 def cancel(database: Database, job_id: int) -> None:
-    """A queued job ends at once, and a running one when its worker has stopped it."""
+    """Cancels a job: a queued one at once, and a running one when its worker has stopped it."""
     with database.write() as session:
         session.get(Job, job_id, with_for_update=True)
         _end(session, (Job.id == job_id) & (Job.state == "queued"), state="cancelled")

@@ -1,4 +1,4 @@
-"""Which workers are alive, and so why a queued job waits."""
+"""Tracks which workers are alive, and so why a queued job waits."""
 
 import functools
 import os
@@ -19,7 +19,7 @@ from opparity_db.queue import jobs
 
 @functools.cache
 def own_name() -> str:
-    """Containers can share both a host name and a process id, so it ends in a random part."""
+    """Returns this worker's name. Containers can share a host name and a pid, so part is random."""
     return f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}"
 
 
@@ -31,8 +31,8 @@ def live(session: Session) -> Sequence[Worker]:
     return session.scalars(alive(session).order_by(Worker.id)).all()
 
 
-def declare_present(database: Database, name: str, seconds: float, **facts: Any) -> None:
-    """A worker that is killed still counts for `seconds`."""
+def register(database: Database, name: str, seconds: float, **facts: Any) -> None:
+    """Adds or updates a worker's entry. If it is killed, it still counts for `seconds`."""
     with database.write(within=seconds) as session:
         worker = session.scalar(select(Worker).filter_by(name=name)) or Worker(name=name)
         worker.expires_at = database_time(session) + timedelta(seconds=seconds)
@@ -41,7 +41,7 @@ def declare_present(database: Database, name: str, seconds: float, **facts: Any)
         session.add(worker)
 
 
-def declare_gone(database: Database, name: str) -> None:
+def unregister(database: Database, name: str) -> None:
     with database.write() as session:
         session.execute(delete(Worker).filter_by(name=name))
 
@@ -53,7 +53,7 @@ def forget_dead(database: Database) -> None:
 
 
 def why_waiting(present: Sequence[Worker], device: str) -> str | None:
-    """None if one of them will take a job for this device as soon as it is free."""
+    """Says why no worker will take a job for this device, or returns None if one will."""
     fitting = [worker for worker in present if device in worker.devices and not worker.draining]
     if not fitting:
         return (
@@ -66,11 +66,11 @@ def why_waiting(present: Sequence[Worker], device: str) -> str | None:
 
 
 def explain_waits(database: Database, lacking: Mapping[str, str] | None = None) -> None:
-    """Tells each queued job why it waits, if not just for its turn. `lacking` is by device."""
+    """Sets each queued job's progress to why it waits. `lacking` has other reasons, by device."""
     with database.read() as session:
         present = live(session)
     for device in DEVICE_NAMES:
         reason = why_waiting(present, device)
         reason = reason and (lacking or {}).get(device, reason)
-        if untold := jobs.queued_with_other_message(database, device, reason):
-            jobs.explain_wait(database, untold, reason)
+        if outdated := jobs.queued_with_other_message(database, device, reason):
+            jobs.explain_wait(database, outdated, reason)

@@ -1,4 +1,4 @@
-"""One check at one commit: from a stored result where that is still valid, and else by a run."""
+"""Gets a check's result at one commit: from the cache if that is still valid, or else by a run."""
 
 import dataclasses
 import glob
@@ -27,31 +27,37 @@ FAULTS = (Verdict.FAILED, Verdict.DIVERGED, Verdict.SLOWER)
 _BY_LOAD = re.compile("no progress for|SIGKILL")
 
 
-class Results(Protocol):
-    """Checks that ran earlier under the same conditions."""
+class ResultCache(Protocol):
+    """A cache of the checks that ran earlier under the same conditions."""
 
     def find(self, wanted: Callable[[str], bool]) -> Sequence[tuple[str, Check]]:
-        """Each with its commit, the oldest first. `wanted` is given a check's id."""
+        """Returns those whose id is `wanted`, each with its commit, the oldest first."""
 
     def keep(self, sha: str, check: Check) -> None: ...
 
 
 @dataclass(frozen=True)
 class BisectContext:
-    """Where a bisection runs. `check_out` gives a commit that a manifest names."""
+    """What a bisection needs from its caller, which is a job or `opparity bisect`.
+
+    `check_out` exports a commit that a manifest names. With `fresh`, no stored result is reused.
+    """
 
     engine: EngineClient
     new_git: Callable[[], Git]
     layout: Layout
     check_out: Callable[[str, Path], Tree]
-    results: Results
+    results: ResultCache
     fresh: bool = False
 
 
 @dataclass(frozen=True)
 class CommitResult:
-    """`checks` match the pattern, and `unbuilt` is a build that failed. With neither, `why` says
-    what kept the commit from being checked, or else it was only asked to build."""
+    """What one commit showed.
+
+    `checks` match the pattern, and `unbuilt` is a build that failed. With neither, `why` says what
+    kept the commit from being checked, or else it was only asked to build.
+    """
 
     checks: list[Check] = field(default_factory=list)
     unbuilt: Check | None = None
@@ -61,15 +67,18 @@ class CommitResult:
 
 
 class CommitResults:
-    """`good` is the base of every commit: what it is timed against, and what `base` means."""
+    """Runs or recalls the checks that match a pattern, commit by commit.
 
-    def __init__(self, site: BisectContext, pattern: str, good: str) -> None:
-        self._site, self._pattern, self._good = site, pattern, good
+    `good` is the base of every commit: what it is timed against, and what `base` means.
+    """
+
+    def __init__(self, context: BisectContext, pattern: str, good: str) -> None:
+        self._context, self._pattern, self._good = context, pattern, good
         self.is_of_speed = pattern.startswith("benchmark")
         self.environment: dict[str, Any] = {}
         self.timings = Timings()
         self.stored: dict[str, dict[str, Check]] = {}
-        for sha, check in [] if site.fresh else site.results.find(self._bears_on):
+        for sha, check in [] if context.fresh else context.results.find(self._bears_on):
             if _is_reusable(check, good):
                 self.stored.setdefault(sha, {})[check.id] = check
         for sha, checks in self.stored.items():
@@ -90,38 +99,40 @@ class CommitResults:
         return fnmatchcase(check_id, self._pattern)
 
     def recall(self, sha: str) -> CommitResult | None:
+        """Returns the commit's stored result, if it has one."""
         if sha not in self.stored:
             return None
         # The files that they name belong to another run.
         cleared = {"replay": None, "captures": None}
         checks = [check.model_copy(update=cleared) for check in self.stored[sha].values()]
-        return dataclasses.replace(self._trial(checks), reused=True)
+        return dataclasses.replace(self._result_of(checks), reused=True)
 
     def run(self, sha: str, progress: Callable[[Progress], None]) -> CommitResult:
-        site = self._site
+        """Exports the commit, runs its checks, and stores those that can be reused."""
+        context = self._context
         try:
             with temporary_folder() as folder:
                 with self.timings.of("checkout"):
-                    tree = site.layout.export(site.new_git(), sha, folder)
+                    tree = context.layout.export(context.new_git(), sha, folder)
                 if not tree.has_manifest:
                     return CommitResult(why=f"It has no {MANIFEST_NAME}.")
-                outcome = self._outcome(tree.root, progress)
+                run_result = self._run_engine(tree.root, progress)
         except SetupError as error:
             return CommitResult(why=str(error))
-        report = tree.noted_in(outcome.report)
+        report = tree.noted_in(run_result.report)
         for stage, seconds in (report.timings or {}).items():
             self.timings.add(stage, seconds)
         if not report.checks:
             return CommitResult(why=report.summary.removeprefix("--only "))
         self.environment = self.environment or report.environment
-        trial = self._trial(report.checks)
-        for check in [trial.unbuilt] if trial.unbuilt else trial.checks:
+        result = self._result_of(report.checks)
+        for check in [result.unbuilt] if result.unbuilt else result.checks:
             if _is_reusable(check, self._good):
-                site.results.keep(sha, check)
-        return dataclasses.replace(trial, curves=outcome.curves)
+                context.results.keep(sha, check)
+        return dataclasses.replace(result, curves=run_result.curves)
 
-    def _outcome(self, root: Path, progress: Callable[[Progress], None]) -> RunResult:
-        engine, only = self._site.engine, self._pattern
+    def _run_engine(self, root: Path, progress: Callable[[Progress], None]) -> RunResult:
+        engine, only = self._context.engine, self._pattern
         if only.startswith("build/"):
             # A build is never asked for by itself.
             only = glob.escape(plan_checks(load_manifest(root), engine.options.device, ())[0].id)
@@ -130,14 +141,14 @@ class CommitResults:
 
     def _check_out(self, name: str, tree: Path) -> Tree:
         if name != BASE_COMMIT:
-            return self._site.check_out(name, tree)
-        return self._site.layout.export(self._site.new_git(), self._good, tree).for_side(name)
+            return self._context.check_out(name, tree)
+        return self._context.layout.export(self._context.new_git(), self._good, tree).for_side(name)
 
     def _bears_on(self, check_id: str) -> bool:
         is_of_the_kind = check_id.startswith("benchmark/") == self.is_of_speed
         return check_id.startswith("build/") or (is_of_the_kind and self.matches(check_id))
 
-    def _trial(self, checks: Sequence[Check]) -> CommitResult:
+    def _result_of(self, checks: Sequence[Check]) -> CommitResult:
         unbuilt = (c for c in checks if c.kind == "build" and c.verdict is not Verdict.SKIPPED)
         matching = [c for c in checks if c.kind != "build" and self._bears_on(c.id)]
         return CommitResult(matching, next(unbuilt, None))

@@ -1,4 +1,7 @@
-"""All that a result depends on besides its commit. A stored one counts only under the same."""
+"""Digests a result's conditions: all that it depends on besides its commit.
+
+A stored result is reused only under the same conditions.
+"""
 
 import functools
 import hashlib
@@ -10,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import opparity
-from opparity.bisect.outside_files import stamp, surroundings
+from opparity.bisect.outside_files import outside_files_digest, stamp
 from opparity.devices.registry import find_device
 from opparity.engine_client import EngineClient
 from opparity.errors import SetupError
@@ -22,7 +25,7 @@ from opparity.system.project_env import PROJECT_RUNTIME
 
 
 def conditions_of(engine: EngineClient, layout: Layout) -> str | None:
-    """A digest, or None if they cannot all be known, or this machine cannot run the checks."""
+    """Returns the digest, or None if a condition is unknown or this machine cannot run checks."""
     python, data = engine.options.project_env.python, engine.options.project_env.data
     try:
         found = (
@@ -30,7 +33,7 @@ def conditions_of(engine: EngineClient, layout: Layout) -> str | None:
             if python
             else own_installation()
         )
-        files = surroundings(found.paddle.parent, data or os.environ.get("OPPARITY_DATA"))
+        files = outside_files_digest(found.paddle.parent, data or os.environ.get("OPPARITY_DATA"))
         if files is None:
             return None
         facts = [
@@ -52,7 +55,10 @@ def conditions_of(engine: EngineClient, layout: Layout) -> str | None:
 
 @functools.cache
 def _fixed_facts() -> list[Any]:
-    """The engine's own source, since its version does not change with every change to it."""
+    """Returns what cannot change while this process runs.
+
+    That includes the engine's own source, since its version does not change with every edit.
+    """
     source = hashlib.sha256()
     for path in sorted(Path(opparity.__file__).parent.rglob("*.py")):
         source.update(path.read_bytes())

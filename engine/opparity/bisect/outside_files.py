@@ -1,4 +1,4 @@
-"""The files outside a commit that its checks can load, and a digest that changes when they do."""
+"""Digests the files outside a commit that its checks can load: packages, libraries and data."""
 
 import hashlib
 import json
@@ -14,8 +14,11 @@ MOST_ENTRIES = 100_000
 _LIBRARY_INDEX = "/etc/ld.so.cache"
 
 
-def surroundings(packages: Path, data: Path | str | None) -> str | None:
-    """None if there are too many to list. `packages` is the folder that Paddle is installed in."""
+def outside_files_digest(packages: Path, data: Path | str | None) -> str | None:
+    """Returns a digest that changes when those files do, or None if there are too many to list.
+
+    `packages` is the folder that Paddle is installed in.
+    """
     digest = hashlib.sha256()
     for count, path in enumerate(_entries(packages, data)):
         if count >= MOST_ENTRIES:
@@ -25,6 +28,7 @@ def surroundings(packages: Path, data: Path | str | None) -> str | None:
 
 
 def stamp(path: str) -> list[str | int]:
+    """Returns a file's path, size and time of modification."""
     try:
         status = os.stat(path)
     except OSError:
@@ -62,7 +66,7 @@ def _editable_installs(packages: Path) -> Iterator[str]:
 
 
 def _files(top: str, is_code: bool) -> Iterator[str]:
-    """Among code, it leaves out what Python, git and other tools keep for themselves."""
+    """Lists a folder's files. Among code, it leaves out `__pycache__` and hidden folders."""
     if os.path.isfile(top):
         yield top
     for parent, folders, files in os.walk(top, followlinks=True):

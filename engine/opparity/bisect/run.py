@@ -1,10 +1,10 @@
-"""A whole bisection: verify both ends, search between them, and word the answer."""
+"""Runs a whole bisection: verifies both ends, searches between them, and words the result."""
 
 import math
 from collections.abc import Callable, Sequence
 
 from opparity.bisect.commit_results import FAULTS, BisectContext, CommitResult, CommitResults
-from opparity.bisect.search import MOST_UNTESTED, CommitState, Found, Search
+from opparity.bisect.search import MOST_UNTESTED, CommitState, Search, SearchResult
 from opparity.errors import SetupError
 from opparity.git.command import GitError
 from opparity.options import Progress
@@ -13,17 +13,20 @@ from opparity.report.run_result import RunResult
 from opparity.report.speed import Estimate
 from opparity.text import counted
 
-# Is told what is going on, and given the trail so far.
+# Is called with each step's progress, and the trail so far.
 Watcher = Callable[[Progress, Sequence[Visit]], None]
 
 _SUSPECTS_NAMED = 8
 
 
 def find_first_bad(
-    site: BisectContext, pattern: str, good: str, bad: str, watch: Watcher
+    context: BisectContext, pattern: str, good: str, bad: str, watch: Watcher
 ) -> RunResult:
-    """`good` and `bad` are full SHAs. Whatever goes wrong comes back as a report."""
-    bisection = _Bisection(site, pattern, good, bad, watch)
+    """Finds the first commit at which the check that `pattern` matches fails.
+
+    `good` and `bad` are full SHAs. An error comes back as a report too.
+    """
+    bisection = _Bisection(context, pattern, good, bad, watch)
     try:
         return bisection.run()
     except SetupError as error:
@@ -34,12 +37,14 @@ def find_first_bad(
 
 
 class _Bisection:
+    """One bisection, with its trail: the commits that it has judged, in order."""
+
     def __init__(
-        self, site: BisectContext, pattern: str, good: str, bad: str, watch: Watcher
+        self, context: BisectContext, pattern: str, good: str, bad: str, watch: Watcher
     ) -> None:
-        self._site, self._check, self._watch = site, pattern, watch
+        self._context, self._check, self._watch = context, pattern, watch
         self._good, self._bad = good, bad
-        self._trials = CommitResults(site, pattern, good)
+        self._results = CommitResults(context, pattern, good)
         self._trail: dict[str, Visit] = {}
         self._faults: dict[str, tuple[Check, CommitResult]] = {}
         self._expected = 0
@@ -47,7 +52,7 @@ class _Bisection:
     def run(self) -> RunResult:
         floor = self._floor()
         history = ("rev-list", "--topo-order", "--parents", self._bad, f"^{self._good}", "--")
-        lines = [line.split() for line in self._site.new_git().run(*history).splitlines()]
+        lines = [line.split() for line in self._context.new_git().run(*history).splitlines()]
         parents = {commit: rest for commit, *rest in lines}
         self._expected = 2 + math.ceil(math.log2(len(parents)))
         self._verify_bad()
@@ -58,20 +63,22 @@ class _Bisection:
                 "histories part, and was mended on the way to the good one. Give an older good "
                 "commit."
             )
-        return self._answer(Search(parents, self._judge, self._trials.stored).run(floor, self._bad))
+        return self._answer(
+            Search(parents, self._judge, self._results.stored).run(floor, self._bad)
+        )
 
     def report(
         self, verdict: Verdict, summary: str, suspects: Sequence[str] = (), *checks: Check
     ) -> Report:
-        engine = self._site.engine
+        engine = self._context.engine
         return Report(
             verdict=verdict,
             passed=False,
             summary=summary,
             environment={"device": engine.options.device, "seed": engine.options.seed}
-            | self._trials.environment,
+            | self._results.environment,
             checks=list(checks),
-            timings=self._trials.timings.rounded() or None,
+            timings=self._results.timings.rounded() or None,
             bisect=Bisection(
                 check=self._check,
                 good=self._good,
@@ -83,10 +90,11 @@ class _Bisection:
         )
 
     def _floor(self) -> str:
+        """Returns the merge base of the good and the bad commit, where the search starts."""
         good, bad = self._good[:8], self._bad[:8]
         if self._good == self._bad:
             raise SetupError(f"The good and the bad commit are both {good}. Name two commits.")
-        floor = self._site.new_git().merge_base(self._good, self._bad)
+        floor = self._context.new_git().merge_base(self._good, self._bad)
         if floor is None:
             raise SetupError(
                 f"{good} and {bad} share no history. Name a good commit that comes before the bad "
@@ -99,19 +107,21 @@ class _Bisection:
         return floor
 
     def _verify_bad(self) -> None:
-        """Also settles which check a pattern stands for."""
-        trial = self._trials.recall(self._bad)
+        """Makes sure that the check fails at the bad commit, and settles which check that is."""
+        result = self._results.recall(self._bad)
         # Others that match the pattern may not have been stored.
-        if trial is None or not (self._fault(trial) or self._check in (c.id for c in trial.checks)):
-            trial = self._run(self._bad)
-        if fault := self._fault(trial):
+        if result is None or not (
+            self._fault(result) or self._check in (c.id for c in result.checks)
+        ):
+            result = self._run(self._bad)
+        if fault := self._fault(result):
             self._check = fault.id
-            self._trials.narrow_to(fault.id)
-            self._faults[self._bad] = fault, trial
-            self._record(self._bad, "bad", trial, fault)
+            self._results.narrow_to(fault.id)
+            self._faults[self._bad] = fault, result
+            self._record(self._bad, "bad", result, fault)
             return
-        state, check = self._read(trial)
-        found = self._record(self._bad, state, trial, check).summary
+        state, check = self._read(result)
+        found = self._record(self._bad, state, result, check).summary
         if state == "good":
             raise SetupError(
                 f"{self._check} does not fail at the bad commit {self._name(self._bad)}. {found} "
@@ -126,11 +136,11 @@ class _Bisection:
         hint = "\nTo find the commit that broke the build, bisect the check build/*."
         raise SetupError(
             f"{self._check} cannot be tested at the bad commit {self._name(self._bad)}. {found}"
-            + (hint if trial.unbuilt else "")
+            + (hint if result.unbuilt else "")
         )
 
     def _verify_good(self) -> None:
-        if self._trials.is_of_speed:
+        if self._results.is_of_speed:
             # The bad commit has just been found slower than it, so it builds and runs.
             self._record(
                 self._good, "good", CommitResult(why="Each commit is timed against this one.")
@@ -148,34 +158,35 @@ class _Bisection:
                 "manifest for commits that have none: docs/history.md shows how."
             )
 
-    def _fault(self, trial: CommitResult) -> Check | None:
-        if trial.unbuilt is not None:
-            is_wanted = self._trials.matches(trial.unbuilt.id) and not self._trials.is_of_speed
-            return trial.unbuilt if is_wanted and trial.unbuilt.verdict in FAULTS else None
-        kinds = (Verdict.SLOWER,) if self._trials.is_of_speed else FAULTS
-        faults = [check for check in trial.checks if check.verdict in kinds]
+    def _fault(self, result: CommitResult) -> Check | None:
+        if result.unbuilt is not None:
+            is_wanted = self._results.matches(result.unbuilt.id) and not self._results.is_of_speed
+            return result.unbuilt if is_wanted and result.unbuilt.verdict in FAULTS else None
+        kinds = (Verdict.SLOWER,) if self._results.is_of_speed else FAULTS
+        faults = [check for check in result.checks if check.verdict in kinds]
         return min(faults, key=lambda c: (c.known is not None, c.verdict.rank), default=None)
 
     def _judge(self, sha: str) -> CommitState:
         if sha not in self._trail:
-            trial = self._trials.recall(sha) or self._run(sha)
-            state, check = self._read(trial)
+            result = self._results.recall(sha) or self._run(sha)
+            state, check = self._read(result)
             if state == "bad" and check is not None:
-                self._faults[sha] = check, trial
-            self._record(sha, state, trial, check)
+                self._faults[sha] = check, result
+            self._record(sha, state, result, check)
         return self._trail[sha].state
 
-    def _read(self, trial: CommitResult) -> tuple[CommitState, Check | None]:
-        if fault := self._fault(trial):
+    def _read(self, result: CommitResult) -> tuple[CommitState, Check | None]:
+        """Returns what a commit's result means for the search, and the check that shows it."""
+        if fault := self._fault(result):
             # A crash hides whether the numbers are wrong, so it is bad only if a crash is sought.
             sought = self._faults[self._bad][0].verdict
             is_another = fault.verdict is Verdict.FAILED and sought is not Verdict.FAILED
             return "untested" if is_another else "bad", fault
-        if trial.unbuilt is not None or trial.why is not None:
-            return "untested", trial.unbuilt
+        if result.unbuilt is not None or result.why is not None:
+            return "untested", result.unbuilt
         if self._check.startswith("build/"):
             return "good", None
-        check = min(trial.checks, key=lambda check: check.verdict.rank, default=None)
+        check = min(result.checks, key=lambda check: check.verdict.rank, default=None)
         # `measured` had no base to be held to.
         is_good = check and check.verdict.passed and check.verdict is not Verdict.MEASURED
         return "good" if is_good else "untested", check
@@ -185,16 +196,16 @@ class _Bisection:
             self._tell(f"{sha[:8]}: {progress.message}")
 
         self._tell(f"{sha[:8]}: Checking out")
-        return self._trials.run(sha, tell)
+        return self._results.run(sha, tell)
 
     def _tell(self, message: str) -> None:
         done = len(self._trail)
         self._watch(Progress(message, done, max(self._expected, done + 1)), [*self._trail.values()])
 
     def _record(
-        self, sha: str, state: CommitState, trial: CommitResult, check: Check | None = None
+        self, sha: str, state: CommitState, result: CommitResult, check: Check | None = None
     ) -> Visit:
-        subject = self._site.new_git().run(
+        subject = self._context.new_git().run(
             "log", "-1", "--encoding=UTF-8", "--format=%s", sha, "--"
         )
         unsaid = "It builds and loads." if state == "good" else "It has no such check."
@@ -203,10 +214,10 @@ class _Bisection:
             commit=sha,
             subject=subject.strip()[:200],
             state=state,
-            summary=" ".join([check.summary, *notes]) if check else trial.why or unsaid,
+            summary=" ".join([check.summary, *notes]) if check else result.why or unsaid,
             verdict=check.verdict if check else None,
             ratio=_worst_ratio(check) if check else None,
-            reused=trial.reused,
+            reused=result.reused,
         )
         self._tell(f"{sha[:8]}: {state}")
         return self._trail[sha]
@@ -215,9 +226,9 @@ class _Bisection:
         visit = self._trail.get(sha)
         return f'{sha[:8]} ("{visit.subject}")' if visit else sha[:8]
 
-    def _answer(self, found: Found) -> RunResult:
+    def _answer(self, found: SearchResult) -> RunResult:
         tip, *others = found.suspects
-        check, trial = self._faults[tip]
+        check, result = self._faults[tip]
         if others:
             verdict, lines = Verdict.INCONCLUSIVE, self._word_range(tip, others)
         else:
@@ -234,7 +245,7 @@ class _Bisection:
         ]
         if others:
             return RunResult(self.report(verdict, "\n".join(lines), found.suspects))
-        curves = [curve for curve in trial.curves if curve.check_id == check.id]
+        curves = [curve for curve in result.curves if curve.check_id == check.id]
         return RunResult(self.report(verdict, "\n".join(lines), found.suspects, check), curves)
 
     def _word_range(self, tip: str, others: list[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Which commit to try next, and what the answers add up to. Knows neither git nor the engine."""
+"""Chooses the next commit to try, and draws the conclusion. It uses neither git nor the engine."""
 
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,8 +13,9 @@ MOST_UNTESTED = 50
 
 
 @dataclass(frozen=True)
-class Found:
-    """
+class SearchResult:
+    """The result of a search.
+
     Attributes:
         suspects: The commits that may be the first bad one. The first of them is known to be bad.
         presumed: Their parents that could not be tested, but that a good commit contains.
@@ -28,10 +29,10 @@ class Found:
 
 
 class Search:
-    """Halves the main line first, and enters a merged branch only if its merge is to blame.
+    """Bisects the main line first, and enters a merged branch only if its merge is to blame.
 
-    Halving all commits at once would save a step, but can end in an old branch, on a fault that
-    was mended long ago. `stored` commits cost nothing to judge.
+    Halving all commits at once would save a step, but can end in an old branch, on a fault that was
+    fixed long ago. `stored` commits cost nothing to judge, so they are tried first.
     """
 
     def __init__(
@@ -40,8 +41,8 @@ class Search:
         self._parents, self._judge, self._stored = parents, judge, stored
         self._states: dict[str, CommitState] = {}
 
-    def run(self, floor: str, bad: str) -> Found:
-        """`bad` descends from `floor`, and both have been judged."""
+    def run(self, floor: str, bad: str) -> SearchResult:
+        """Searches between two commits. `bad` descends from `floor`, and both have been judged."""
         self._states = {floor: "good", bad: "bad"}
         above = {floor}
         for commit in reversed(list(self._parents)):
@@ -78,7 +79,7 @@ class Search:
         return found
 
     def _line(self, tip: str, suspects: list[str], above: set[str]) -> list[str]:
-        """Down by first parents, unless only another leads to the good commit."""
+        """Follows first parents down from `tip`, unless only another leads to the good commit."""
         line, allowed, commit = [], set(suspects), tip
         while commit in allowed:
             line.append(commit)
@@ -87,19 +88,21 @@ class Search:
         return line
 
     def _choose(self, commits: list[str]) -> str | None:
-        """The middle of the longest unknown stretch, since broken commits come in runs."""
+        """Picks the middle of the longest unjudged stretch, since broken commits come in runs."""
         groups = groupby(commits, self._states.__contains__)
         stretches = [list(group) for is_judged, group in groups if not is_judged]
         free = [commit for stretch in stretches for commit in stretch if commit in self._stored]
         choices = free or max(stretches, key=len, default=[])
         return choices[len(choices) // 2] if choices else None
 
-    def _verified(self, suspects: list[str], on_main_line: list[str]) -> Found:
-        """So far, their parents were only taken to be good."""
+    def _verified(self, suspects: list[str], on_main_line: list[str]) -> SearchResult:
+        """Tests the suspects' parents, which until now were only assumed to be good."""
         inside = set(suspects)
         below = dict.fromkeys(p for c in suspects for p in self._parents[c] if p not in inside)
         # A search that gave up may have left hundreds of branches open.
         for parent in list(below)[:MOST_UNTESTED]:
             if self._state(parent) == "bad":
-                return Found(on_main_line, carried_from=parent)
-        return Found(suspects, [parent for parent in below if self._states.get(parent) != "good"])
+                return SearchResult(on_main_line, carried_from=parent)
+        return SearchResult(
+            suspects, [parent for parent in below if self._states.get(parent) != "good"]
+        )

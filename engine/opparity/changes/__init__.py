@@ -1,1 +1,1 @@
-"""What changed between two commits, as far as their reports can tell."""
+"""Finds what changed between two commits: verdicts, bits, speed and the checks themselves."""

@@ -1,4 +1,4 @@
-"""Whether one side of a training check computed the same bits at two commits."""
+"""Tells whether one side of a training check computed the same bits at two commits."""
 
 from collections.abc import Mapping
 from typing import Literal
@@ -15,7 +15,7 @@ Losses = Mapping[int, Array]
 
 
 class Bits(BaseModel):
-    """`first_step` is the first whose loss differs."""
+    """Whether a side's bits changed. `first_step` is the first whose loss differs."""
 
     change: Literal["same", "changed", "unknown"]
     summary: str
@@ -25,6 +25,7 @@ class Bits(BaseModel):
 def bits_change(
     side: str, checks: tuple[Check, Check], losses: tuple[Losses, Losses], same_conditions: bool
 ) -> Bits:
+    """Compares one side's digests and losses at two commits. Each pair is (base, head)."""
     before, after = checks
     old, new = ((check.digests or {}).get(side) for check in checks)
     if old is not None and old == new:

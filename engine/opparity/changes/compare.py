@@ -1,4 +1,4 @@
-"""Two commits' results, check by check. docs/history.md describes each field."""
+"""Compares two commits' results, check by check."""
 
 from typing import Literal
 
@@ -13,7 +13,7 @@ Change = Literal["same", "regressed", "fixed", "changed", "added", "removed"]
 
 
 class PrecisionChange(BaseModel):
-    """Each commit's `error_ratio`, and the head's over the base's."""
+    """A check's `error_ratio` at each commit, and the head's divided by the base's."""
 
     base: float | None
     head: float | None
@@ -21,6 +21,8 @@ class PrecisionChange(BaseModel):
 
 
 class CheckChange(BaseModel):
+    """How one check differs between the base and the head."""
+
     id: str
     change: Change
     base: Check | None
@@ -33,7 +35,7 @@ class CheckChange(BaseModel):
 
 
 class Tally(BaseModel):
-    """The ids of the checks that each thing is true of."""
+    """The ids of the checks that changed, by the kind of change."""
 
     broken: list[str]
     fixed: list[str]
@@ -46,6 +48,7 @@ class Tally(BaseModel):
 
 
 def compare_checks(base: RunResult, head: RunResult, same_conditions: bool) -> list[CheckChange]:
+    """Returns a change for each check that either commit has, the head's first."""
     before, after = ({check.id: check for check in o.report.checks} for o in (base, head))
     changes = []
     for check_id in after | before:
@@ -95,8 +98,8 @@ def tally(changes: list[CheckChange]) -> Tally:
     )
 
 
-def losses_of(outcome: RunResult, check_id: str, side: str) -> Losses:
-    return {c.rank: c.values for c in outcome.curves if (c.check_id, c.name) == (check_id, side)}
+def losses_of(result: RunResult, check_id: str, side: str) -> Losses:
+    return {c.rank: c.values for c in result.curves if (c.check_id, c.name) == (check_id, side)}
 
 
 def _ran(check: Check | None) -> bool:

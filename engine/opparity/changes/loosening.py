@@ -1,4 +1,7 @@
-"""Whether a check became easier to pass between two commits."""
+"""Tells whether a check became easier to pass between two commits.
+
+An approval is stored as a digest of one of these sentences, so rewording one voids its approvals.
+"""
 
 import json
 from collections.abc import Callable, Iterator
@@ -17,6 +20,8 @@ _LONGEST_VALUE = 80
 
 @dataclass(frozen=True)
 class _Rule:
+    """Says which changes of a manifest's key loosen a check. `default` is its value if unset."""
+
     is_looser: Callable[[Any, Any], bool]
     default: Any = None
 
@@ -30,7 +35,7 @@ def _set_anew(old: Any, new: Any) -> bool:
 
 
 def _rose(old: Any, new: Any) -> bool:
-    """From nothing too: a limit replaces the judge's own, and a bound cuts values out."""
+    """A value that was unset counts too: a limit replaces the judge's, and a bound cuts cases."""
     return new is not None and (old is None or float(new) > float(old))
 
 
@@ -39,7 +44,7 @@ def _fell(old: Any, new: Any) -> bool:
 
 
 def _gained(old: Any, new: Any) -> bool:
-    """A switch that was turned on, or a list with a new entry."""
+    """Whether a switch was turned on, or a list has a new entry."""
     return new is True or any(entry not in (old or ()) for entry in new or ())
 
 
@@ -97,6 +102,7 @@ class TermChanges:
 
 
 def term_changes(before: Check, after: Check) -> TermChanges:
+    """Compares what one check was held to at two commits."""
     loosened = list(_seen_in_the_checks(before, after))
     other: list[str] = []
     if before.terms is None or after.terms is None:
@@ -134,7 +140,7 @@ def _seen_in_the_checks(before: Check, after: Check) -> Iterator[str]:
 
 
 def _comparable_keys(before: Terms, after: Terms) -> set[str]:
-    """In training, an op's terms matter only if it is called."""
+    """Returns the keys to compare. In training, an op's terms matter only if it is called."""
     keys = {key for key in before.keys() | after.keys() if "." in key}
     calls = [set(terms["calls"]) for terms in (before, after) if "calls" in terms]
     if not calls:
@@ -144,7 +150,7 @@ def _comparable_keys(before: Terms, after: Terms) -> set[str]:
 
 
 def _value(terms: Terms, key: str) -> Any:
-    """An output without a limit of its own is held to its op's."""
+    """Returns a key's effective value. An output without a limit of its own is held to its op's."""
     table, _, name = key.rpartition(".")
     if name in ("min", "max") and "int" in terms.get(f"{table}.dtype", ""):
         return integer_bounds(terms.get(f"{table}.min"), terms.get(f"{table}.max"))[name == "max"]
@@ -154,7 +160,7 @@ def _value(terms: Terms, key: str) -> Any:
 
 
 def _is_in_both(key: str, before: Terms, after: Terms) -> bool:
-    """The bounds of a new input narrow nothing that was checked before."""
+    """Whether both commits have the key's input. The bounds of a new input narrow nothing."""
     shape = f"{key.rpartition('.')[0]}.shape"
     return (shape in before) == (shape in after)
 

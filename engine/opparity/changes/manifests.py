@@ -1,4 +1,4 @@
-"""How one manifest is easier to pass than another. Nothing runs, and no report is needed."""
+"""Finds how one manifest is easier to pass than another, without running anything."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from opparity.spec.sides import training_sides
 
 
 def manifest_changes(base: Manifest, head: Manifest, of_speed: bool) -> TermChanges:
-    """For every device, and for the benchmarks or else for the other checks."""
+    """Compares two manifests' benchmarks, or else their other checks, on every device."""
     before, after = asked_for(base, of_speed), asked_for(head, of_speed)
     loosened, other = list(_new_excuses(base, head)), []
     ops = sorted(base.ops.keys() & head.ops.keys())
@@ -39,7 +39,7 @@ def manifest_changes(base: Manifest, head: Manifest, of_speed: bool) -> TermChan
 
 
 def asked_for(manifest: Manifest, of_speed: bool) -> dict[tuple[str, str], PlannedCheck]:
-    """The checks that the manifest itself does not skip, by id and device."""
+    """Returns the checks that the manifest itself does not skip, by id and device."""
     found: list[PlannedCheck] = []
     for name, device in DEVICES.items():
         with suppress(SetupError):  # It asks for none.
@@ -62,12 +62,15 @@ def dropped(check_id: str, device: str | None) -> str:
 
 
 def about(check_id: str, sentence: str) -> str:
-    """A sentence that starts with a manifest's key is the same for every check that it bears on."""
+    """Puts the check's id before a sentence, unless the sentence starts with a manifest's key.
+
+    Such a sentence is the same for every check that the key affects, and is shown once.
+    """
     return sentence if "." in sentence.partition(" ")[0] else f"{check_id}: {sentence}"
 
 
 def _new_excuses(base: Manifest, head: Manifest) -> Iterator[str]:
-    """Even one that excuses nothing yet, since it would hide the next fault."""
+    """Reports each new or wider [[known]] entry. Even an unused one would hide the next fault."""
     for entry in head.known:
         if not any(_covers(old, entry) for old in base.known):
             yield f"A new or wider [[known]] entry excuses {entry.check}: {entry.reason}"
@@ -82,14 +85,14 @@ def _covers(old: KnownSpec, new: KnownSpec) -> bool:
 
 
 def _sides(compare: CompareSpec) -> CompareSpec:
-    """Without the keys that have rules of their own."""
+    """Returns the comparison without the keys that loosening.py has rules for."""
     return dataclasses.replace(
         compare, steps=None, devices=[], exact=False, metric=None, limit=None, better=None
     )
 
 
 def _check(planned: PlannedCheck, manifest: Manifest, ops: list[str]) -> Check:
-    """What its report would say of its terms, had it passed and called each of `ops`."""
+    """Makes the check that a report would have, had it passed and called each of `ops`."""
     steps = ranks = None
     if planned.kind == "training":
         workload = manifest.workloads[planned.subject]

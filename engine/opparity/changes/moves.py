@@ -7,7 +7,10 @@ from opparity.manifest.loader import MANIFEST_NAME, load_manifest
 
 
 def earlier_folders(base: Path, head: Path, root: Path) -> list[str]:
-    """The folders of the tree `base` whose manifest is gone in `head`, or has an op of `root`'s."""
+    """Returns the folders of the tree `base` from which the manifest in `root` may come.
+
+    Their manifest is gone in the tree `head`, or shares an op with the one in `root`.
+    """
     ops = _op_names(root)
     folders = (path.parent.relative_to(base) for path in base.rglob(MANIFEST_NAME))
     return [

@@ -1,4 +1,4 @@
-"""Which of the Python files that judge the ops differ between two trees. None is imported."""
+"""Finds the references, cases and workloads that differ between two trees. It imports none."""
 
 import os
 import re
@@ -17,7 +17,10 @@ _IMPORT = re.compile(
 
 
 def edited_references(manifest: Manifest, roots: tuple[Path, Path], inner: str = "") -> list[str]:
-    """A sentence for each file. `inner` is the way to `roots` from the top of their trees."""
+    """Returns a sentence for each edited Python file that judges the ops.
+
+    `roots` are the two manifests' folders, and `inner` is their path from the top of their trees.
+    """
     trees, folders = _Trees(roots, inner), [".", *manifest.import_folders]
     roles: dict[str, list[str]] = {}
     for role, module in _judging_modules(manifest):
@@ -57,7 +60,7 @@ def _judging_modules(manifest: Manifest) -> Iterator[tuple[str, str]]:
 
 
 class _Trees:
-    """Paths are from the manifest's folder, and count if either tree has them."""
+    """Reads files from both trees, by their path from the manifest's folder."""
 
     def __init__(self, roots: tuple[Path, Path], inner: str) -> None:
         self._roots = roots
@@ -72,7 +75,7 @@ class _Trees:
         return self._texts[path]
 
     def files_of(self, module: str, folders: list[str]) -> list[str]:
-        """Each file that could be it, so that one which newly shadows another is seen."""
+        """Returns every file that could be the module, so one that newly shadows it is seen."""
         stems = (os.path.join(folder, *module.split(".")) for folder in folders)
         paths = (os.path.normpath(s + end) for s in stems for end in (".py", "/__init__.py"))
         return [path for path in paths if self.read(path) != [None, None]]

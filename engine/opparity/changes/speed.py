@@ -1,4 +1,4 @@
-"""Whether a commit's benchmarks would also pass against another commit, on that one's inputs."""
+"""Tells whether a commit's benchmarks would also pass on the merge base's inputs."""
 
 from collections.abc import Collection, Iterator
 
@@ -13,7 +13,7 @@ _KERNEL_SOURCES = (".cc", ".cpp", ".cxx", ".cu", ".h", ".hpp", ".cuh")
 def worth_timing_again(
     report: Report, sha: str, old: Manifest, new: Manifest, edited: Collection[str]
 ) -> list[Check]:
-    """Those that `report` timed against another base than `sha`, or perhaps on other work.
+    """Returns the benchmarks that were timed against another base than `sha`, or on other work.
 
     `edited` are the paths in which the two commits differ.
     """
@@ -34,7 +34,10 @@ def worth_timing_again(
 
 
 def slower_in_swapped(sha: str, swapped: Report) -> Iterator[str]:
-    """A sentence for each reason. `swapped` times `sha`, with the later commit as its base."""
+    """Yields a sentence for each benchmark that got slower, or cannot be judged.
+
+    `swapped` times `sha` with the later commit as its base, so "faster" there means slower.
+    """
     if not swapped.checks:
         yield _untold("it", sha)
     for check in swapped.checks:
@@ -45,7 +48,7 @@ def slower_in_swapped(sha: str, swapped: Report) -> Iterator[str]:
 
 
 def slower_in_crossed(sha: str, crossed: Report) -> Iterator[str]:
-    """`crossed` times the workloads of `sha` with the later commit's ops, and with their own."""
+    """Does the same for a run of the workloads of `sha` with the later commit's ops."""
     if not crossed.checks:
         yield _untold("it", sha)
     for check in crossed.checks:

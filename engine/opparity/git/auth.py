@@ -39,12 +39,13 @@ _FIRST_REQUEST = "/info/refs?service=git-upload-pack"
 
 @dataclass(frozen=True)
 class Login:
-    """`url` is the project's own."""
+    """A project's credentials, with the URL of the repository that they are for."""
 
     url: str
     credentials: Credentials
 
     def covers(self, url: str) -> bool:
+        """Whether the credentials may be sent to `url`: the same server, or its HTTPS form."""
         own, other = _server(self.url), _server(url)
         if own is None or other is None:
             return False
@@ -53,14 +54,17 @@ class Login:
 
 @dataclass(frozen=True)
 class GitAuthEnv:
-    """What one run of git gets. `trace` is where it notes the headers of its replies."""
+    """The options and environment with which one run of git logs in.
+
+    `trace` is the file in which git logs the headers of the replies.
+    """
 
     options: tuple[str, ...] = ()
     environment: dict[str, str] = field(default_factory=dict, repr=False)
     trace: Path | None = None
 
     def redirection(self, url: str) -> str | None:
-        """Where the server said that the repository at `url` has moved."""
+        """Returns the URL to which the server redirected the repository, if it did."""
         found = self.trace and _LOCATION.search(self.trace.read_text(errors="replace"))
         if not found or not found[1].endswith(_FIRST_REQUEST):
             return None
@@ -72,7 +76,7 @@ class GitAuthEnv:
 
 
 def login_for(url: str, project: Login | None) -> tuple[str, Login | None]:
-    """The URL without any password in it, and the login that goes with it."""
+    """Returns the URL without any password in it, and the login that goes with it."""
     bare, password = split_url(url)
     if project is not None and project.covers(bare):
         return bare, project
@@ -80,7 +84,8 @@ def login_for(url: str, project: Login | None) -> tuple[str, Login | None]:
 
 
 @contextmanager
-def handing_over(credentials: Credentials, url: str) -> Iterator[GitAuthEnv]:
+def git_auth_env(credentials: Credentials, url: str) -> Iterator[GitAuthEnv]:
+    """Makes the credentials available to one run of git against `url`."""
     with ExitStack() as stack:
         if isinstance(credentials, DeployKey):
             known = "".join(f"{_HOST_ALIAS} {key}\n" for key in credentials.host_keys)
@@ -106,7 +111,7 @@ def handing_over(credentials: Credentials, url: str) -> Iterator[GitAuthEnv]:
 
 
 def masked(text: str, credentials: Credentials) -> str:
-    """A server may quote what it was sent. A long user's name may be a token."""
+    """Masks the credentials in a server's reply. A long user's name may be a token too."""
     if isinstance(credentials, Password):
         username, password = credentials.username, credentials.password
         basic = base64.b64encode(f"{username}:{password}".encode()).decode()
@@ -127,7 +132,7 @@ def _server(url: str) -> tuple[str, str | None, int] | None:
 
 
 def _in_memory(stack: ExitStack, text: str) -> Path:
-    """A file that even a killed worker cannot leave behind."""
+    """Returns the path of a file in memory, which even a killed worker cannot leave behind."""
     descriptor = os.memfd_create("opparity-login")
     stack.callback(os.close, descriptor)
     os.fchmod(descriptor, 0o600)

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from opparity.errors import SetupError, Stopped
-from opparity.git.auth import NO_REDIRECTS, Login, handing_over, login_for, masked
+from opparity.git.auth import NO_REDIRECTS, Login, git_auth_env, login_for, masked
 from opparity.git.credentials import Password
 from opparity.git.export_limits import CheckoutSize
 from opparity.git.names import PROTOCOLS
@@ -35,16 +35,17 @@ _MOST_REDIRECTS = 5
 _IN_USE = "in-use"
 # With these, a commit's .gitattributes could start the user's filters, outside any sandbox.
 _NO_USERS_CONFIG = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
-_WAY_TO_A_HOST = tuple(
+_CONNECTION_SETTINGS = tuple(
     f"http.{name}\n" for name in ("proxy", "sslcainfo", "sslcapath", "sslverify")
 )
 
 
 class GitError(Exception):
-    """Git's own words."""
+    """A git command failed. The message is git's own."""
 
 
 def git_environment(**extra: str) -> dict[str, str]:
+    """Returns this process's environment, without what would redirect git or make it prompt."""
     inherited = {
         name: value
         for name, value in os.environ.items()
@@ -65,7 +66,7 @@ def git_environment(**extra: str) -> dict[str, str]:
 def run_git(
     arguments: Sequence[str], stop: threading.Event, seconds: float, **environment: str
 ) -> str:
-    """Raises GitError, or what `run_program` raises."""
+    """Runs git and returns its output. Raises GitError, or what `run_program` raises."""
     result = run_program(
         ["git", *_configured(_OPTIONS), *arguments],
         stop=stop,
@@ -85,12 +86,13 @@ def _configured(options: Sequence[str]) -> list[str]:
 
 
 def _logged_in(login: Login, url: str, attempt: Callable[..., str], may_move: bool) -> str:
+    """Runs `attempt` with the login, and follows redirects only within its host."""
     for _ in range(_MOST_REDIRECTS + 1):
-        with handing_over(login.credentials, url) as handover:
+        with git_auth_env(login.credentials, url) as auth:
             try:
-                return attempt(url, *handover.options, **handover.environment)
+                return attempt(url, *auth.options, **auth.environment)
             except GitError as error:
-                cause, moved = str(error), handover.redirection(url)
+                cause, moved = str(error), auth.redirection(url)
         if moved is None or not may_move:
             break
         if not login.covers(moved):
@@ -101,7 +103,7 @@ def _logged_in(login: Login, url: str, attempt: Callable[..., str], may_move: bo
 
 
 class Git:
-    """Commands on one git directory, which share one deadline and one limit on what they export."""
+    """Runs commands on one git directory, under one deadline and one limit on what they export."""
 
     def __init__(
         self, git_dir: Path, seconds: float, stop: threading.Event, login: Login | None = None
@@ -115,35 +117,36 @@ class Git:
         self._fetching: dict[str, str] = {}
 
     def sibling(self, git_dir: Path) -> "Git":
-        """Another git directory, under the same deadline and limit."""
+        """Returns a Git for another directory, under the same deadline and limit."""
         sibling = copy.copy(self)
         sibling.git_dir = git_dir
         return sibling
 
     def without_users_logins(self, url: str) -> "Git":
-        """For a fetch of `url` that has the project's login, or else a stranger's rights."""
+        """Returns a Git that fetches `url` with the project's login or none, never this user's."""
         bare, login = login_for(url, self._login)
-        stranger = copy.copy(self)
+        fetcher = copy.copy(self)
         # The home has .netrc, and the configuration may have helpers, headers and cookies.
-        stranger._fetching = _NO_USERS_CONFIG | {"HOME": os.devnull, "NETRC": os.devnull}
+        fetcher._fetching = _NO_USERS_CONFIG | {"HOME": os.devnull, "NETRC": os.devnull}
         if login is None:  # SSH would offer the user's keys.
-            stranger._fetching["GIT_ALLOW_PROTOCOL"] = "https:http:git"
+            fetcher._fetching["GIT_ALLOW_PROTOCOL"] = "https:http:git"
         with suppress(GitError):  # Git fails if it finds none.
             found = self.run("config", "-z", "--get-urlmatch", "http", bare).split("\0")
-            kept = [each.split("\n", 1) for each in found if each.startswith(_WAY_TO_A_HOST)]
+            kept = [each.split("\n", 1) for each in found if each.startswith(_CONNECTION_SETTINGS)]
             # Not as arguments, since a proxy's URL may have a password.
-            stranger._fetching["GIT_CONFIG_COUNT"] = str(len(kept))
+            fetcher._fetching["GIT_CONFIG_COUNT"] = str(len(kept))
             for number, (key, value) in enumerate(kept):
-                stranger._fetching[f"GIT_CONFIG_KEY_{number}"] = key
-                stranger._fetching[f"GIT_CONFIG_VALUE_{number}"] = os.path.expanduser(value)
-        return stranger
+                fetcher._fetching[f"GIT_CONFIG_KEY_{number}"] = key
+                fetcher._fetching[f"GIT_CONFIG_VALUE_{number}"] = os.path.expanduser(value)
+        return fetcher
 
     @property
     def is_mirror(self) -> bool:
-        """Rather than a clone of the user's own."""
+        """Whether opparity made this directory. Otherwise it is a clone of the user's own."""
         return (self.git_dir / _IN_USE).exists()
 
     def raise_if_over(self) -> None:
+        """Raises if the run was stopped or the deadline has passed."""
         if self._stop.is_set():
             raise Stopped
         if time.monotonic() > self._deadline:
@@ -172,8 +175,8 @@ class Git:
             return None
 
     @contextmanager
-    def sole_use(self) -> Iterator[None]:
-        """Of a mirror, which is made if there is none."""
+    def exclusive(self) -> Iterator[None]:
+        """Locks a mirror against other processes, and creates it if there is none."""
         make_private_folder(self.git_dir)
 
         def pause() -> None:
@@ -201,7 +204,10 @@ class Git:
     def run_against(
         self, url: str, command: Sequence[str], refs: Sequence[str], *, may_move: bool = True
     ) -> str:
-        """`may_move` lets the server redirect it, though never with credentials to another host."""
+        """Runs a command that contacts `url`, with the login that belongs to it.
+
+        `may_move` lets the server redirect it, though never with credentials to another host.
+        """
 
         def attempt(source: str, *configured: str, **environment: str) -> str:
             environment = self._fetching | environment
@@ -220,7 +226,10 @@ class Git:
             raise
 
     def export(self, sha: str, tree: Path) -> None:
-        """Not by `git archive`, which drops and rewrites files as .gitattributes tells it to."""
+        """Writes a commit's files into `tree`.
+
+        `git archive` would drop and rewrite files as .gitattributes tells it to.
+        """
         if self.is_mirror:
             self._size.add(sha, self.run("ls-tree", "-r", "-t", "-l", "-z", "--full-tree", sha))
         with tempfile.TemporaryDirectory() as scratch:

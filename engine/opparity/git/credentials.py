@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 @dataclass(frozen=True)
 class Password:
-    """A token that stands in the user's place has an empty password."""
+    """A login over HTTP. A token that takes the place of the user's name has no password."""
 
     username: str = field(repr=False)
     password: str = field(repr=False)
@@ -14,7 +14,7 @@ class Password:
 
 @dataclass(frozen=True)
 class DeployKey:
-    """`host_keys` are the only ones that the host may show, each as `TYPE BASE64`."""
+    """A login over SSH. The host must show one of `host_keys`, each as `TYPE BASE64`."""
 
     private_key: str = field(repr=False)
     host_keys: list[str]
@@ -28,7 +28,7 @@ def is_http(url: str) -> bool:
 
 
 def split_url(url: str) -> tuple[str, Password | None]:
-    """The URL without its secret, and the password that it held. Only HTTP has a use for one."""
+    """Returns the URL without its secret, and the password that it held if it is an HTTP one."""
     scheme, _, rest = url.partition("://")
     server, slash, path = rest.partition("/")
     login, at, host = server.rpartition("@")

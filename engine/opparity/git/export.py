@@ -1,4 +1,4 @@
-"""What the worker and the commands share in making a commit's files ready for the engine."""
+"""Exports a commit's files, with its submodules and any stored manifest, ready to be checked."""
 
 import os
 from collections.abc import Mapping
@@ -18,7 +18,11 @@ from opparity.system.repository_top import TOP_MARKER
 
 @dataclass(frozen=True)
 class Tree(CheckedOut):
-    """`left_out` speaks of submodules and links. `stored` is what became of the stored files."""
+    """An exported commit, and how its files differ from what was committed.
+
+    `left_out` has a note on each omitted submodule or link. `stored` says whether the stored
+    manifest was used.
+    """
 
     left_out: tuple[str, ...] = ()
     stored: str | None = None
@@ -28,7 +32,11 @@ class Tree(CheckedOut):
         return (self.root / MANIFEST_NAME).is_file()
 
     def for_side(self, name: str) -> "Tree":
-        """The commit that adds a manifest has nothing to be compared with, and is not at fault."""
+        """Returns this tree as a side of a comparison, or raises if it has no manifest.
+
+        A base without one only skips the check, since the commit that adds a manifest is not at
+        fault.
+        """
         if self.has_manifest:
             return self
         if name == BASE_COMMIT:
@@ -38,7 +46,10 @@ class Tree(CheckedOut):
         raise SetupError(f"The commit '{name}' has no {MANIFEST_NAME}. Name one that has.")
 
     def noted_in(self, report: Report, elsewhere: Mapping[str, str] | None = None) -> Report:
-        """Says how the tree differed from its commit. `elsewhere` maps a note to another commit."""
+        """Adds to the report how the tree differed from its commit.
+
+        `elsewhere` has the notes on the run's other commits, each with its commit.
+        """
         others = [
             f"At {sha[:8]}: {n}" for n, sha in (elsewhere or {}).items() if n not in self.left_out
         ]
@@ -60,13 +71,17 @@ class Tree(CheckedOut):
 
 @dataclass(frozen=True)
 class Layout:
-    """`subfolder` holds the manifest. `stored` files stand in where a commit has no manifest."""
+    """Says how to turn any commit of a repository into a tree that can be checked.
+
+    `subfolder` holds the manifest. The `stored` files are added where a commit has no manifest.
+    """
 
     subfolder: str = ""
     stored: Mapping[str, str] = field(default_factory=dict)
     submodules: Submodules | None = None
 
     def export(self, git: Git, sha: str, tree: Path) -> Tree:
+        """Writes the commit into the empty folder `tree`."""
         try:
             git.export(sha, tree)
         except GitError as error:
@@ -74,7 +89,7 @@ class Layout:
         return self.complete(git, sha, tree)
 
     def complete(self, git: Git, sha: str, tree: Path) -> Tree:
-        """`tree` already has the commit's own files."""
+        """Adds the submodules and the stored files to a `tree` that has the commit's own files."""
         try:
             left_out = self.submodules.fill(git, sha, tree) if self.submodules else []
         except GitError as error:
@@ -90,7 +105,7 @@ class Layout:
         return Tree(root, sha, tuple(left_out), stored)
 
     def _add_stored(self, tree: Path, root: Path) -> str:
-        """Replaces no file, since it is the commit's own code that must be judged."""
+        """Adds the stored files but replaces none, since the commit's own code must be judged."""
         own = []
         for name, text in sorted(self.stored.items()):
             if os.path.lexists(root / name):

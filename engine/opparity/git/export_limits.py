@@ -1,4 +1,4 @@
-"""Bounds a checkout's size and its links, since the worker makes and reads it with no sandbox."""
+"""Limits an export's size and its links, since a worker makes and reads it outside the sandbox."""
 
 import os
 import re
@@ -13,14 +13,14 @@ _MOST_NAMED = 5
 
 
 class CheckoutSize:
-    """Of a commit and its submodules together, since it can name one of those many times."""
+    """Adds up the sizes of a commit and its submodules, which it can name many times over."""
 
     def __init__(self) -> None:
         self._files = self._bytes = 0
         self._subject = ""
 
     def add(self, sha: str, listing: str) -> None:
-        """`listing` is from `git ls-tree -r -t -l -z`. Raises SetupError."""
+        """Counts a listing from `git ls-tree -r -t -l -z`. Raises SetupError over a limit."""
         self._subject = self._subject or f"The commit {sha[:8]}"
         sizes = re.finditer(r"(?:^|\0)\d+ blob \w+ +(\d+)\t", listing)
         self._files += listing.count("\0")
@@ -30,6 +30,7 @@ class CheckoutSize:
 
 
 def leads_out(tree: Path, path: Path) -> bool:
+    """Whether following the links in `path` ends outside `tree`."""
     try:
         # The kernel's own answer: `realpath` gives up in silence on a very long chain.
         descriptor = os.open(path, os.O_PATH)
@@ -44,7 +45,7 @@ def leads_out(tree: Path, path: Path) -> bool:
 
 
 def drop_links_out(tree: Path) -> list[str]:
-    """Gives a note on them, if there were any."""
+    """Removes the links that lead out of the tree. Returns a note on them, if there were any."""
     paths = (Path(top, name) for top, folders, files in os.walk(tree) for name in folders + files)
     links = [path for path in paths if os.path.islink(path)]
     out = sorted(each for each in links if each.readlink().is_absolute() or leads_out(tree, each))

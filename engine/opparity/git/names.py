@@ -1,4 +1,4 @@
-"""Which refs, paths and repository URLs may be handed to git, and how a URL may be shown."""
+"""Validates the refs, paths and URLs that are handed to git, and masks a URL's credentials."""
 
 import os
 import re
@@ -24,7 +24,7 @@ def checked_ref(ref: str) -> str:
 
 
 def checked_repo_url(url: str) -> str:
-    """The URL, or the absolute form of a local path."""
+    """Returns the URL, or the absolute form of a local path."""
     # Git reads its credentials line by line, so none may hide a line break.
     if url.isprintable() and not re.match(r"https?://[^/]*%[01][0-9a-f][^/]*@", url, re.IGNORECASE):
         if url.startswith(("/", "file:///")) or _URL.fullmatch(url) or _SCP_STYLE.fullmatch(url):
@@ -46,7 +46,7 @@ def is_ssh(url: str) -> bool:
 
 
 def checked_inner_path(path: str) -> str:
-    """A path that stays below the folder it starts from, without `./` or a last slash."""
+    """Returns the path without `./` or a last slash. Raises ValueError if it leaves its folder."""
     parts = PurePosixPath(path).parts
     is_short = len(path) <= 400 and all(len(part.encode(errors="replace")) < 256 for part in parts)
     if path.isprintable() and is_short and not {"/", "//", "..", ".git"} & {*parts}:
@@ -55,14 +55,14 @@ def checked_inner_path(path: str) -> str:
 
 
 def checked_source(source: str) -> str:
-    """A place that submodules may come from."""
+    """Returns a host or folder that submodules may come from, or raises ValueError."""
     if source.isprintable() and (source.startswith("/") or _SOURCE.fullmatch(source)):
         return source
     raise ValueError("Give a host such as github.com or git.example:8443, or an absolute folder")
 
 
 def without_credentials(text: str, url: str) -> str:
-    """`text`, which is `url` or a message about it, with the URL's credentials masked."""
+    """Masks the URL's credentials in `text`, which is the URL or a message about it."""
     text = _CREDENTIALS.sub(lambda match: f"{match[1] or match[2]}***@", text)
     with suppress(ValueError):
         if password := urlsplit(url).password:

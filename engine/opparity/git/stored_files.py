@@ -1,4 +1,4 @@
-"""A manifest and its Python files, kept outside the repository for the commits that have none."""
+"""Validates a stored manifest: one kept outside the repository, for the commits that have none."""
 
 import tempfile
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ MOST_CHARACTERS = 200_000
 
 
 def check_stored_files(files: Mapping[str, str]) -> None:
-    """`files` has the manifest too, under its own name. Raises SetupError."""
+    """Raises SetupError unless `files` are a valid manifest and its Python files, by path."""
     if len(files) > MOST_FILES:
         raise SetupError(
             f"There are more than {MOST_FILES:,} files. Keep only those that the manifest needs."

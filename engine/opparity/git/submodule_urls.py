@@ -1,4 +1,4 @@
-"""Where a submodule may come from. Its URL is the commit's word, and so is trusted with nothing."""
+"""Decides where a submodule may be fetched from. The commit chooses the URL, so it is untrusted."""
 
 import os
 import posixpath
@@ -25,11 +25,11 @@ _USUAL_PORTS = {"https": 443, "http": 80, "ssh": 22, "git": 9418}
 
 
 class SubmoduleNotAllowed(Exception):
-    """Says why, as the end of a sentence about the submodule."""
+    """A submodule may not be fetched. The message ends a sentence about it."""
 
 
 def allowed_url(url: str, parent_url: str, project_url: str, sources: Sequence[str]) -> str:
-    """What to fetch. `parent_url` is that of the repository which names `url`."""
+    """Returns the URL to fetch, or raises. `parent_url` is the repository that names `url`."""
     if _RELATIVE.fullmatch(url):
         url = _beside(parent_url, url)
     elif not (_PLAIN.fullmatch(url) or (is_local(url) and url.isprintable())):
@@ -50,7 +50,7 @@ def is_named(url: str, sources: Sequence[str]) -> bool:
 
 
 def _beside(parent_url: str, relative: str) -> str:
-    """Only the path changes, so no number of `..` reaches the host."""
+    """Resolves a relative URL. Only the path changes, so no number of `..` reaches the host."""
     parts = _SERVER_AND_PATH.fullmatch(parent_url)
     assert parts is not None
     server, path = parts.groups()
@@ -62,7 +62,7 @@ def _beside(parent_url: str, relative: str) -> str:
 
 
 def _address(url: str) -> str:
-    """The host, with the port if that is not the protocol's usual one."""
+    """Returns the host, with the port if that is not the protocol's usual one."""
     try:
         parts = urlsplit(url if "://" in url else f"ssh://{url.rpartition(':')[0]}")
         is_usual = parts.port in (None, _USUAL_PORTS.get(parts.scheme))

@@ -28,6 +28,8 @@ class _Parent:
 
 @dataclass(frozen=True)
 class _Link:
+    """A submodule, as its parent's commit describes it."""
+
     name: str
     path: str
     url: str
@@ -36,10 +38,11 @@ class _Link:
 
 @dataclass(frozen=True)
 class Submodules:
-    """`url` is the project's own. `remedy` says how to allow another source.
+    """Exports the submodules of a repository's commits.
 
-    A commit chooses the URLs, so this user's own keys and helpers serve only the named `sources`,
-    unless the repository `is_the_users`.
+    `url` is the repository's own, and `remedy` tells the user how to allow another source. A commit
+    chooses its submodules' URLs, so this user's keys and credential helpers are used only for the
+    named `sources`, unless the repository `is_the_users`.
     """
 
     url: str
@@ -50,7 +53,10 @@ class Submodules:
     is_the_users: bool = False
 
     def fill(self, git: Git, sha: str, tree: Path) -> list[str]:
-        """Says which were left out, and why. The checks may well not need them."""
+        """Exports the submodules into `tree`, and returns a note on each that was left out.
+
+        That is no error, since the checks may well not need it.
+        """
         left_out, count = [], 0
         parents = [_Parent(git, sha, tree, self.url, self.clones)]
         while parents:
@@ -91,7 +97,7 @@ class Submodules:
     def _mirror(self, parent: Git, url: str, sha: str) -> Git:
         git = parent.sibling(self.mirrors / f"{hashlib.sha256(url.encode()).hexdigest()[:32]}.git")
         kept = f"refs/kept/{sha}"
-        with git.sole_use():
+        with git.exclusive():
             if git.has(kept):
                 return git
             self._fetch(git, url, BRANCHES_AND_TAGS)

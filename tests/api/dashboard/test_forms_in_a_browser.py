@@ -130,7 +130,7 @@ def test_the_queue_follows_its_jobs_and_leaves_the_focus_alone(page, visit, api,
     tab_to(page, cancel := page.get_by_role("button", name=f"Cancel job {third}"))
 
     facts = {"devices": ["cpu"], "isolation": "bubblewrap", "version": "1"}
-    workers.declare_present(database, "builder", 60, **facts)
+    workers.register(database, "builder", 60, **facts)
     jobs.cancel(database, first)
     lease = jobs.claim(database, third, 60, worker="builder")
     jobs.renew(database, lease, {"message": MARKUP, "done": 1, "total": 4})

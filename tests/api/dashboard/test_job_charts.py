@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from opparity.report.models import Divergence
 from opparity.report.run_result import ErrorMap
-from opparity_api.dashboard.views.thinning import BUCKETS, telling_steps
+from opparity_api.dashboard.views.downsampling import BUCKETS, steps_to_draw
 from opparity_db.models import Project
 from tests.support.service import (
     Api,
@@ -36,7 +36,7 @@ def test_thinning_keeps_every_spike_and_every_kind_of_nan():
         curve, marked = rng.random(length), rng.choice(length - 4, 2, replace=False)
         special = [*(marked[0] + np.arange(4)), marked[1]]
         curve[special] = [np.nan, np.inf, 9, -np.inf, -9]
-        steps = telling_steps([curve, curve[: length // 3], curve[:0]], 0, length)
+        steps = steps_to_draw([curve, curve[: length // 3], curve[:0]], 0, length)
         assert {0, length // 3 - 1, length - 1, *special} <= set(steps)
         assert steps[-1] < length
         assert len(steps) < 3 * BUCKETS

@@ -56,7 +56,7 @@ def change(service, table, **values):
         ("measured measured", "2 checks were timed with no base to compare."),
         ("skipped", "Nothing was compared (1 skipped)."),
         ("diverged error identical skipped", "mlp diverged in 1 of 3 checks."),
-        ("inconclusive identical", "The evidence cannot tell in 1 of 2 checks."),
+        ("inconclusive identical", "The evidence is inconclusive in 1 of 2 checks."),
     ],
 )
 def test_the_headline_counts_only_what_passed_as_passed(verdicts, sentence):

@@ -48,7 +48,7 @@ def test_secrets_are_stored_sealed_and_can_be_replaced(api, service):
     assert "hunter" not in rows(service) + api.get("/projects").text
     assert first not in rows(service)
     assert credentials_of(service.vault, stored(service)) == Password("me", "hunter@2")
-    assert service.vault.open(stored(service).forge_token) == "hunter3"
+    assert service.vault.decrypt(stored(service).forge_token) == "hunter3"
     assert ping(api, first).status_code == 200
     assert_problem(ping(api, stored(service).webhook_secret), 401)
     second = api.create("/projects/ops/webhook-secret")["webhook_secret"]

@@ -43,9 +43,9 @@ def test_a_project_takes_its_secrets_from_a_file_and_standard_input(run, service
     rotated = json.loads(run("projects", "rotate-secret", "ops", "--json").stdout)
     with service.database.read() as session:
         stored = session.scalar(select(Project))
-    assert service.vault.open(stored.forge_token) == "forge-hunter2"
+    assert service.vault.decrypt(stored.forge_token) == "forge-hunter2"
     assert credentials_of(service.vault, stored) == Password("ci", "clone-hunter2")
-    assert service.vault.open(stored.webhook_secret) == rotated["webhook_secret"]
+    assert service.vault.decrypt(stored.webhook_secret) == rotated["webhook_secret"]
     assert "whsec_" in added.stdout
     assert rotated["webhook_secret"] not in added.stdout
 
@@ -151,7 +151,7 @@ def test_a_download_lands_here_and_whole_or_not_at_all(
 def test_workers_are_listed(run, service):
     assert "No worker is alive" in run("workers", "list").stderr
     facts = {"devices": ["cpu", "gpu"], "isolation": "none", "version": "1"}
-    workers.declare_present(service.database, "box-1", 60, **facts)
+    workers.register(service.database, "box-1", 60, **facts)
     _, row = run("workers", "list").stdout.splitlines()
     assert row.split() == ["box-1", "cpu,", "gpu", "none", "1", "no", "-", "no", "-"]
 

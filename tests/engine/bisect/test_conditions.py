@@ -48,8 +48,8 @@ def test_an_edit_to_an_editable_install_shows(tmp_path, how):
         (info / "direct_url.json").write_text(json.dumps(origin))
     else:
         (packages / "helper.pth").write_text(f"import os\n{source}\n")
-    before = outside_files.surroundings(packages, None)
+    before = outside_files.outside_files_digest(packages, None)
     (source / "__pycache__/helper.pyc").touch()
-    assert outside_files.surroundings(packages, None) == before
+    assert outside_files.outside_files_digest(packages, None) == before
     (source / "helper.py").write_text("K = 2.01")
-    assert outside_files.surroundings(packages, None) != before
+    assert outside_files.outside_files_digest(packages, None) != before

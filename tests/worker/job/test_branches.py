@@ -123,7 +123,7 @@ def test_a_forks_commit_is_not_the_branchs(api, service, project, repository, co
     job, _ = jobs.submit(service.database, project, ref="main", sha=theirs, pull_request=7)
     lease = jobs.claim(service.database, job.id, 60)
     mirror = Git(tmp_path / "mirror", 60, threading.Event())
-    with mirror.sole_use():
+    with mirror.exclusive():
         mirror.fetch(str(repository), ["refs/pull/7/head:refs/pull/7/head"])
     jobs.record_commit(service.database, lease, fetch_commit(mirror, str(repository), theirs))
     record_branches(service.database, lease, lambda: mirror, theirs)

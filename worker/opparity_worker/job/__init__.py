@@ -1,1 +1,1 @@
-"""One job, from its claim to its stored result."""
+"""Runs one job, from its claim to its stored result. run.py is the place to start."""

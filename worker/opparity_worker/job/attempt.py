@@ -1,4 +1,4 @@
-"""One attempt at a job: keeps its lease, and ends it with one result or hands it back."""
+"""Holds a job's lease while it runs, and then stores one result or hands the job back."""
 
 import dataclasses
 import logging
@@ -20,7 +20,7 @@ from opparity_db.database import cause_of, is_outage
 from opparity_db.queue import jobs, workers
 from opparity_db.service import Service
 from opparity_worker.db_retry import RETRY_SECONDS, RetryingDatabase, retry_on_outage
-from opparity_worker.job.signal_canary import bystander
+from opparity_worker.job.signals import detecting_signals
 from opparity_worker.job.uploads import discard, noting_losses, upload
 from opparity_worker.machine.disk_space import disk_full_reason
 from opparity_worker.periodic import repeating
@@ -29,13 +29,17 @@ logger = logging.getLogger("opparity_worker.attempt")
 
 
 class Attempt:
-    """The work reads `service` and `stop`, and sets `progress` and `found` for `jobs.finish`."""
+    """One worker's attempt at a job.
+
+    The work uses `service`, stops when `stop` is set, and updates `progress`. It puts in `found`
+    the further arguments of `jobs.finish`.
+    """
 
     def __init__(self, service: Service, lease: jobs.Lease, shutdown: threading.Event) -> None:
         self.lease = lease
         self.stop = threading.Event()
-        patient = RetryingDatabase(service.database, self.stop)
-        self.service = dataclasses.replace(service, database=patient)
+        retrying = RetryingDatabase(service.database, self.stop)
+        self.service = dataclasses.replace(service, database=retrying)
         self.progress: dict[str, Any] = {"message": "Fetching the commit", "done": 0, "total": 0}
         self.found: dict[str, Any] = {}
         self._database = service.database
@@ -46,7 +50,7 @@ class Attempt:
     def begin(
         cls, service: Service, job_id: int, devices: Sequence[str], shutdown: threading.Event
     ) -> "Attempt | None":
-        """None unless the job is queued for one of `devices`."""
+        """Claims the job. Returns None unless it is queued for one of `devices`."""
         seconds = service.settings.lease_seconds
         name, key = workers.own_name(), secrets.token_hex(16)
         with suppress(Stopped):
@@ -57,13 +61,13 @@ class Attempt:
         return None
 
     def run(self, work: Callable[[Path], RunResult]) -> None:
-        """`work` gets an empty folder."""
+        """Calls `work` with an empty folder, while renewing the lease, and stores its result."""
         job = self.lease.job
         logger.info(
             "Job %d: %s of %s at %r on %s", job.id, job.kind, job.project.name, job.ref, job.device
         )
         # Far more often than the lease needs, so that progress and cancelling feel prompt.
-        with repeating("heartbeat", min(1, self.lease.seconds / 16), self._beat):
+        with repeating("heartbeat", min(1, self.lease.seconds / 16), self._renew_lease):
             try:
                 with TemporaryDirectory(prefix="opparity-", ignore_cleanup_errors=True) as scratch:
                     self._store(self._watched(work, Path(scratch)))
@@ -72,7 +76,7 @@ class Attempt:
                 with suppress(Stopped):
                     self._end_after(error)
 
-    def _beat(self) -> None:
+    def _renew_lease(self) -> None:
         # While the database is away the work goes on: nobody else can be given the job either.
         if not jobs.renew(self._database, self.lease, self.progress):
             self.stop.set()
@@ -83,20 +87,25 @@ class Attempt:
             self.stop.set()
 
     def _watched(self, work: Callable[[Path], RunResult], scratch: Path) -> RunResult:
-        with repeating("watch on the disks", POLL_SECONDS, self._watch), bystander() as was_hit:
+        """Calls `work`, and raises Stopped if a full disk or a signal may have spoilt it."""
+        with (
+            repeating("watch on the disks", POLL_SECONDS, self._watch),
+            detecting_signals() as was_hit,
+        ):
             try:
-                outcome = work(scratch)
+                result = work(scratch)
             finally:
                 self._watch()
                 # Whatever crashed or failed then did so by no fault of the commit.
                 if was_hit():
                     raise Stopped
         # A build or a check that could not write has not shown a fault of the commit.
-        if self._full_disk and not outcome.report.passed:
+        if self._full_disk and not result.report.passed:
             raise Stopped
-        return outcome
+        return result
 
     def _end_after(self, error: Exception) -> None:
+        """Requeues the job if the machine caused the error, and else ends it as `error`."""
         job_id = self.lease.job.id
         # The room came back with the job's files gone, so it may do the same every time.
         is_to_blame = bool(self._full_disk) and not disk_full_reason(self.service.settings)
@@ -124,16 +133,16 @@ class Attempt:
             )
         self._store(RunResult(Report.of_error(cause)))
 
-    def _store(self, outcome: RunResult) -> None:
+    def _store(self, result: RunResult) -> None:
         database, store, lease = self._database, self.service.artifacts, self.lease
         self.progress = self.progress | {"message": "Storing the result"}
-        files = upload(store, lease, outcome.artifacts)
-        report = noting_losses(outcome.report, outcome.artifacts.keys() - {f.name for f in files})
+        files = upload(store, lease, result.artifacts)
+        report = noting_losses(result.report, result.artifacts.keys() - {f.name for f in files})
 
         def finish() -> bool:
             # An outage may have cut off the reply to a commit that did happen.
             return jobs.finish(
-                database, lease, report, outcome.curves, files, **self.found
+                database, lease, report, result.curves, files, **self.found
             ) or jobs.was_finished(database, lease, report)
 
         try:

@@ -17,7 +17,7 @@ _MOST_APPROVED = 100
 
 
 def find_target(database: Database, job: Job, commits: JobCommits) -> str | None:
-    """The branch that the commit is taken to be for, or None if the job needs no review."""
+    """Returns the branch that the commit is meant for, or None if the job needs no review."""
     if job.target is not None:
         return job.target
     with database.read() as session:
@@ -32,7 +32,7 @@ def find_target(database: Database, job: Job, commits: JobCommits) -> str | None
 
 
 def find_baselines(database: Database, job: Job, commits: JobCommits, target: str) -> list[str]:
-    """The merge bases with `target`. There are none once it has the commit."""
+    """Returns the commits whose checks this one must pass too, unless `target` has it already."""
     if job.target is not None:
         return commits.merge_bases(target)
     if not commits.shares_history(target):
@@ -53,7 +53,10 @@ def find_baselines(database: Database, job: Job, commits: JobCommits, target: st
 def _approved_since(
     database: Database, job: Job, commits: JobCommits, target: str, forks: list[str]
 ) -> list[str]:
-    """Otherwise each push to a long-lived branch would wait for what was approved there once."""
+    """Returns the commit's latest approved ancestor after `forks`, if it has one.
+
+    Without it, each push to a long-lived branch would wait for what was approved there once.
+    """
     for sha in _approved_commits(database, job, target):
         is_ours = commits.is_ancestor(sha, commits.sha)
         if is_ours and all(commits.is_ancestor(each, sha) for each in forks):
@@ -62,7 +65,7 @@ def _approved_since(
 
 
 def _merged_into(database: Database, job: Job) -> list[str]:
-    """The other branches that a pull request has had as its target, or that `branches` names."""
+    """Returns the other branches that were a pull request's target, or that `branches` names."""
     own = {"project_id": job.project_id}
     with database.read() as session:
         targets = set(session.scalars(select(PullRequest.target).filter_by(**own).distinct()))
@@ -76,7 +79,7 @@ def _merged_into(database: Database, job: Job) -> list[str]:
 
 
 def _can_set_a_status(session: Session, job: Job) -> bool:
-    """Itself, or by repeating an earlier job of its commit."""
+    """Whether the job can set a commit status, itself or as a repeat of an earlier job."""
     if job.origin != "submitted" or (job.base is None and job.project.forge_token is not None):
         return True
     others = select(Job).filter_by(project_id=job.project_id, sha=job.sha)
@@ -84,7 +87,7 @@ def _can_set_a_status(session: Session, job: Job) -> bool:
 
 
 def _approved_commits(database: Database, job: Job, target: str) -> list[str]:
-    """Those whose changes to the checks a maintainer accepted for `target`, the newest first."""
+    """Returns the commits whose looser checks a maintainer accepted for `target`, newest first."""
     same = {name: getattr(job, name) for name in ("project_id", "kind", "device")}
     query = select(Job).filter_by(**same, state="done", trusted=True)
     approved = select(Approval.sha).filter_by(project_id=job.project_id)

@@ -20,7 +20,7 @@ _TRIES = 5
 
 
 def record_branches(database: Database, lease: Lease, new_git: Callable[[], Git], sha: str) -> None:
-    """The job goes on if this fails, and the next one makes up for it."""
+    """Stores the mirror's branches. A failure is only logged, and the next job makes up for it."""
     try:
         if not any(_record(database, lease, new_git(), sha) for _ in range(_TRIES)):
             logger.warning("Job %d: the branches kept moving, and were not recorded", lease.job.id)
@@ -30,6 +30,7 @@ def record_branches(database: Database, lease: Lease, new_git: Callable[[], Git]
 
 
 def _record(database: Database, lease: Lease, git: Git, sha: str) -> bool:
+    """Returns False if another worker stored other tips meanwhile."""
     project = lease.job.project
     with database.read() as session:
         known = branches.of_project(session, project.id)
@@ -48,7 +49,7 @@ def _record(database: Database, lease: Lease, git: Git, sha: str) -> bool:
 
 
 def _read(git: Git, sha: str, default: str | None) -> Graph:
-    with git.sole_use():
+    with git.exclusive():
         refs = git.run("for-each-ref", "--format=%(objectname) %(refname)", _HEADS)
         commits = git.run(
             "rev-list", "--topo-order", "--reverse", "--parents", "--branches", sha, "--"

@@ -1,4 +1,4 @@
-"""The other commits that a job names, from the project's mirror."""
+"""Finds and exports the commits that a job needs besides its own, such as its base."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,13 +12,14 @@ from opparity.spec.sides import BASE_COMMIT
 from opparity_db.models import BENCHMARK, BISECT, EQUIVALENCE, Job
 from opparity_worker.job.mirror import FROM_HEAD, UnknownRef, resolve, unreached
 
-_MOST_OUTSIDERS = 1000
+_MOST_UNTRUSTED = 1000
 
 
 class JobCommits:
-    """`sha` is the job's own commit. Each checkout gets a new Git, and so a deadline of its own.
+    """Resolves and exports commits from the project's mirror, for one job.
 
-    `earlier_base` is the merge base that an earlier job found for the same commit and target.
+    `sha` is the job's own commit. `earlier_base` is the merge base that an earlier job found for
+    the same commit and target. Each export gets a new Git, and so a deadline of its own.
     """
 
     def __init__(
@@ -40,10 +41,10 @@ class JobCommits:
         # Each note on a submodule, with a commit that it is true of.
         self.left_out: dict[str, str] = {}
 
-    def outsiders(self) -> list[str]:
-        """The commits that the job is to run, and that no branch or tag of the project reaches.
+    def untrusted(self) -> list[str]:
+        """Returns the job's commits that no branch or tag of the project reaches.
 
-        No other such commit can be checked out afterwards.
+        Afterwards, no other such commit can be exported.
         """
         job, named = self._job, [self.sha]
         if job.kind != EQUIVALENCE or job.base or job.target:
@@ -52,9 +53,9 @@ class JobCommits:
         found = unreached(self._new_git(), named)
         # A bisection may run anything in between, and that is not in a pull request's diff.
         found = [sha for sha in found if job.kind == BISECT or sha in named]
-        if len(found) > _MOST_OUTSIDERS:
+        if len(found) > _MOST_UNTRUSTED:
             raise SetupError(
-                f"This bisection spans over {_MOST_OUTSIDERS:,} commits that no branch or tag of "
+                f"This bisection spans over {_MOST_UNTRUSTED:,} commits that no branch or tag of "
                 "the project reaches. Push them to a branch, or name a narrower range."
             )
         self._admitted.update(found)
@@ -64,7 +65,7 @@ class JobCommits:
         return self._new_git().has(f"refs/heads/{name}")
 
     def tip(self, target: str) -> str:
-        """The commit of that branch. Git itself would prefer a tag of the same name."""
+        """Returns the commit of that branch. Git itself would prefer a tag of the same name."""
         return self._resolve(f"refs/heads/{target}" if self.has_branch(target) else target)
 
     def shares_history(self, target: str) -> bool:
@@ -74,7 +75,7 @@ class JobCommits:
         return self._new_git().merge_base(older, newer) == older
 
     def newest(self, shas: list[str]) -> list[str]:
-        """Those that are no ancestor of another."""
+        """Returns those of the commits that are no ancestor of another."""
         return self._new_git().run("merge-base", "--independent", *shas).split() if shas else []
 
     def edited_since(self, sha: str) -> list[str]:
@@ -82,7 +83,7 @@ class JobCommits:
         return listed.split("\0")[:-1]
 
     def merge_bases(self, target: str) -> list[str]:
-        """Where the commit's history leaves its target's. Crossed merges make several."""
+        """Returns where the commit's history leaves its target's. Crossed merges make several."""
         tip = self.tip(target)
         try:
             found = self._new_git().run("merge-base", "--all", self.sha, tip).split()
@@ -95,12 +96,13 @@ class JobCommits:
         return [sha for sha in found if sha != self.sha]
 
     def export(self, sha: str, tree: Path, subfolder: str | None = None) -> Tree:
-        """`subfolder` is where that commit has its manifest, if not in the project's own."""
+        """Exports a commit. `subfolder` holds its manifest, if the project's own does not."""
         tree.mkdir(exist_ok=True)
         layout = self._layout if subfolder is None else replace(self._layout, subfolder=subfolder)
         return layout.export(self._new_git(), self._allowed(sha), tree)
 
     def check_out(self, name: str, tree: Path) -> Tree:
+        """Exports the commit that a side of a comparison or a benchmark names."""
         if name == BASE_COMMIT:
             sha = self.base_sha = self.base()
         elif head := FROM_HEAD.fullmatch(name):
@@ -131,7 +133,7 @@ class JobCommits:
         return sha
 
     def _find_base(self) -> str:
-        """Once, so that a ref that moves cannot bring in what was not approved."""
+        """Resolves the base only once, so a ref that moves cannot bring in unapproved code."""
         self._base = self._base or self._look_for_base()
         return self._base
 

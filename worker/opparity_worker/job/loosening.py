@@ -13,7 +13,7 @@ from opparity.changes.manifests import about, asked_for, dropped, manifest_chang
 from opparity.changes.moves import earlier_folders
 from opparity.changes.references import edited_references
 from opparity.changes.speed import slower_in_crossed, slower_in_swapped, worth_timing_again
-from opparity.engine_client import EngineClient, Tell
+from opparity.engine_client import EngineClient, OnProgress
 from opparity.errors import SetupError
 from opparity.git.export import Tree
 from opparity.manifest.loader import MANIFEST_NAME, load_manifest
@@ -30,7 +30,7 @@ from opparity_worker.job.commits import JobCommits
 
 
 class LooseningCheck:
-    """Finds what a finished job's commit changes about its checks, and stores that with the job.
+    """Finds how a job's commit loosens its own checks, and stores that as the job's review.
 
     Each run gets a tree of its own, since a commit's code may have written to an earlier one.
     """
@@ -41,7 +41,7 @@ class LooseningCheck:
         lease: Lease,
         commits: JobCommits,
         engine: EngineClient,
-        tell: Tell,
+        tell: OnProgress,
     ) -> None:
         self._database, self._lease, self._commits = database, lease, commits
         self._engine, self._tell, self._job = engine, tell, lease.job
@@ -49,6 +49,7 @@ class LooseningCheck:
         self._subfolder = lease.job.project.subfolder or ""
 
     def review(self, report: Report, conditions: str | None) -> None:
+        """Compares the commit with each of its baselines. `report` is the job's own."""
         if (target := find_target(self._database, self._job, self._commits)) is None:
             return
         found: list[Review] = []
@@ -67,7 +68,7 @@ class LooseningCheck:
             session.execute(update(Job).where(self._lease.held).values(review=asdict(review)))
 
     def _against_commit(self, sha: str, report: Report, conditions: str | None) -> list[Review]:
-        """A review for each manifest of that commit from which the job's own may come."""
+        """Returns a review for each manifest of that commit from which the job's own may come."""
         with TemporaryDirectory(prefix="opparity-", ignore_cleanup_errors=True) as name:
             scratch = Path(name)
             base = self._commits.export(sha, scratch / "base")
@@ -85,6 +86,10 @@ class LooseningCheck:
     def _against(
         self, base: Tree, head: Tree, subfolder: str, report: Report, conditions: str | None
     ) -> Review:
+        """Compares the manifests and references.
+
+        After a pass, it runs the base's checks too.
+        """
         sha = base.commit
         try:
             old, new = load_manifest(base.root), load_manifest(head.root)
@@ -146,7 +151,10 @@ class LooseningCheck:
     def _base_report(
         self, sha: str, subfolder: str, manifest: Manifest, report: Report, conditions: str | None
     ) -> Report | None:
-        """The merge base's own. Code can drop a check too, as by yielding fewer cases."""
+        """Returns the merge base's own report, stored or run now.
+
+        It is needed because code can drop a check too, as by yielding fewer cases.
+        """
         job = self._job
         asked = {name for name, on in asked_for(manifest, self._of_speed) if on == job.device}
         skipped = {check.id for check in report.checks if check.verdict is Verdict.SKIPPED}

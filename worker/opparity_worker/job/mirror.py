@@ -1,4 +1,4 @@
-"""A project's git mirror: fetch it, resolve a ref, and export one commit's files."""
+"""Fetches a project's git mirror, and resolves refs in it."""
 
 import re
 from collections.abc import Sequence
@@ -36,8 +36,11 @@ def check_out(git: Git, url: str, ref: str, tree: Path) -> Commit:
 
 
 def fetch_commit(git: Git, url: str, ref: str, found_at: str = "") -> Commit:
-    """Brings the mirror up to date first. `found_at` is the ref that a SHA was taken from."""
-    with git.sole_use():
+    """Updates the mirror, and returns the commit of `ref`.
+
+    If `ref` is a SHA, `found_at` is the ref that it was taken from.
+    """
+    with git.exclusive():
         _fetch(git, url, ref)
         if _PULL_REF.fullmatch(found_at) and not git.has(ref):
             _fetch_pulled(git, url, found_at)
@@ -57,8 +60,8 @@ def fetch_commit(git: Git, url: str, ref: str, found_at: str = "") -> Commit:
 
 
 def resolve(git: Git, url: str, ref: str) -> str:
-    """The SHA of a further commit of a job that has already fetched."""
-    with git.sole_use():
+    """Returns the SHA of another ref, for a job that has already fetched."""
+    with git.exclusive():
         if FROM_HEAD.fullmatch(ref):
             _fetch(git, url, ref)
         _fetch_pulled(git, url, ref)
@@ -66,14 +69,14 @@ def resolve(git: Git, url: str, ref: str) -> str:
 
 
 def unreached(git: Git, shas: Sequence[str]) -> list[str]:
-    """These commits and their ancestors, less all that the project's branches and tags reach."""
+    """Returns those of these commits and their ancestors that no branch or tag reaches."""
     # Another job's fetch moves the branches one at a time.
-    with git.sole_use():
+    with git.exclusive():
         return git.run("rev-list", *shas, "--not", "--branches", "--tags", "--").split()
 
 
 def _fetch_pulled(git: Git, url: str, ref: str) -> None:
-    """Gets the pull request or the commit that `ref` names. All could be tens of thousands."""
+    """Fetches only the pull request or commit that `ref` names, of perhaps tens of thousands."""
     with suppress(GitError):  # The ref is then unknown, or is as it was last seen.
         if pulled := _PULL_REF.fullmatch(ref):
             git.fetch(url, [f"+refs/{pulled[1]}:refs/{pulled[1]}"], "--no-tags")
@@ -110,7 +113,10 @@ def _show(git: Git, url: str, ref: str, layout: str) -> str:
 
 
 def _unambiguous(git: Git, ref: str) -> str:
-    """Git would take the tag, so whoever pushes one would choose the commit that is checked."""
+    """Refuses a name that is both a branch and a tag.
+
+    Git would take the tag, so whoever pushes one would choose the commit that is checked.
+    """
     name = re.split("[~^]", ref)[0]
     branch, tag = f"refs/heads/{name}", f"refs/tags/{name}"
     if not _SHA.fullmatch(name) and git.has(tag) and git.has(branch):

@@ -1,4 +1,4 @@
-"""What a project's settings come to on this worker."""
+"""Turns a project's settings into a git mirror, a layout and an engine on this worker."""
 
 import hashlib
 import json
@@ -29,6 +29,8 @@ from opparity_worker.machine.sandboxing import sandbox_fault, sandbox_policy
 
 
 class ProjectSetup:
+    """What a job needs from its project: `new_git`, `layout` and `engine`."""
+
     def __init__(self, service: Service, project: Project, stop: threading.Event) -> None:
         self._settings, self._project, self._stop = service.settings, project, stop
         self._folder = service.settings.ensure_home() / "projects" / project.folder
@@ -59,6 +61,7 @@ class ProjectSetup:
         return EngineClient(options, self._sandboxing(job.trusted is True))
 
     def _sandboxing(self, is_trusted: bool) -> Sandboxing | None:
+        """Returns None if the job may run unsandboxed. Raises if a needed sandbox cannot start."""
         if is_trusted and isolation(self._settings) == NO_ISOLATION:
             # Whoever can push to another machine is not therefore trusted with this one.
             if not is_local(self._project.repo_url):
@@ -74,7 +77,10 @@ class ProjectSetup:
         )
 
     def _data(self) -> Path | None:
-        """Several folders are gathered as links, at a path that lets a runner stay warm."""
+        """Returns the project's data folder.
+
+        Several folders are gathered as links in one, whose fixed path lets a runner stay warm.
+        """
         data = self._project.data
         if not isinstance(data, dict):
             return Path(data) if data else None

@@ -1,4 +1,4 @@
-"""One job, from claim to stored result. Celery and the embedded worker both call `run_job`."""
+"""Runs one job, from claim to stored result. Celery and the embedded worker both call `run_job`."""
 
 import dataclasses
 import threading
@@ -35,16 +35,18 @@ from opparity_worker.machine.capabilities import isolation
 def run_job(
     service: Service, job_id: int, devices: Sequence[str], shutdown: threading.Event | None = None
 ) -> None:
-    """Does nothing unless the job is queued for one of `devices`.
+    """Claims the job and runs it, if it is queued for one of `devices`.
 
     Setting `shutdown` hands it back unfinished.
     """
     if attempt := Attempt.begin(service, job_id, devices, shutdown or threading.Event()):
         with SANDBOXES.held():
-            attempt.run(_Work(attempt).outcome)
+            attempt.run(_Work(attempt).result)
 
 
 class _Work:
+    """The steps of a job: fetch its commit, check that it may run, call the engine, and review."""
+
     def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt
         self._service = attempt.service
@@ -53,22 +55,24 @@ class _Work:
         self._stop = attempt.stop
 
     def _note(self, progress: Progress, trail: Sequence[Visit] = ()) -> None:
-        told = {"message": progress.message, "done": progress.done, "total": progress.total}
+        counts = {"message": progress.message, "done": progress.done, "total": progress.total}
         visits = [visit.model_dump(mode="json", exclude_none=True) for visit in trail]
-        self._attempt.progress = told | ({"trail": visits} if visits else {})
+        self._attempt.progress = counts | ({"trail": visits} if visits else {})
 
     def _note_of_base(self, progress: Progress) -> None:
         self._note(dataclasses.replace(progress, message=f"At the merge base: {progress.message}"))
 
-    def outcome(self, scratch: Path) -> RunResult:
+    def result(self, scratch: Path) -> RunResult:
         try:
-            outcome = self._check(scratch)
+            result = self._check(scratch)
         except SetupError as error:
-            outcome = RunResult(Report.of_error(str(error)))
-        # Where no check ran, it is what they would have had.
-        had = {"isolation": isolation(self._service.settings, self._job.trusted is True)}
-        report = outcome.report.model_copy(update={"environment": outcome.report.environment | had})
-        return dataclasses.replace(outcome, report=report)
+            result = RunResult(Report.of_error(str(error)))
+        # Even if no check ran, the report says which isolation they would have had.
+        isolated = {"isolation": isolation(self._service.settings, self._job.trusted is True)}
+        report = result.report.model_copy(
+            update={"environment": result.report.environment | isolated}
+        )
+        return dataclasses.replace(result, report=report)
 
     def _check(self, scratch: Path) -> RunResult:
         job, began = self._job, time.monotonic()
@@ -80,7 +84,7 @@ class _Work:
         with self._service.database.read() as session:
             earlier_base = questions.earlier_base(session, job)
         others = JobCommits(setup.new_git, job, commit.sha, setup.layout, earlier_base)
-        admit(self._service.database, self._lease, commit.sha, others.outsiders())
+        admit(self._service.database, self._lease, commit.sha, others.untrusted())
         engine = setup.engine(job)
         if job.kind == BISECT:
             return self._bisect(setup, engine, others, commit.sha)
@@ -94,16 +98,16 @@ class _Work:
         with ThreadPoolExecutor(1) as pool:
             conditions = pool.submit(conditions_of, engine, setup.layout)
             if job.kind == BENCHMARK:
-                outcome = engine.bench(tree.root, others.check_out, self._note)
+                result = engine.bench(tree.root, others.check_out, self._note)
             else:
-                outcome = engine.check(tree.root, others.check_out, self._note, artifact_dir=files)
+                result = engine.check(tree.root, others.check_out, self._note, artifact_dir=files)
         self._attempt.found = {"base_sha": others.base_sha, "conditions": conditions.result()}
-        report = tree.noted_in(outcome.report, others.left_out)
-        reviewer = LooseningCheck(
+        report = tree.noted_in(result.report, others.left_out)
+        loosening = LooseningCheck(
             self._service.database, self._lease, others, engine, self._note_of_base
         )
-        reviewer.review(report, conditions.result())
-        return dataclasses.replace(outcome, report=report.with_timings(timings))
+        loosening.review(report, conditions.result())
+        return dataclasses.replace(result, report=report.with_timings(timings))
 
     def _bisect(
         self, setup: ProjectSetup, engine: EngineClient, others: JobCommits, bad: str
@@ -112,13 +116,13 @@ class _Work:
         good = others.base()
         self._attempt.found = {"base_sha": good}
         conditions = conditions_of(engine, setup.layout)
-        # An untrusted commit could have spoken for any other that ran beside it.
+        # An untrusted commit could have forged the result of any other that ran beside it.
         shared = conditions if job.trusted else None
         results = StoredResults(self._service.database, job.project_id, shared)
-        site = BisectContext(
+        context = BisectContext(
             engine, setup.new_git, setup.layout, others.check_out, results, job.fresh
         )
-        return find_first_bad(site, job.check or "*", good, bad, self._note)
+        return find_first_bad(context, job.check or "*", good, bad, self._note)
 
 
 def _seconds_queued(job: Job) -> float:

@@ -1,4 +1,4 @@
-"""Whether a job may run: all its commits are the project's own, or a maintainer approved them."""
+"""Lets a job run only if its commits are the project's own, or a maintainer approved them."""
 
 import logging
 from collections.abc import Sequence
@@ -16,17 +16,17 @@ from opparity_db.queue.jobs import Lease
 logger = logging.getLogger(__name__)
 
 
-def admit(database: Database, lease: Lease, sha: str, outsiders: Sequence[str]) -> None:
+def admit(database: Database, lease: Lease, sha: str, untrusted: Sequence[str]) -> None:
     """Sets the job's `trusted`. Raises Stopped, with the job held, if it must wait.
 
-    `outsiders` are its commits that no branch or tag of the project reaches.
+    `untrusted` are its commits that no branch or tag of the project reaches.
     """
     job = lease.job
     with database.write(within=lease.seconds) as session:
         lock_project(session, job.project_id)
-        waiting = approvals.not_approved_to_run(session, job.project_id, outsiders)
+        waiting = approvals.not_approved_to_run(session, job.project_id, untrusted)
         found = {
-            "trusted": not outsiders,
+            "trusted": not untrusted,
             "held": bool(waiting),
             "unapproved": waiting or None,
             "pull_request": job.pull_request or _pull_request_repeated(session, job, sha),
@@ -42,7 +42,7 @@ def admit(database: Database, lease: Lease, sha: str, outsiders: Sequence[str]) 
 
 
 def _pull_request_repeated(session: Session, job: Job, sha: str) -> int | None:
-    """A submitted job becomes a pull request's if it asks just what the webhook's job asks."""
+    """Returns the pull request whose webhook's job asks the same as this submitted one."""
     if job.kind == BISECT or job.base is not None or job.target is None:
         return None
     query = select(PullRequest.number).filter_by(project_id=job.project_id, sha=sha, is_open=True)

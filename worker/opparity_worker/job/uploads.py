@@ -14,7 +14,7 @@ logger = logging.getLogger(__name__)
 
 
 def upload(store: ArtifactStore, lease: Lease, files: Mapping[str, Path]) -> list[Artifact]:
-    """A row for each file that arrived whole."""
+    """Copies the files to the store, and returns a row for each that arrived whole."""
     job, stored = lease.job, []
     for number, (name, file) in enumerate(files.items()):
         # The lease is in the path, so a worker that has lost it overwrites nothing.
@@ -35,6 +35,8 @@ def discard(store: ArtifactStore, paths: Iterable[str]) -> None:
 
 
 def noting_losses(report: Report, lost: Set[str]) -> Report:
+    """Adds a note to each check whose file could not be stored."""
+
     def noted(check: Check) -> Check:
         notes = [
             f"{name} could not be stored. Check OPPARITY_ARTIFACTS_URL and the worker's log."

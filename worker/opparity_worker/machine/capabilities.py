@@ -1,4 +1,4 @@
-"""Which jobs this machine can run, known before it takes one."""
+"""Checks which jobs this machine can run, before it takes one."""
 
 import contextlib
 import threading
@@ -15,7 +15,7 @@ from opparity_worker.machine.sandboxing import sandbox_fault, sandbox_policy
 
 
 def require_device(device: str) -> None:
-    """A worker that lacks its device would take jobs from those that have it, and fail them."""
+    """Raises SetupError if the device is missing, or this worker would take its jobs and fail."""
     DEVICES[device].require()
 
 
@@ -25,7 +25,10 @@ def require_runtimes(runtimes: Mapping[str, str]) -> None:
 
 
 def isolation(settings: Settings, is_trusted: bool = True) -> str:
-    """What a job has here. One that is not trusted does not run without the sandbox."""
+    """Returns the isolation that a job gets here.
+
+    An untrusted one never runs without the sandbox.
+    """
     is_spared = is_trusted and settings.sandbox == "off"
     return NO_ISOLATION if is_spared or sandbox_fault(settings) else ISOLATION
 
@@ -40,7 +43,7 @@ def require_isolation(settings: Settings) -> None:
 
 @contextlib.contextmanager
 def warmed_up(settings: Settings, device: str = DEFAULT_DEVICE) -> Iterator[None]:
-    """For a worker's whole life. It imports Paddle now, ahead of the first job."""
+    """Keeps a runner or a sandbox ready until exit, so that no job waits for Paddle's import."""
     is_sandboxed = isolation(settings) == ISOLATION
     with SANDBOXES.warm(sandbox_policy(settings, device)) if is_sandboxed else warm_runners():
         yield

@@ -1,4 +1,4 @@
-"""Whether the disks that a job writes to have room. On a full one, correct code would fail."""
+"""Checks that the disks that a job writes to have room. On a full one, correct code would fail."""
 
 import os
 import tempfile
@@ -10,7 +10,7 @@ _LEAST_FILES = 100
 
 
 def disk_full_reason(settings: Settings) -> str | None:
-    """It names no path, since whoever may read a job will see it."""
+    """Says which disk is full, if one is. It names no path, since a job's readers will see it."""
     for name, folder in (("TMPDIR", tempfile.gettempdir()), ("OPPARITY_HOME", settings.home)):
         try:
             disk = os.statvfs(folder)

@@ -1,4 +1,4 @@
-"""What this worker's settings come to for the sandbox."""
+"""Makes the sandbox's policy from the worker's settings, and checks that a sandbox can start."""
 
 import functools
 import tempfile
@@ -41,7 +41,7 @@ def sandbox_policy(
 
 
 def find_sandbox_fault(settings: Settings) -> str | None:
-    """Why no sandbox can start here. It starts one to find out."""
+    """Starts a sandbox, and returns the reason if that fails."""
     try:
         if (policy := sandbox_policy(settings, DEFAULT_DEVICE)) not in _started:
             Sandbox(policy).end()
@@ -51,11 +51,12 @@ def find_sandbox_fault(settings: Settings) -> str | None:
     return None
 
 
-# A worker that began with a sandbox must never come to do without.
+# Cached, so that a worker that began with a sandbox never falls back to running without one.
 sandbox_fault = functools.cache(find_sandbox_fault)
 
 
 def _own_folders(settings: Settings) -> Iterator[Path]:
+    """Yields the service's own folders, which a sandbox must not see."""
     yield from (settings.home, Path(tempfile.gettempdir()))
     if (settings.database_url or "").startswith("sqlite"):
         yield Path(make_url(settings.database_url or "").database or "").absolute().parent

@@ -16,7 +16,10 @@ logger = logging.getLogger(__name__)
 
 @contextmanager
 def own_temporary_folder(seconds: float) -> Iterator[None]:
-    """Becomes TMPDIR for the rest of this process. Looks for abandoned ones every `seconds`."""
+    """Makes a folder that is TMPDIR for the rest of this process.
+
+    Every `seconds`, it also removes the folders that killed processes left.
+    """
     # Asked for its folder, tempfile would pass over a full one, and fill another disk.
     parent = Path(os.environ.get("TMPDIR") or "/tmp").absolute()
     parent = parent if parent.is_dir() else Path(tempfile.gettempdir())

@@ -20,6 +20,7 @@ logger = logging.getLogger(__name__)
 
 
 def clearing_orphans(service: Service) -> AbstractContextManager[None]:
+    """Runs `clear_orphans` in the background, until exit."""
     last_ran: datetime | None = None
 
     def clear() -> None:
@@ -33,7 +34,7 @@ def clearing_orphans(service: Service) -> AbstractContextManager[None]:
 
 
 def clear_orphans(service: Service, ended_since: datetime) -> None:
-    """Only of jobs that have ended, since a running one's files have no rows yet."""
+    """Removes the files without a row, of jobs that have ended. A running job has no rows yet."""
     lost_a_worker = (Job.attempts > 1) | ((Job.state == "cancelled") & (Job.attempts > 0))
     query = select(Job).where(lost_a_worker, Job.finished_at >= ended_since)
     with service.database.read() as session:

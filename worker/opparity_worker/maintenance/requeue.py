@@ -1,4 +1,4 @@
-"""Finds the jobs that a lost worker or a lost message would leave waiting for ever."""
+"""Requeues the jobs that a lost worker or a lost message would leave waiting for ever."""
 
 from contextlib import AbstractContextManager
 from datetime import datetime
@@ -11,9 +11,10 @@ from opparity_worker.periodic import repeating
 
 
 class Sweep:
-    """Takes back only the leases that had already expired when it last ran.
+    """Takes back expired leases, and announces the queued jobs that the broker has lost.
 
-    Every lease expires in a long outage of the database, and its holder needs time to renew it.
+    It takes only leases that had already expired at its last run. Every lease expires in a long
+    outage of the database, and its holder needs time to renew it.
     """
 
     def __init__(self, service: Service) -> None:

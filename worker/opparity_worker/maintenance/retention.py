@@ -28,6 +28,7 @@ def expiring_artifacts(service: Service) -> AbstractContextManager[None]:
 
 
 def expire(service: Service, days: float) -> None:
+    """Removes some of the files of jobs that ended over `days` ago. The next round goes on."""
     with service.database.read() as session:
         now = database_time(session)
         is_due = Artifact.expired_at.is_(None) & (Job.finished_at < now - timedelta(days=days))

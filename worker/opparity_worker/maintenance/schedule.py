@@ -1,4 +1,4 @@
-"""What the server and every Celery worker do in the background."""
+"""Lists the tasks that the server and every Celery worker run in the background."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -8,7 +8,7 @@ from opparity_worker.maintenance.orphans import clearing_orphans
 from opparity_worker.maintenance.requeue import sweeping
 from opparity_worker.maintenance.retention import expiring_artifacts
 
-# Each must be safe to run in several processes at once, and must outlast its own failures.
+# Each must be safe to run in several processes at once, and must survive its own failures.
 MAINTENANCE_TASKS: tuple[Callable[[Service], AbstractContextManager[object]], ...] = (
     sweeping,
     expiring_artifacts,
@@ -19,6 +19,6 @@ MAINTENANCE_TASKS: tuple[Callable[[Service], AbstractContextManager[object]], ..
 @contextmanager
 def background_maintenance(service: Service) -> Iterator[None]:
     with ExitStack() as stack:
-        for duty in MAINTENANCE_TASKS:
-            stack.enter_context(duty(service))
+        for task in MAINTENANCE_TASKS:
+            stack.enter_context(task(service))
         yield

@@ -37,7 +37,7 @@ def approve_what_was_shown(
         if reasons and form.text("shown") != _digest(reasons):
             changed = "Nothing was approved: the job now waits for something else. Read it again."
             return _page(request, session, job_id, Form({}, {WHOLE_FORM: changed}, 409))
-    # Only a second click, or a second maintainer, is refused. The job's page shows where it stands.
+    # Only a second click, or a second maintainer, is refused. The job's page shows its state.
     if reasons:
         with form.noting_refusals():
             approve(service, afterwards, job_id, caller.name)

@@ -1,4 +1,4 @@
-"""A branch's newest verdict as a picture, for a README."""
+"""The badge: a branch's newest verdict as a picture, for a README."""
 
 from fastapi import APIRouter, Request, Response
 
@@ -50,6 +50,6 @@ def _words(status: BranchStatus | None) -> tuple[str, str]:
 
 
 def _width(text: str) -> int:
-    """A guess at it in 11 px Verdana. The picture fits the text to it, whatever the font."""
+    """Guesses the text's width in 11 px Verdana. The picture fits the text to it in any font."""
     narrow, wide = sum(c in "fijlrt ,./!" for c in text), sum(c > "\u2e80" for c in text)
     return 7 * len(text) - 3 * narrow + 4 * wide

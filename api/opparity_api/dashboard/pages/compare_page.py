@@ -1,4 +1,4 @@
-"""Two commits compared."""
+"""The page that compares two commits."""
 
 import itertools
 from collections.abc import Sequence
@@ -60,7 +60,7 @@ def _checked_commits(session: Session, project: Project, device: str) -> Sequenc
 
 
 def _before(head: str, offered: Sequence[Commit]) -> str:
-    """Its parent if that was checked, or else the next in the list."""
+    """Returns the default base: the head's parent if that was checked, or else the next listed."""
     rest = [*itertools.dropwhile(lambda commit: not commit.sha.startswith(head), offered)]
     parents = [commit for commit in rest if commit.id == rest[0].parent_id]
     return next((commit.sha for commit in parents or rest[1:]), "")
@@ -85,7 +85,7 @@ def _findings(two: TwoCommits) -> dict[str, Any]:
 
 
 def _headline(two: TwoCommits) -> tuple[str, str]:
-    """The sentence and its tone, which is that of a pass only if the head passes."""
+    """Returns the page's first sentence and its tone, which is a pass only if the head passes."""
     if not (two.base.report.checks and two.head.report.checks):
         return "A job did not reach its checks, so the two cannot be compared.", "unsure"
     found, timed = two.tally, two.timed

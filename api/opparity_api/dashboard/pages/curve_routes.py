@@ -1,4 +1,4 @@
-"""A job's curves: thinned for its charts, and whole as files."""
+"""Serves a job's curves: downsampled for its charts, and whole as files."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -34,7 +34,7 @@ def loss_chart(
     stop: Number = LARGEST_INTEGER,
     base: Annotated[int | None, Query(ge=0, le=LARGEST_INTEGER)] = None,
 ) -> Response:
-    """With `base`, another job of the same project, the candidate's loss in the two."""
+    """Returns a check's two losses or, with `base`, the candidate's loss in that job and this."""
     job = find_job(session, job_id)
     curves = load_curves(session, job.id, [check], rank)[check]
     if base is None:
@@ -99,7 +99,7 @@ def _loss_rows(checks: Iterator[list[Curve]]) -> Table:
 
 
 def _error_rows(checks: Iterator[list[Curve]]) -> Table:
-    """What was not measured has no row."""
+    """Yields a row for each error that was measured."""
     for errors in itertools.chain.from_iterable(map(ErrorMap.among, checks)):
         edges = errors.edges.astype(int).tolist()
         for tensor, row in errors.rows.items():

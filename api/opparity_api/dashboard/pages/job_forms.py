@@ -26,7 +26,7 @@ _FIELDS = ("kind", "ref", "base", "device", "check", "fresh")
 
 @router.get("/projects/{name}/submit", dependencies=[needs("submit")])
 def submit_form(request: Request, project: NamedProject, session: Reader) -> Response:
-    """The query fills it in."""
+    """Shows the form, filled in from the URL's query."""
     branch, devices = find_branch(session, project, None), project.devices or [DEFAULT_DEVICE]
     start = {"kind": EQUIVALENCE, "ref": branch.name if branch else "HEAD", "device": devices[0]}
     return _submit_page(request, project, Form.of(start | dict(request.query_params)))
@@ -90,13 +90,13 @@ def _submit_page(request: Request, project: Project, form: Form) -> Response:
 
 
 def _key(form: Form, fields: dict[str, Any]) -> str | None:
-    """One page's form makes one job however often it is sent, unless it is edited in between."""
+    """Returns the idempotency key: a form makes one job however often it is sent unedited."""
     once = form.text("once")
     return f"form:{digest(json.dumps([once, fields], sort_keys=True))}" if once else None
 
 
 def _same_request(job: Job) -> dict[str, Any]:
-    """For the same commits, wherever their branches have moved since."""
+    """Returns the fields of a job for the same commits, wherever their branches have moved."""
     same = ("kind", "device", "sha", "target", "check", "pull_request")
     # Under its branch's name, an old commit would pass for the branch's newest.
     ref = job.sha if job.sha and job.pull_request is None else job.ref

@@ -1,4 +1,4 @@
-"""One job."""
+"""The page of one job."""
 
 from dataclasses import asdict
 
@@ -60,7 +60,7 @@ def job_page(
 
 
 def _began_with(worst: list[CheckView]) -> str | None:
-    """The one commit at which all of these stopped passing, if that is known."""
+    """Returns the one commit at which all of these stopped passing, if that is known."""
     runs = [view.details and view.details.since for view in worst]
     firsts = {run.first.sha if run and run.last_good and not run.between else None for run in runs}
     return firsts.pop() if len(firsts) == 1 else None

@@ -87,7 +87,10 @@ def _triggers(form: Form) -> dict[str, Any]:
 
 
 def _forge(form: Form) -> dict[str, Any]:
-    """A project's own admin is sent the token's field alone. Left empty, it keeps the token."""
+    """Reads the forge's section. An empty token keeps the stored one.
+
+    A project's own admin is shown only the token's field.
+    """
     if "forge" in form.values and not (form.text("forge") or form.text("forge_token")):
         return dict.fromkeys([*_FORGE, "forge_token"])
     address = {name: form.text(name) or None for name in _FORGE if name in form.values}

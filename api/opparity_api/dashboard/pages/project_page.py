@@ -1,4 +1,4 @@
-"""A project: how one of its branches stands, and each commit's checks and figures."""
+"""The page of a project: one branch's verdict, and each commit's checks and figures."""
 
 from dataclasses import asdict, dataclass
 from typing import Any

@@ -1,4 +1,4 @@
-"""The list of projects."""
+"""The page that lists the projects."""
 
 from dataclasses import dataclass
 
@@ -21,7 +21,7 @@ router = APIRouter(dependencies=[needs_something_to_see()])
 
 @dataclass(frozen=True)
 class ProjectRow:
-    """`status` is its default branch's."""
+    """A row of the list. `status` is that of the project's default branch."""
 
     project: ProjectView
     status: BranchStatus | None

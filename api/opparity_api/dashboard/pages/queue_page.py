@@ -1,4 +1,4 @@
-"""The jobs that run or wait, and the workers."""
+"""The page of the jobs that run or wait, and of the workers."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ _STATES = {
 
 
 @dataclass(frozen=True)
-class Line:
+class JobsInState:
     """The oldest jobs in one state, and how many it has in all."""
 
     jobs: Sequence[Job]
@@ -39,7 +39,7 @@ class Line:
 @router.get("/queue")
 def queue_page(request: Request, session: Reader, caller: TheCaller) -> Response:
     alive = workers.live(session)
-    # As in the API, a stranger is not shown the workers.
+    # As in the API, an anonymous caller is not shown the workers.
     listed = list_workers(caller, session, Window(limit=_MOST_WORKERS)).items
     return render(
         request,
@@ -53,9 +53,9 @@ def queue_page(request: Request, session: Reader, caller: TheCaller) -> Response
     )
 
 
-def _line(session: Session, caller: Caller, which: ColumnElement[bool]) -> Line:
+def _line(session: Session, caller: Caller, which: ColumnElement[bool]) -> JobsInState:
     count = select(func.count(Job.id)).join(Project).where(caller.sees, which)
-    return Line(_jobs(session, caller, which), session.scalars(count).one())
+    return JobsInState(_jobs(session, caller, which), session.scalars(count).one())
 
 
 def _ended(session: Session, caller: Caller) -> Sequence[Job]:

@@ -1,4 +1,4 @@
-"""Signing in with a token, and out again."""
+"""The page that signs in with a token, and the route that signs out."""
 
 import re
 from typing import Annotated
@@ -60,6 +60,6 @@ def sign_out(request: Request, service: TheService) -> Response:
 
 
 def _is_https(request: Request, public_url: str | None) -> bool:
-    """Behind a proxy, only the browser's own `Origin` is sure to say how it came."""
+    """Whether the browser came by HTTPS. Behind a proxy, only its `Origin` is sure to say."""
     seen_as = request.headers.get("Origin") or public_url or ""
     return request.url.scheme == "https" or seen_as.startswith("https://")

@@ -1,4 +1,4 @@
-// Comforts only: every form works without this.
+// Conveniences only: every form works without this.
 
 // A second click would drop the first reply, which may hold a secret that is shown once.
 const DOUBLE_CLICK_MS = 3000;

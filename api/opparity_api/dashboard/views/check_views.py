@@ -23,6 +23,8 @@ _ALL_OPEN_UP_TO = 3
 
 @dataclass(frozen=True)
 class HeatMap:
+    """The frame of a chart of errors by tensor and step. The browser fetches its numbers."""
+
     test: str
     rows: int
     caption: str
@@ -30,6 +32,8 @@ class HeatMap:
 
 @dataclass(frozen=True)
 class Bisected:
+    """A bisection that found the commit to blame for a check."""
+
     job_id: int
     check_id: str
     culprit: Visit
@@ -37,6 +41,8 @@ class Bisected:
 
 @dataclass(frozen=True)
 class Details:
+    """What an opened check shows besides its own fields."""
+
     losses: list[losses.LossPair]
     is_mean_of_ranks: bool
     heat_maps: list[HeatMap]
@@ -47,7 +53,7 @@ class Details:
 
 @dataclass(frozen=True)
 class CheckView:
-    """The browser asks for missing `details` when the check is opened."""
+    """A check on a job's page. The browser asks for missing `details` when it is opened."""
 
     check: Check
     is_open: bool
@@ -55,7 +61,10 @@ class CheckView:
 
 
 def worst_first(checks: Sequence[Check]) -> list[Check]:
-    """Among equals, first one that names a step and a layer, and can be replayed."""
+    """Sorts the checks.
+
+    Of equals, one that names a step and can be replayed comes first.
+    """
     return sorted(
         checks, key=lambda c: (c.effective_verdict.rank, not c.first_divergence, not c.replay)
     )
@@ -79,7 +88,10 @@ def view_checks(session: Session, job: Job, checks: Sequence[Check], site: str) 
 
 
 def _is_cheap(check: Check) -> bool:
-    """A known fault may have failed for thousands of commits, and finding the first walks them."""
+    """Whether the details can be sent with the page.
+
+    A known fault may have failed for thousands of commits, and finding the first walks them all.
+    """
     return check.known is None and (check.steps or 0) * (check.ranks or 1) <= _MOST_POINTS_SENT
 
 
@@ -102,7 +114,7 @@ def _details(session: Session, job: Job, check: Check, curves: list[Curve], site
 
 
 def _bisected(session: Session, bad: Job, check: Check) -> Bisected | None:
-    """The latest bisection from that job's commit, of this check or else of the op to blame."""
+    """Returns the latest bisection from that job's commit, of this check or the op to blame."""
     if bad.kind == BISECT:
         return None
     query = select(Job.id, Job.report_head).filter_by(commit_id=bad.commit_id, device=bad.device)

@@ -1,4 +1,4 @@
-"""One page of commits, each with its jobs and a cell for each check."""
+"""Builds the project's grid: one page of commits, each with its jobs and a cell for each check."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -27,6 +27,8 @@ _NO_CASE = "none"
 
 
 class Column(NamedTuple):
+    """One check on one device."""
+
     device: str
     id: str
     kind: str
@@ -41,7 +43,7 @@ class Column(NamedTuple):
 
 @dataclass
 class Row:
-    """`unchecked` counts the commits just above it that no job has named."""
+    """One commit. `unchecked` counts the commits just above it that have no job."""
 
     commit: Commit
     merged: bool
@@ -59,7 +61,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Grid:
-    """`incoming` has the jobs of each commit or ref that no worker has fetched yet."""
+    """The whole grid. `incoming` has the jobs of each commit or ref that no worker has fetched."""
 
     rows: list[Row]
     incoming: list[list[Job]]
@@ -161,7 +163,7 @@ def _rank(name: str | None, known: Iterable[str]) -> int:
 
 
 def _choices(checks: list[CheckSummary]) -> dict[str, list[str]]:
-    """What the filters offer: all that this page has, whatever is selected now."""
+    """Returns what the filters offer: all that this page has, whatever is selected now."""
     ops = {
         check.subject
         for check in checks
@@ -178,7 +180,10 @@ def _choices(checks: list[CheckSummary]) -> dict[str, list[str]]:
 
 
 def _note_changes(oldest_first: Iterable[Row]) -> None:
-    """A job that ended early states less than the others, which is no change."""
+    """Notes on each row how its environment differs from the previous one's.
+
+    A job that ended early states less than the others, which is no change.
+    """
     facts: dict[tuple[str, str], dict[str, Any]] = defaultdict(dict)
     conditions: dict[tuple[str, str], str] = {}
     for row in oldest_first:

@@ -1,4 +1,4 @@
-"""A report in one sentence."""
+"""Sums up a report in one sentence."""
 
 from collections.abc import Sequence
 
@@ -28,12 +28,12 @@ def headline(report: Report) -> str:
     if report.verdict is Verdict.ERROR:
         return f"An error in the manifest, the reference or the machine stopped {share}."
     if report.verdict is Verdict.INCONCLUSIVE:
-        return f"The evidence cannot tell in {share}."
+        return f"The evidence is inconclusive in {share}."
     return f"{_culprits(worst)} {_FAULTS[report.verdict]} in {share}."
 
 
 def _passed(compared: Sequence[Check], skipped: int) -> str:
-    """Known faults, skipped checks and bare timings are never counted among the passes."""
+    """Counts the passes. Known faults, skipped checks and bare timings are counted apart."""
     known = sum(check.known is not None for check in compared)
     measured = sum(check.effective_verdict is Verdict.MEASURED for check in compared)
     passed = len(compared) - known - measured

@@ -1,4 +1,4 @@
-"""Two losses to lay over each other: a check's two sides, or its candidate at two commits."""
+"""Prepares two losses for one chart: a check's two sides, or its candidate at two commits."""
 
 import json
 import math
@@ -13,13 +13,15 @@ from opparity.changes.bits import Losses
 from opparity.report.run_result import Curve
 from opparity.text import counted
 from opparity_api.dashboard.render import figure
-from opparity_api.dashboard.views.thinning import Values, telling_steps
+from opparity_api.dashboard.views.downsampling import Values, steps_to_draw
 
 _NONE: Values = np.empty(0)
 
 
 @dataclass(frozen=True)
 class LossPair:
+    """Two losses on one rank, and the reference's noise band if it was recorded."""
+
     rank: int
     names: tuple[str, str]
     first: Values
@@ -68,25 +70,26 @@ class LossPair:
         return found
 
     def series(self, start: int, stop: int) -> dict[str, Any]:
-        """What the charts draw of these steps. A curve that ended early has a shorter list."""
+        """Returns what the charts draw of these steps. A curve that ended early is shorter."""
         curves = {"first": self.first, "second": self.second, "gap": self.gap, "band": self.band}
-        steps = telling_steps(curves.values(), min(start, self.steps), min(stop, self.steps))
+        steps = steps_to_draw(curves.values(), min(start, self.steps), min(stop, self.steps))
         shown = {name: _spelled(each[steps[steps < len(each)]]) for name, each in curves.items()}
         return {"names": self.names, "length": self.steps, "steps": steps.tolist(), **shown}
 
 
 def _spelled(values: Values) -> list[float | str]:
-    """Strict JSON has no number for NaN or Infinity."""
+    """Spells NaN and Infinity as text, since strict JSON has no number for them."""
     return [value if math.isfinite(value) else json.dumps(value) for value in values.tolist()]
 
 
 def of_sides(curves: Collection[Curve]) -> list[LossPair]:
-    """For each rank, from one check's curves."""
+    """Pairs the reference's loss with the candidate's on each rank, from one check's curves."""
     names = ("reference", "candidate")
     return _pairs(names, *(_by_rank(curves, name) for name in (*names, "band")))
 
 
 def of_commits(base: Iterable[Curve], head: Iterable[Curve]) -> list[LossPair]:
+    """Pairs the candidate's loss at two commits, on each rank."""
     return _pairs(("base", "head"), _by_rank(base, "candidate"), _by_rank(head, "candidate"), {})
 
 

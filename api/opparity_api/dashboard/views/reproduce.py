@@ -1,4 +1,4 @@
-"""The shell command that shows a check's result again, in a clone of the repository."""
+"""Writes the shell command that reproduces a check's result in a clone of the repository."""
 
 import glob
 import re
@@ -15,7 +15,10 @@ _CURL_WITH_TOKEN = 'echo "Authorization: Bearer $OPPARITY_TOKEN" | curl -H @-'
 
 
 def command(job: Job, check: Check, sha: str, site: str, has_case: bool) -> str:
-    """A commit chose the check's id and its file's name, so each is one quoted word."""
+    """Returns the command.
+
+    A commit chose the check's id and its file's name, so both are quoted.
+    """
     lines = [shlex.join(["git", "fetch", "origin", sha])] if job.pull_request is not None else []
     # By default, git replaces an ignored file, such as a checkpoint, if the commit has that name.
     lines.append(f"git checkout --no-overwrite-ignore --recurse-submodules {shlex.quote(sha)}")

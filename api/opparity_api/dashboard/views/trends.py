@@ -1,4 +1,4 @@
-"""The figures of a page of commits, as project.js draws them."""
+"""Prepares the charts of figures over a page of commits, which trends.js draws."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -20,6 +20,8 @@ Figures = Iterator[tuple[str, dict[str, float] | None]]
 
 @dataclass(frozen=True)
 class Measure:
+    """A figure that can be charted over commits, such as the loss gap."""
+
     name: str
     title: str
     meaning: str
@@ -29,6 +31,8 @@ class Measure:
 
 @dataclass(frozen=True)
 class Trend:
+    """One chart. If it `is_grouped`, each line is the worst check of an op or a workload."""
+
     measure: Measure
     is_grouped: bool
     data: dict[str, Any]
@@ -79,7 +83,7 @@ _MEASURES = (
 
 
 def trends_of(grid: Grid) -> list[Trend]:
-    """They leave out what a merge brought in, since the branch never stood there."""
+    """Returns the charts. They leave out the commits that a merge brought in."""
     rows = [row for row in reversed(grid.rows) if not row.merged]
     looks: dict[str, int] = {}
     trends = (_trend(measure, grid, rows, looks) for measure in _MEASURES)
@@ -93,8 +97,8 @@ def _trend(measure: Measure, grid: Grid, rows: list[Row], looks: dict[str, int])
     for (subject, label), points in lines.items():
         line = by_name[subject if is_grouped else label]
         for point in points:
-            line[point["at"]] = max(line.get(point["at"], point), point, key=_gravity)
-    worst = sorted(by_name, key=lambda n: max(map(_gravity, by_name[n].values())), reverse=True)
+            line[point["at"]] = max(line.get(point["at"], point), point, key=_severity)
+    worst = sorted(by_name, key=lambda n: max(map(_severity, by_name[n].values())), reverse=True)
     named = _assign_looks(sorted(worst[:_MOST_LINES]), looks)
     data = {
         "commits": [
@@ -118,7 +122,7 @@ def _trend(measure: Measure, grid: Grid, rows: list[Row], looks: dict[str, int])
 
 
 def _assign_looks(names: list[str], earlier: dict[str, int]) -> dict[str, int]:
-    """The number of each line's colour and symbol, as in the earlier charts where that can be."""
+    """Gives each line the number of a colour and symbol, as in the earlier charts if it can."""
     looks: dict[str, int] = {}
     for name in sorted(names, key=lambda name: name not in earlier):
         free = [look for look in range(_MOST_LINES) if look not in looks.values()]
@@ -128,7 +132,7 @@ def _assign_looks(names: list[str], earlier: dict[str, int]) -> dict[str, int]:
 
 
 def _lines(measure: Measure, grid: Grid, rows: list[Row]) -> dict[tuple[str, str], list[Point]]:
-    """By subject and label. A fault that left no figure is a point too, or it would not show."""
+    """Returns the points by subject and label. A fault without a figure is a point too."""
     several_devices = len({column.device for column in grid.columns}) > 1
     lines = defaultdict(list)
     for column in grid.columns:
@@ -154,6 +158,6 @@ def _lines(measure: Measure, grid: Grid, rows: list[Row]) -> dict[tuple[str, str
     return {key: line for key, line in lines.items() if any("value" in each for each in line)}
 
 
-def _gravity(point: Point) -> tuple[int, float]:
+def _severity(point: Point) -> tuple[int, float]:
     rank = Verdict(point["verdict"]).rank if point["tone"] != "pass" else len(Verdict)
     return -rank, point.get("value", -1)

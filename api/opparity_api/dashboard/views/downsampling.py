@@ -10,9 +10,12 @@ Values = npt.NDArray[np.float64]
 BUCKETS = 300
 
 
-def telling_steps(curves: Iterable[Values], start: int, stop: int) -> npt.NDArray[np.intp]:
-    """In each bucket, each curve's lowest and highest value, and its first of each kind that is
-    not finite. So no spike and no NaN is lost, and every point that is drawn is a real one."""
+def steps_to_draw(curves: Iterable[Values], start: int, stop: int) -> npt.NDArray[np.intp]:
+    """Returns the steps to draw: in each bucket, each curve's lowest and highest value.
+
+    It also keeps the bucket's first NaN and first infinities. So no spike and no NaN is lost, and
+    every point that is drawn is a real one.
+    """
     if stop - start <= 4 * BUCKETS:
         return np.arange(start, stop)
     width, kept = -(-(stop - start) // BUCKETS), [np.array([start, stop - 1])]

@@ -1,4 +1,4 @@
-"""An idle process, whose end shows that all of the worker's processes were signalled."""
+"""Detects that all of the worker's processes were signalled, as when systemd stops a service."""
 
 import subprocess
 from collections.abc import Callable, Iterator
@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def bystander() -> Iterator[Callable[[], bool]]:
-    """Gives a test of whether it was hit, as it is when systemd stops a service.
+def detecting_signals() -> Iterator[Callable[[], bool]]:
+    """Starts an idle process, and yields a function that tells whether a signal has ended it.
 
     Like a check, it is in a session of its own, so Ctrl-C misses it. It ends with its input.
     """
