@@ -1,4 +1,4 @@
-# Postgres, Redis, the API and a CPU worker. docs/deploying.md is the guide.
+# Postgres, Redis, the API and a CPU worker. docs/how-to/deploy-with-compose.md is the guide.
 # Copy .env.example to .env and fill it in, then: docker compose up --build --detach
 
 x-unprivileged: &unprivileged

@@ -5,6 +5,7 @@ import runpy
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -13,6 +14,7 @@ from tests.support.paths import ROOT
 EXAMPLE = ROOT / "docs/example"
 MANUAL = sorted(ROOT.glob("docs/**/*.md"))
 PAGES = sorted([*ROOT.glob("*.md"), *MANUAL, *ROOT.glob("kernels/**/*.md")])
+SOURCE_ROOTS = ("api", "benchmarks", "cli", "db", "engine", "kernels", "scripts", "tests", "worker")
 FENCED = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
 
 
@@ -50,6 +52,12 @@ def broken_links(page):
     return [link for link in relative_links(page) if not leads_somewhere(link)]
 
 
+def broken_pointers(text):
+    """The pages that a comment or a message names, and that do not exist."""
+    found = re.finditer(r"(?<![\w/])(docs/[\w/-]+\.md)(?:#([\w-]+))?", text)
+    return [each[0] for each in found if not resolves(ROOT / each[1], each[2])]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_every_link_resolves(page):
     assert broken_links(page) == []
@@ -61,6 +69,22 @@ def test_a_missing_page_or_heading_is_noticed(tmp_path):
         "[a](#a-jobs-build) [b](a.md#a-jobs-build) [c](gone.md) [two\nlines](a.md#comment)"
     )
     assert broken_links(page) == ["gone.md", "a.md#comment"]
+
+
+def test_every_pointer_from_the_source_resolves():
+    files = [*ROOT.iterdir(), *(file for name in SOURCE_ROOTS for file in (ROOT / name).rglob("*"))]
+    broken = {
+        name_of(file): pointers
+        for file in files
+        if file.is_file() and file.suffix != ".pyc" and file != Path(__file__)
+        if (pointers := broken_pointers(file.read_text(errors="replace")))
+    }
+    assert broken == {}
+
+
+def test_a_pointer_to_a_missing_page_or_heading_is_noticed():
+    text = "See docs/glossary.md, docs/gone.md and docs/glossary.md#gone."
+    assert broken_pointers(text) == ["docs/gone.md", "docs/glossary.md#gone"]
 
 
 def test_the_readme_leads_to_every_page():

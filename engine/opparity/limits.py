@@ -1,7 +1,7 @@
-"""The most that opparity accepts of anything that a repository controls. docs/limits.md lists them.
+"""The most that opparity accepts of anything that a repository controls.
 
 Each lies well above real use, and is there so that a slip is refused by name instead of filling
-the machine. The runner imports this module.
+the machine. docs/reference/limits.md lists them. The runner imports this module.
 """
 
 from dataclasses import dataclass

@@ -155,7 +155,7 @@ class _Bisection:
         if state == "untested":
             raise SetupError(
                 f"The good commit {name} cannot be tested. {found} Name another, or supply a "
-                "manifest for commits that have none: docs/history.md shows how."
+                "manifest for commits that have none: docs/how-to/bisect.md shows how."
             )
 
     def _fault(self, result: CommitResult) -> Check | None:

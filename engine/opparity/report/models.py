@@ -81,7 +81,7 @@ class Metric(_Record):
 
 
 class Check(_Record):
-    """One comparison with one verdict. docs/report.md describes each field."""
+    """One comparison with one verdict. docs/reference/report.md describes each field."""
 
     id: str
     kind: str

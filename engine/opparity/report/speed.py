@@ -1,4 +1,4 @@
-"""The figures of a benchmark check. docs/benchmarks.md describes each field."""
+"""The figures of a benchmark check. docs/reference/report.md describes each field."""
 
 from typing import Literal
 

@@ -45,7 +45,7 @@ class Sandbox:
             self.end()
             raise SetupError(
                 f"The sandbox cannot start: {self._exit_reason}. It needs bubblewrap 0.6 or newer, "
-                "and user namespaces: see docs/sandbox.md."
+                "and user namespaces: see docs/how-to/run-the-service.md."
             )
 
     @property

@@ -132,6 +132,6 @@ def _seconds_queued(job: Job) -> float:
 def _no_manifest(project: Project) -> str:
     return (
         f"There is no {MANIFEST_NAME} in {project.subfolder or 'the root'} of this commit. Add "
-        "one, as docs/first-op.md shows. Or an admin can set the project's `subfolder`, or store "
-        "a manifest with the project."
+        "one, as docs/quick-start.md shows. Or an admin can set the project's `subfolder`, or "
+        "store a manifest with the project."
     )

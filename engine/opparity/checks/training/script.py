@@ -1,4 +1,4 @@
-"""Judges a workload that is the user's own script. docs/scripts.md says what is different."""
+"""Judges a workload that is the user's own script. See docs/how-to/check-a-script.md."""
 
 from opparity.checks.training.check import judge_tensors
 from opparity.checks.training.pair import Trained, WorkloadPair
