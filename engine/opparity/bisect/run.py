@@ -60,7 +60,7 @@ class _Bisection:
         if floor != self._good and self._judge(floor) == "bad":
             raise SetupError(
                 f"{self._check} already fails at {self._name(floor)}, where the two commits' "
-                "histories part, and was mended on the way to the good one. Give an older good "
+                "histories part, and was fixed on the way to the good one. Give an older good "
                 "commit."
             )
         return self._answer(

@@ -39,28 +39,28 @@ def slower_in_swapped(sha: str, swapped: Report) -> Iterator[str]:
     `swapped` times `sha` with the later commit as its base, so "faster" there means slower.
     """
     if not swapped.checks:
-        yield _untold("it", sha)
+        yield _cannot_tell("it", sha)
     for check in swapped.checks:
         if check.speed and any(timing.change == "faster" for timing in check.speed.timings):
             yield _slower(check, sha)
         elif check.verdict in (Verdict.INCONCLUSIVE, Verdict.MEASURED, Verdict.ERROR):
-            yield _untold(check.id, sha)
+            yield _cannot_tell(check.id, sha)
 
 
 def slower_in_crossed(sha: str, crossed: Report) -> Iterator[str]:
     """Does the same for a run of the workloads of `sha` with the later commit's ops."""
     if not crossed.checks:
-        yield _untold("it", sha)
+        yield _cannot_tell("it", sha)
     for check in crossed.checks:
         if check.effective_verdict is Verdict.SLOWER:
             yield _slower(check, sha)
         elif check.effective_verdict in (Verdict.INCONCLUSIVE, Verdict.FAILED, Verdict.ERROR):
-            yield _untold(check.id, sha)
+            yield _cannot_tell(check.id, sha)
 
 
 def _slower(check: Check, sha: str) -> str:
     return f"{check.id} is slower than at the merge base {sha[:8]}, on that one's inputs."
 
 
-def _untold(what: str, sha: str) -> str:
+def _cannot_tell(what: str, sha: str) -> str:
     return f"Whether {what} is slower than at the merge base {sha[:8]} cannot be told."

@@ -86,14 +86,10 @@ class Layout:
             git.export(sha, tree)
         except GitError as error:
             raise cannot_check_out(sha, error) from None
-        return self.complete(git, sha, tree)
-
-    def complete(self, git: Git, sha: str, tree: Path) -> Tree:
-        """Adds the submodules and the stored files to a `tree` that has the commit's own files."""
         try:
             left_out = self.submodules.fill(git, sha, tree) if self.submodules else []
         except GitError as error:
-            left_out = [f"Submodules were left out: {error}. Mend .gitmodules."]
+            left_out = [f"Submodules were left out: {error}. Fix .gitmodules."]
         root, stored = _inside(tree, tree / self.subfolder), None
         if self.subfolder and not os.path.lexists(tree / TOP_MARKER):
             (tree / TOP_MARKER).touch()
@@ -131,6 +127,6 @@ def _inside(tree: Path, path: Path) -> Path:
     if any(leads_out(tree, each) for each in (path, *path.parents) if each.is_relative_to(tree)):
         raise SetupError(
             f"In this commit, {path.relative_to(tree)} is behind a link that leads out of the "
-            "repository. Replace the link with what it stands for."
+            "repository. Replace the link with its target."
         )
     return path

@@ -138,6 +138,27 @@ def test_the_page_keeps_itself_up_to_date(page, visit, url, service, project):
     expect(page.get_by_role("alert")).to_contain_text("stopped updating")
 
 
+def test_an_update_keeps_the_focus_and_draws_the_charts_again(page, visit, service, project):
+    def check(number):
+        store_result(service, project, number, [of_op("relu", "equivalent", error_ratio=number)])
+        set_branches(service, project, {"main": number})
+
+    check(1)
+    visit("/projects/ops")
+    points = page.locator("#trend-precision .scatterlayer .point")
+    page.locator("#trend-precision").scroll_into_view_if_needed()
+    expect(points).to_have_count(1, timeout=60_000)
+    cell = page.locator("#commit-abcd01000000 .mark-cell a")
+    cell.focus()
+
+    check(2)
+    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+    expect(points).to_have_count(2, timeout=60_000)
+    expect(cell).to_be_focused()
+    expect(page.locator('#commits a[tabindex="0"]')).to_have_count(1)
+    expect(cell).to_have_attribute("tabindex", "0")
+
+
 def test_a_users_text_stays_text_in_the_grid_and_its_charts(page, visit, service, project):
     checks = [of_op(MARKUP, "diverged", error_ratio=40, summary=MARKUP)]
     store_result(service, project, 1, checks, subject=MARKUP, ref=MARKUP)

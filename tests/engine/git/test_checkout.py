@@ -13,7 +13,7 @@ from opparity.git.command import Git
 from opparity.git.export import Layout
 from opparity.git.names import checked_ref, checked_repo_url, without_credentials
 from opparity_cli.demo.history import commit_all, git
-from opparity_worker.job.mirror import check_out, fetch_commit
+from opparity_worker.job.mirror import fetch_commit
 from tests.support.servers import wait_for
 from tests.support.service import race
 
@@ -27,7 +27,9 @@ def fetch(tmp_path, repository, monkeypatch):
         tree = tmp_path / f"tree {next(numbers)}"
         tree.mkdir()
         mirror = Git(tmp_path / "mirror.git", seconds, stop or threading.Event())
-        return check_out(mirror, str(url), ref, tree), tree
+        commit = fetch_commit(mirror, str(url), ref)
+        Layout().export(mirror, commit.sha, tree)
+        return commit, tree
 
     return fetch
 

@@ -171,7 +171,7 @@ def test_gitmodules_cannot_name_a_path(check_out, library, repository, tmp_path)
     assert not (tmp_path / "escaped").exists()
     (repository / ".gitmodules").write_text("[broken")
     git(repository, "commit", "--quiet", "--message", "Broken", ".gitmodules")
-    assert "Mend .gitmodules" in check_out().left_out[0]
+    assert "Fix .gitmodules" in check_out().left_out[0]
 
 
 def test_over_http_from_the_projects_own_host_with_no_redirect(

@@ -13,7 +13,7 @@ from opparity_cli.demo.history import commit_all, git
 from opparity_cli.local.repository import Repository
 from opparity_db.models import Job, Project
 from opparity_worker.job.commits import JobCommits
-from opparity_worker.job.mirror import check_out
+from opparity_worker.job.mirror import fetch_commit
 from tests.support.service import race
 
 
@@ -53,7 +53,7 @@ def local(repository, empty_folder):
 def in_job(repository, empty_folder, tmp_path):
     def in_job(name="base", ref="main", origin="submitted", **fields):
         new_git = partial(Git, tmp_path / "mirror.git", 30, threading.Event())
-        sha = check_out(new_git(), str(repository), ref, empty_folder()).sha
+        sha = fetch_commit(new_git(), str(repository), ref).sha
         job = Job(project=Project(repo_url=str(repository)), origin=origin, **fields)
         return JobCommits(new_git, job, sha).check_out(name, empty_folder())
 

@@ -94,7 +94,9 @@ class LooseningCheck:
         try:
             old, new = load_manifest(base.root), load_manifest(head.root)
         except SetupError:
-            return Review([_untold(sha, f"{MANIFEST_NAME} has faults")] if report.passed else [])
+            return Review(
+                [_cannot_tell(sha, f"{MANIFEST_NAME} has faults")] if report.passed else []
+            )
         changes = manifest_changes(old, new, self._of_speed)
         inner = min(subfolder, self._subfolder, key=lambda each: len(Path(each).parts))
         edits = edited_references(old, (base.root, head.root), inner)
@@ -104,19 +106,19 @@ class LooseningCheck:
         earlier = self._base_report(sha, subfolder, old, report, conditions)
         review.loosened.extend(self._seen_in_reports(sha, earlier, report) if earlier else ())
         if self._of_speed:
-            doubted = worth_timing_again(report, sha, old, new, self._commits.edited_since(sha))
-            review.loosened.extend(self._time_ops_at(sha, subfolder, doubted))
+            to_run = worth_timing_again(report, sha, old, new, self._commits.edited_since(sha))
+            review.loosened.extend(self._time_ops_at(sha, subfolder, to_run))
         else:
             self._check_ops_at(sha, subfolder, earlier, report, review)
         return review
 
-    def _time_ops_at(self, sha: str, subfolder: str, doubted: list[Check]) -> Iterator[str]:
+    def _time_ops_at(self, sha: str, subfolder: str, to_run: list[Check]) -> Iterator[str]:
         """Times both commits' ops on that one's inputs, and in that one's workloads."""
         own = self._commits.sha
-        if ops := [check.id for check in doubted if check.mode is None]:
+        if ops := [check.id for check in to_run if check.mode is None]:
             # The head's inputs are both sides'. `ops_from` would add its own time to each call.
             yield from slower_in_swapped(sha, self._run(sha, subfolder, ops, base=own))
-        if workloads := [check.id for check in doubted if check.mode is not None]:
+        if workloads := [check.id for check in to_run if check.mode is not None]:
             crossed = self._run(sha, subfolder, workloads, base=sha, ops_from=own)
             yield from slower_in_crossed(sha, crossed)
 
@@ -129,7 +131,7 @@ class LooseningCheck:
         """
         crossed = self._run(sha, subfolder, [], base=sha, ops_from=self._commits.sha)
         if not crossed.checks:
-            review.loosened.append(_untold(sha, "checks could not run"))
+            review.loosened.append(_cannot_tell(sha, "checks could not run"))
         ran = {check.id for check in head.checks if check.verdict is not Verdict.SKIPPED}
         ran_before = {
             check.id
@@ -159,8 +161,8 @@ class LooseningCheck:
         asked = {name for name, on in asked_for(manifest, self._of_speed) if on == job.device}
         skipped = {check.id for check in report.checks if check.verdict is Verdict.SKIPPED}
         # All that code can take from a benchmark is the whole of it.
-        doubted = asked & skipped if self._of_speed else asked
-        if not doubted:
+        to_run = asked & skipped if self._of_speed else asked
+        if not to_run:
             return None
         same = {name: getattr(job, name) for name in ("project_id", "kind", "device")}
         query = select(Job).filter_by(**same, sha=sha, conditions=conditions, state="done")
@@ -170,7 +172,7 @@ class LooseningCheck:
             stored = session.scalar(query.order_by(Job.id.desc()).limit(1)) if conditions else None
             if stored is not None and stored.verdict != Verdict.ERROR:
                 return stored.load_report()
-        return self._run(sha, subfolder, sorted(doubted) if self._of_speed else [], base=sha)
+        return self._run(sha, subfolder, sorted(to_run) if self._of_speed else [], base=sha)
 
     def _run(
         self, sha: str, subfolder: str, only: list[str], base: str, ops_from: str | None = None
@@ -191,12 +193,12 @@ class LooseningCheck:
 
     def _seen_in_reports(self, sha: str, base: Report, head: Report) -> Iterator[str]:
         if not base.checks:
-            yield _untold(sha, "checks could not run")
+            yield _cannot_tell(sha, "checks could not run")
         changes = compare_checks(RunResult(base), RunResult(head), False)
         yield from (dropped(check_id, self._job.device) for check_id in tally(changes).dropped)
         for change in changes:
             yield from (about(change.id, sentence) for sentence in change.loosened)
 
 
-def _untold(sha: str, why: str) -> str:
+def _cannot_tell(sha: str, why: str) -> str:
     return f"Whether it loosens a check cannot be told: the merge base {sha[:8]}'s {why}."

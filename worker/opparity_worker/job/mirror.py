@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 
 from opparity.errors import SetupError
 from opparity.git.command import BRANCHES_AND_TAGS, Git, GitError
@@ -23,16 +22,6 @@ _LAST_TIMESTAMP = 253_402_300_799  # Git accepts dates past the year 9999, and P
 
 class UnknownRef(SetupError):
     """The mirror has no commit of that name."""
-
-
-def check_out(git: Git, url: str, ref: str, tree: Path) -> Commit:
-    """Writes the files of `ref` into the empty folder `tree`, with no trace of the mirror."""
-    commit = fetch_commit(git, url, ref)
-    try:
-        git.export(commit.sha, tree)
-    except GitError as error:
-        raise cannot_check_out(commit.sha, error) from None
-    return commit
 
 
 def fetch_commit(git: Git, url: str, ref: str, found_at: str = "") -> Commit:
