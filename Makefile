@@ -20,8 +20,8 @@ test:
 test-long: .venv/has-dev test-services
 	$(BIN)/pytest -m "long and not runtimes" -n 2 $(BY_FILE)
 
-test-quick: .venv/has-dev test-services
-	$(BIN)/pytest -m "not slow and not long and not runtimes"
+test-quick: .venv/has-dev
+	$(BIN)/pytest -m "not slow and not services and not long and not runtimes" -n 2
 
 # Needs nvcc, and no GPU.
 test-runtimes: .venv/has-dev $(PADDLE26)/has-paddle

@@ -9,6 +9,8 @@ from opparity_cli.local.settings import local_cache
 
 pytest_plugins = ["tests.support.service_fixtures"]
 
+SERVICE_FIXTURES = {"postgres", "redis", "browser", "url", "opparity", "certificate", "env_file"}
+
 
 @pytest.hookimpl(tryfirst=True)  # Before `-m` selects.
 def pytest_collection_modifyitems(items):
@@ -16,7 +18,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
         on_postgres = parameters.get("database_url") == "postgres"
-        if on_postgres or {"postgres", "redis", "browser"} & set(item.fixturenames):
+        if on_postgres or SERVICE_FIXTURES & set(item.fixturenames):
             item.add_marker(pytest.mark.services)
 
 

@@ -25,6 +25,8 @@ from tests.support.service import (
     training,
 )
 
+pytestmark = pytest.mark.services
+
 CHECK = training("dygraph", "diverged", replay="1")
 
 # Whoever adds a route that is meant to be more open than the walks expect says so here.

@@ -128,6 +128,7 @@ def test_a_backup_is_whole_though_its_artifacts_expire_meanwhile(
         assert contents(restored) == contents(service)
 
 
+@pytest.mark.services
 @on_sqlite
 @pytest.mark.parametrize("kilobytes", [16, 500, 2500], ids=["tables", "rows", "artifacts"])
 def test_a_backup_names_its_own_full_disk(service, project, settings, tmp_path, kilobytes):

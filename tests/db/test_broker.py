@@ -57,6 +57,7 @@ def test_the_sweep_sends_a_job_again_once_its_lease_has_stayed_expired(service, 
     assert messages(redis, "cpu") == [[[job.id], {}]]
 
 
+@pytest.mark.services
 @pytest.mark.parametrize("host", ["127.0.0.1", "127.0.0.2"])
 def test_rediss_needs_a_trusted_certificate_for_its_host(tmp_path, host):
     def answers(query):

@@ -83,6 +83,7 @@ def test_a_migration_that_fails_leaves_the_database_as_it_was(settings):
             assert inspect(connection).get_table_names() == ["workers"]
 
 
+@pytest.mark.slow
 def test_processes_that_start_together_all_get_the_schema(database_url):
     arguments = [sys.executable, "-c", OPEN_ON_CUE, database_url]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

@@ -109,6 +109,7 @@ def lasting_sign_in(monkeypatch, release):
     monkeypatch.setattr(tokens, "utc_now", lambda: recorded_at.replace(tzinfo=timezone.utc))
 
 
+@pytest.mark.services
 def test_it_is_backed_up_as_it_is_and_then_migrated(release, stored, tmp_path):
     operate(stored, "backup", backup := tmp_path / "backup")
     operate(stored, "migrate")

@@ -88,6 +88,7 @@ def test_one_copy_of_a_form_makes_one_job_unless_it_is_edited(admin, api, projec
     assert listed == [*reversed(made), f"/jobs/{done}"]
 
 
+@pytest.mark.services
 def test_a_full_queue_keeps_what_was_typed(service, project):
     settings = service.settings.model_copy(update={"max_queued_jobs": 1})
     with (

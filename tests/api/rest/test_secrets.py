@@ -4,6 +4,7 @@ import hashlib
 import hmac
 import json
 
+import pytest
 from sqlalchemy import select
 
 from opparity.git.credentials import Password
@@ -58,6 +59,7 @@ def test_secrets_are_stored_sealed_and_can_be_replaced(api, service):
     assert shown["repo_url"] == "https://git.example/team/ops.git"
 
 
+@pytest.mark.services
 @on_sqlite
 def test_a_refusal_never_quotes_a_secret(api, tmp_path):
     key, public = new_key(tmp_path / "key")

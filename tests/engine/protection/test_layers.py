@@ -129,6 +129,7 @@ def method(request, monkeypatch):
     return request.param
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", [*SHELL, *PYTHON])
 def test_a_program_sees_its_own_changes_and_the_real_files_have_none(tmp_path, method, case):
     command = ["sh", "-c", SHELL[case]] if case in SHELL else [sys.executable, "-c", PYTHON[case]]
@@ -139,6 +140,7 @@ def test_a_program_sees_its_own_changes_and_the_real_files_have_none(tmp_path, m
     assert snapshot(protected.parent) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trees", [20, pytest.param(600, marks=pytest.mark.long)])
 def test_random_changes_through_the_tracer_come_out_as_on_real_files(tmp_path, monkeypatch, trees):
     monkeypatch.setenv(methods.VARIABLE, TRACER)

@@ -149,6 +149,7 @@ def test_an_editable_package_is_shown_without_the_rest_of_its_repository(tmp_pat
     assert [shows(found, path) for path in (package, module, package.parent)] == [True, True, False]
 
 
+@pytest.mark.services
 def test_a_python_behind_several_links_starts(tmp_path, monkeypatch):
     """As that of a venv which was made by ~/.local/bin/python3."""
     for folder in ("local", "venv/bin"):
@@ -161,6 +162,7 @@ def test_a_python_behind_several_links_starts(tmp_path, monkeypatch):
     Sandbox(policy()).end()
 
 
+@pytest.mark.services
 @pytest.mark.skipif(os.geteuid() != 0, reason="Only root's sandbox changes its user.")
 def test_root_shows_a_folder_in_another_users_closed_home(tmp_path):
     (data := tmp_path / "theirs/data").mkdir(parents=True)
@@ -169,6 +171,7 @@ def test_root_shows_a_folder_in_another_users_closed_home(tmp_path):
     Sandbox(policy(data=data)).end()
 
 
+@pytest.mark.services
 @pytest.mark.skipif(os.geteuid() != 0, reason="Only root's sandbox changes its user.")
 def test_a_sandbox_whose_user_cannot_read_its_python_does_not_start(tmp_path, monkeypatch):
     (package := tmp_path / "packages/paddle").mkdir(parents=True)

@@ -1,5 +1,6 @@
 """Files on their way from a worker, through the store, to a client."""
 
+import glob
 import hashlib
 import time
 import tracemalloc
@@ -109,6 +110,8 @@ def test_retention_removes_old_files_alone_and_a_download_says_so(api, service, 
     before = api.read("/jobs/1"), api.read("/jobs/1/curves")
     settings = service.settings.model_copy(update={"artifact_days": 30})
     with expiring_artifacts(replace(service, settings=settings)):
+        # A download that races the removal would be cut short.
+        wait_for(lambda: len(glob.glob(f"{settings.home}/artifacts/*/*/*")) == 1, 20)
         wait_for(lambda: aged(api) == [410, 410, 200], 20)
     assert_problem(api.get("/jobs/1/artifacts/a.npz"), 410, f"expired on {utc_now():%Y-}")
     assert (api.read("/jobs/1"), api.read("/jobs/1/curves")) == before

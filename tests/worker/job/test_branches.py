@@ -100,6 +100,7 @@ def test_a_branch_is_the_commits_that_it_holds(api, repository, commit, check):
     assert len(subjects(api)) == 6
 
 
+@pytest.mark.services
 @on_sqlite
 def test_the_default_branch_is_the_repositorys_own(service, project, repository, commit, check):
     def names():

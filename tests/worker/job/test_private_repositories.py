@@ -154,6 +154,7 @@ def test_a_submodule_gets_the_workers_own_logins_only_on_a_named_host(
     assert check_out(url).left_out == ()
 
 
+@pytest.mark.services
 def test_nor_does_it_get_the_workers_own_ssh_key(check_out, hosted, tmp_path, monkeypatch):
     with ssh_host(tmp_path, new_key(tmp_path / "mine")[1]) as (url, host_key):
         (known := tmp_path / "known").write_text(f"here {host_key}")
