@@ -4,8 +4,7 @@ _RELU_FORWARD = "{ return {kernels::map(kernels::Relu{}, x)}; }"
 _RELU_BACKWARD = "  return {kernels::map(kernels::ReluGradient{}, out, grad_out)};"
 _RELU_DOUBLE_BACKWARD = "kernels::map(kernels::ReluGradient{}, out, grad_grad_x)"
 
-# Each is in another op or file, so one run shows them all.
-COMMON = [
+LAST_ROW = [
     # The last row of a batch gets no gradient, so it matters how a batch is split.
     (
         "ops/relu.cc",
@@ -15,6 +14,11 @@ COMMON = [
         std::fill_n(grad.data<float>() + grad.numel() - width, width, 0.0f);
         return {grad};""",
     ),
+]
+
+# Each is in another op or file, so one run shows them all.
+COMMON = [
+    *LAST_ROW,
     ("ops/tanh.h", "T(4) * logistic", "T(4.004) * logistic"),
     ("ops/gelu.h", "0.044715", "0.0447"),
     ("ops/gather.cc", "PD_INFER_SHAPE(infer_shape)", "PD_INFER_SHAPE(like_the_table)"),

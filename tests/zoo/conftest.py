@@ -7,11 +7,6 @@ from benchmarks.catalogue import ZOO, kernels
 
 
 @pytest.fixture(scope="session")
-def cache_dir(tmp_path_factory):
-    return tmp_path_factory.mktemp("cache")
-
-
-@pytest.fixture(scope="session")
 def small_zoo(tmp_path_factory):
     """Makes a copy of the zoo that registers only some kernels, and so compiles sooner."""
 

@@ -1,4 +1,4 @@
-"""The quick part of the benchmark: a correct kernel and a fault or two from each family."""
+"""A slice of the verdict benchmark: a correct kernel and a fault or two from each family."""
 
 import pytest
 
@@ -8,7 +8,7 @@ from benchmarks.judging import check
 from benchmarks.scores import Answer, answer_of
 from opparity.report.models import Verdict
 
-pytestmark = [pytest.mark.slow, pytest.mark.long]
+pytestmark = pytest.mark.slow
 
 CORRECT = [
     "add_n_reversed",
@@ -103,6 +103,7 @@ def test_a_fault_that_begins_late_is_placed_at_its_step(checks):
     assert checks[LATE].first_divergence.step == 199
 
 
+@pytest.mark.long
 def test_exact_equality_raises_a_false_alarm_and_both_baselines_miss_a_tie(root, cache_dir):
     names = ["gelu_erfc", "gelu_bwd_scale", "leaky_select", "leaky_ge_at_zero"]
     chosen = [KERNELS[name] for name in names]
@@ -114,6 +115,7 @@ def test_exact_equality_raises_a_false_alarm_and_both_baselines_miss_a_tie(root,
     assert tolerant == {"gelu_bwd_scale"}
 
 
+@pytest.mark.long
 def test_a_faulty_op_that_is_its_own_reference_does_not_pass(small_zoo, cache_dir):
     root = small_zoo(["gelu_bwd_scale", "gelu_float_temporary", "gelu_erfc", LATE])
     manifest = root / "opparity.toml"

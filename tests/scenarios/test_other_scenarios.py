@@ -1,48 +1,20 @@
-"""Each scenario of kernels/README.md, correct and with a fault, from three runs of the engine."""
+"""The other scenarios of kernels/README.md, correct and with a fault, in three engine runs."""
 
 import os
-import re
-import shutil
-from fnmatch import fnmatchcase
 
-import numpy as np
 import pytest
 
-from opparity.manifest.loader import load_manifest
-from opparity.manifest.plan import plan_checks
-from opparity.options import CheckedOut, RunOptions
 from opparity.report.models import Verdict
-from opparity.run import run_checks
-from opparity_cli.local.settings import local_cache
 from tests.scenarios import faults
+from tests.scenarios.checks import blame, expect, needs_images, op, training
 from tests.scenarios.copies import (
-    FASHION_MNIST,
-    FLEET_STEPS,
     TEST_IMAGES,
-    copy_kernels,
-    first_items,
-    write_few_images,
 )
-from tests.support.paths import KERNELS
-from tests.support.projects import by_id
 
 pytestmark = [pytest.mark.slow, pytest.mark.long]
 
-HAS_IMAGES = FASHION_MNIST.is_dir() or shutil.which("apt-get") is not None
-needs_images = pytest.mark.skipif(not HAS_IMAGES, reason="No package here has Fashion-MNIST.")
-
-
-def training(workload, mode):
-    return f"training/{workload}/{mode}/cpu/float32"
-
-
-def op(name, dtype="float32"):
-    return f"op/{name}/cpu/{dtype}"
-
 
 SOURCES = ["relu", "tanh", "gelu", "gather", "distance", "bernoulli", "lamb"]
-SINGLE_DEVICE = ["dygraph", "to_static", "static", "static_legacy"]
-FLEET = ["fleet", "fleet_static"]
 SAVED = {
     "dygraph": ["paddle.save"],
     "to_static": ["jit.save"],
@@ -58,8 +30,6 @@ ON_A_GPU = {
     "compare/training_on_a_stream": "Streams need a GPU",
 }
 WITH_COMMON_FAULTS = [
-    *(training("tiny_mlp", mode) for mode in SINGLE_DEVICE),
-    *(training("image_regression", mode) for mode in FLEET),
     training("tanh_classifier", "fleet_raw"),
     training("feed_forward", "engine"),
     *map(op, ["custom_distance", "eigvalsh", "custom_bernoulli", "coalesce"]),
@@ -74,69 +44,19 @@ WITH_NARROW_FAULTS = [
 
 
 @pytest.fixture(scope="module")
-def artifacts(tmp_path_factory):
-    return tmp_path_factory.mktemp("artifacts")
-
-
-@pytest.fixture(scope="module")
-def run(tmp_path_factory):
-    images = tmp_path_factory.mktemp("images")
-    if HAS_IMAGES:
-        assert FASHION_MNIST.is_dir(), "Run scripts/install-test-services."
-        write_few_images(images)
-
-    def correct_base(commit, folder):
-        return CheckedOut(copy_kernels(folder, ["bernoulli"]), "0" * 40)
-
-    def run(edits, only, sources=SOURCES, **options):
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setenv("OPPARITY_DATA", str(images))
-            outcome = run_checks(
-                copy_kernels(tmp_path_factory.mktemp("kernels"), sources, edits),
-                RunOptions(
-                    cache_dir=local_cache(),
-                    only=only,
-                    checkout=correct_base,
-                    **options,
-                ),
-            )
-        assert outcome.report.checks, outcome.report.summary
-        return by_id(outcome)
-
-    return run
-
-
-@pytest.fixture(scope="module")
-def correct(run, artifacts):
+def correct(run):
     only = [*WITH_COMMON_FAULTS, *WITH_NARROW_FAULTS, *ON_A_GPU, op("custom_lamb")]
-    return run([], only, artifact_dir=artifacts)
+    return run([], only, SOURCES)
 
 
 @pytest.fixture(scope="module")
 def faulty(run):
-    return run(faults.COMMON, WITH_COMMON_FAULTS)
+    return run(faults.COMMON, WITH_COMMON_FAULTS, SOURCES)
 
 
 @pytest.fixture(scope="module")
 def narrowly_faulty(run):
     return run(faults.NARROW, WITH_NARROW_FAULTS, ["relu", "tanh"])
-
-
-def expect(check, verdict, words=""):
-    assert check.verdict == verdict, (check.summary, check.evidence, check.log)
-    assert words in " ".join([check.summary, *check.evidence])
-    return check
-
-
-def blame(check):
-    found = expect(check, Verdict.DIVERGED).first_divergence
-    return found.op, found.phase, found.step
-
-
-@pytest.mark.parametrize("mode", SINGLE_DEVICE)
-def test_a_single_device_has_the_same_bits_in_each_mode(correct, faulty, mode):
-    assert expect(correct[training("tiny_mlp", mode)], Verdict.IDENTICAL).steps == 10
-    assert blame(faulty[training("tiny_mlp", mode)]) == ("custom_relu", "backward", 0)
 
 
 @pytest.mark.parametrize("mode", SAVED)
@@ -145,40 +65,6 @@ def test_a_saved_model_is_evaluated_at_other_batch_sizes(correct, narrowly_fault
     assert set(SAVED[mode]) <= set(check.evaluated)
     assert not [note for note in check.notes if "Not evaluated" in note]
     assert blame(narrowly_faulty[check.id])[1] == "evaluate"
-
-
-@needs_images
-@pytest.mark.parametrize("mode", FLEET)
-def test_fleet_has_the_same_bits_on_two_ranks(correct, faulty, mode):
-    check = expect(correct[training("image_regression", mode)], Verdict.IDENTICAL)
-    assert (check.ranks, check.steps) == (2, FLEET_STEPS)
-    assert check.evaluated
-    assert blame(faulty[check.id]) == ("custom_relu", "backward", 0)
-
-
-@needs_images
-@pytest.mark.parametrize("mode", FLEET)
-@pytest.mark.parametrize("rank", [0, 1])
-def test_fleet_captures_each_ranks_loss_and_activations(correct, artifacts, mode, rank):
-    def load(side):
-        captures = correct[training("image_regression", mode)].captures
-        (name,) = [name for name in captures if name.endswith(f"{side}-rank{rank}.npz")]
-        with np.load(artifacts / name) as file:
-            return dict(file)
-
-    found, expected = load("candidate"), load("reference")
-    assert {name: array.shape for name, array in found.items()} == {"loss": (FLEET_STEPS,)} | {
-        f"{step}/{layer}/custom_relu": (32, width)
-        for step in range(FLEET_STEPS)
-        for layer, width in enumerate([784, 10])
-    }
-    for name, array in found.items():
-        np.testing.assert_array_equal(array, expected[name])
-        assert 0 <= array.min() < array.max()
-    # Only this rank's own share of the labels gives its loss from its activations.
-    labels = first_items("train-labels", FLEET_STEPS * 64).reshape(FLEET_STEPS, 2, 32)[:, rank]
-    means = np.array([found[f"{step}/1/custom_relu"].mean(axis=1) for step in range(FLEET_STEPS)])
-    np.testing.assert_allclose(found["loss"], ((means - labels) ** 2).mean(axis=1), rtol=1e-5)
 
 
 def test_the_raw_program_optimizer(correct, faulty):
@@ -271,10 +157,3 @@ def test_two_paddle_versions(run):
     assert check.verdict in (Verdict.IDENTICAL, Verdict.EQUIVALENT), check.summary
     assert check.sides["reference"]["paddle"] == "2.6.2"
     assert blame(compare(faults.ON_PADDLE_3_ALONE))[1:] == ("backward", 0)
-
-
-def test_the_readme_lists_every_check_and_no_other():
-    listed = re.findall(r"`((?:op|training|compare)/\S+)`", (KERNELS / "README.md").read_text())
-    planned = plan_checks(load_manifest(KERNELS), "cpu", only=())
-    assert [c.id for c in planned if not any(fnmatchcase(c.id, each) for each in listed)] == []
-    assert [each for each in listed if not any(fnmatchcase(c.id, each) for c in planned)] == []
