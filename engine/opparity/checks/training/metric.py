@@ -40,7 +40,7 @@ def judge_metric(pair: WorkloadPair, compare: CompareSpec) -> Check:
     second = evaluate(pair.candidate, both.candidate, first.request.folder)
     expected, measures = _measures(first)[0], _measures(second)
     if (baseline := expected.value) is None:
-        return pair.conclude(Verdict.ERROR, f"The reference's {name} is not finite. Mend it.")
+        return pair.conclude(Verdict.ERROR, f"The reference's {name} is not finite. Fix it.")
 
     def loss_of(measure: MetricValue) -> float:
         if measure.value is None:

@@ -40,7 +40,7 @@ def require_sound_reference(pair: WorkloadPair, both: Runs) -> None:
         raise pair.end(
             Verdict.ERROR,
             f"The reference's loss is not finite from step {step}, while the candidate's is, "
-            "so the reference is the one at fault. Mend it, or lower the learning rate.",
+            "so the reference is the one at fault. Fix it, or lower the learning rate.",
         )
 
 
