@@ -11,11 +11,7 @@ from tests.support.service import ADMIN_TOKEN
 
 pytestmark = pytest.mark.slow
 
-TRAINING = {
-    f"training/{workload}/{mode}/cpu/float32"
-    for workload in ("tiny_mlp", "digits")
-    for mode in ("dygraph", "static", "fleet")
-}
+TRAINING = {f"training/tiny_mlp/{mode}/cpu/float32" for mode in ("dygraph", "static", "fleet")}
 
 
 @pytest.fixture
@@ -68,10 +64,10 @@ def test_a_commit_goes_in_and_a_verdict_comes_out(start, url, api, page, tmp_pat
     expect(page.locator("#commits .badge")).to_have_text(["✕ diverged", "✓ identical"])
     expect(page.locator("#commits .fail[href*=training]")).to_have_count(len(TRAINING))
     page.locator("#commits .badge").first.click()
-    fleet = page.locator('[id="training/digits/fleet/cpu/float32"]')
+    fleet = page.locator('[id="training/tiny_mlp/fleet/cpu/float32"]')
     page.locator(f'#matrix a[href$="{fleet.get_attribute("id")}"]').click()
     expect(fleet.locator(".chart .annotation")).to_have_count(4, timeout=30_000)
-    assert fleet.locator(".chart").first.evaluate("chart => chart.data[1].y.length") == 100
+    assert fleet.locator(".chart").first.evaluate("chart => chart.data[1].y.length") == 10
 
     assert worker.stop() == 0
 

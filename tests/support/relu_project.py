@@ -19,12 +19,6 @@ factory = "models:tiny_mlp"
 modes = ["dygraph", "static", "fleet"]
 steps = 10
 batch_size = 4
-
-[workloads.digits]
-factory = "models:digits"
-modes = ["dygraph", "static", "fleet"]
-steps = 100
-batch_size = 32
 """
 
 

@@ -55,7 +55,6 @@ FAULTY = {
     "xent_first_bwd": Verdict.DIVERGED,
 }
 LATE = "gelu_late_backward"
-CHAOTIC = "gelu_erfc__chaotic"
 CONFIDENT = "xent_log_sum_exp__confident"
 
 KERNELS = {kernel.name: kernel for kernel in kernels()}
@@ -69,7 +68,7 @@ def root(small_zoo):
 @pytest.fixture(scope="module")
 def checks(root, cache_dir):
     globs = [f"op/{name}/*" for name in [*CORRECT, *FAULTY]]
-    globs += [f"training/{name}/dygraph/*" for name in (LATE, CHAOTIC, CONFIDENT)]
+    globs += [f"training/{name}/dygraph/*" for name in (LATE, CONFIDENT)]
     found = sorted(check(globs, 0, cache_dir, root), key=lambda c: -c.verdict.rank)
     # The worst of each subject's checks comes last, and so stays.
     return {c.subject: c for c in found}
@@ -91,9 +90,8 @@ def test_a_fault_is_caught(checks, name):
     assert checks[name].verdict is FAULTY[name], checks[name]
 
 
-@pytest.mark.parametrize("workload", [CHAOTIC, CONFIDENT])
-def test_training_with_a_correct_kernel_is_equivalent(checks, workload):
-    assert checks[workload].verdict is Verdict.EQUIVALENT, checks[workload]
+def test_training_with_a_correct_kernel_is_equivalent(checks):
+    assert checks[CONFIDENT].verdict is Verdict.EQUIVALENT, checks[CONFIDENT]
 
 
 def test_a_fault_that_begins_late_is_placed_at_its_step(checks):

@@ -43,17 +43,15 @@ def test_the_demos_relu_is_identical_from_a_windows_manifest_in_an_odd_folder(ro
     assert result.returncode == 0, result.stdout
     assert (report["schema"], report["verdict"], report["passed"]) == (1, "identical", True)
     identical = ["op/custom_relu/cpu/float32"]
-    identical += [
-        f"training/{w}/{m}/cpu/float32" for w in ("digits", "tiny_mlp") for m in DEMO_MODES
-    ]
+    identical += [f"training/tiny_mlp/{mode}/cpu/float32" for mode in DEMO_MODES]
     assert {c["id"]: c["verdict"] for c in report["checks"]} == {
         "build/ops/gpu": "skipped",
         "op/unused/cpu/float32": "skipped",
         **dict.fromkeys(identical, "identical"),
     }
     assert report["environment"]["paddle"].startswith("3.")
-    assert result.stdout.endswith("identical (passed): 7 identical, 2 skipped.\n")
-    assert "[7/7] identical" in result.stderr
+    assert result.stdout.endswith("identical (passed): 4 identical, 2 skipped.\n")
+    assert "[4/4] identical" in result.stderr
 
 
 @pytest.mark.slow

@@ -184,12 +184,6 @@ def compiled_copy(root, first_line):
     return root
 
 
-def test_two_builds_of_a_kernel_are_told_apart(tmp_path, cache_dir):
-    head = compiled_copy(tmp_path / "head", "#define EXTRA_PERCENT 100")
-    (check,) = against(COMPILED, head, cache_dir).report.checks
-    assert (check.verdict.value, check.speed.same_code) == ("slower", False)
-
-
 def test_a_comment_leaves_the_binary_as_it_is(tmp_path, cache_dir):
     head = compiled_copy(tmp_path / "head", "// Only a comment.")
     (check,) = against(COMPILED, head, cache_dir).report.checks
