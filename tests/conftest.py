@@ -18,7 +18,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
         on_postgres = parameters.get("database_url") == "postgres"
-        if on_postgres or SERVICE_FIXTURES & set(item.fixturenames):
+        fixtures = set(item.fixturenames) - parameters.keys()
+        if on_postgres or fixtures & SERVICE_FIXTURES:
             item.add_marker(pytest.mark.services)
 
 
