@@ -56,9 +56,17 @@ class ArtifactStore:
         return bool(self._files.isfile(self._locate(path)))
 
     def chunks(self, path: str) -> Generator[bytes, None, None]:
-        with self._files.open(self._locate(path), "rb") as file:
-            while chunk := file.read(_CHUNK_BYTES):
-                yield chunk
+        """Opens the file at once, so that a removal cannot cut it short. Raises OSError."""
+
+        def read() -> Generator[bytes, None, None]:
+            self._files.invalidate_cache()
+            with self._files.open(self._locate(path), "rb") as file:
+                yield b""
+                while chunk := file.read(_CHUNK_BYTES):
+                    yield chunk
+
+        next(chunks := read())
+        return chunks
 
     def remove(self, path: str) -> None:
         self._files.rm_file(self._locate(path))

@@ -210,17 +210,18 @@ def download_artifact(job_id: RowId, file_name: str, service: TheService) -> Res
             f"'{file_name}' expired on {artifact.expired_at:%Y-%m-%d} (OPPARITY_ARTIFACT_DAYS). "
             "Submit the commit again to have it made anew.",
         )
-    if not service.artifacts.has(artifact.path):
+    try:
+        chunks = service.artifacts.chunks(artifact.path)
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
         raise HTTPException(
             404,
             f"'{file_name}' is not in the artifact store. "
             "Give the server and the workers the same OPPARITY_ARTIFACTS_URL.",
-        )
+        ) from None
     headers = {
         "Content-Disposition": f"attachment; filename*=UTF-8''{quote(file_name, safe='')}",
         "Content-Length": str(artifact.size),
     }
-    chunks = service.artifacts.chunks(artifact.path)
     # Closed afterwards too, because a client that leaves early stops it halfway.
     closing = BackgroundTasks()
     closing.add_task(chunks.close)

@@ -1,6 +1,5 @@
 """Files on their way from a worker, through the store, to a client."""
 
-import glob
 import hashlib
 import time
 import tracemalloc
@@ -110,12 +109,18 @@ def test_retention_removes_old_files_alone_and_a_download_says_so(api, service, 
     before = api.read("/jobs/1"), api.read("/jobs/1/curves")
     settings = service.settings.model_copy(update={"artifact_days": 30})
     with expiring_artifacts(replace(service, settings=settings)):
-        # A download that races the removal would be cut short.
-        wait_for(lambda: len(glob.glob(f"{settings.home}/artifacts/*/*/*")) == 1, 20)
         wait_for(lambda: aged(api) == [410, 410, 200], 20)
     assert_problem(api.get("/jobs/1/artifacts/a.npz"), 410, f"expired on {utc_now():%Y-}")
     assert (api.read("/jobs/1"), api.read("/jobs/1/curves")) == before
     assert [file.parent.name for file in settings.home.glob("artifacts/*/*/*")] == ["3"]
+
+
+def test_a_download_that_has_begun_outlasts_the_files_removal(service, tmp_path):
+    (tmp_path / "a.npz").write_bytes(b"whole")
+    service.artifacts.put("project/1/a.npz", tmp_path / "a.npz")
+    chunks = service.artifacts.chunks("project/1/a.npz")
+    service.artifacts.remove("project/1/a.npz")
+    assert b"".join(chunks) == b"whole"
 
 
 def test_a_file_that_cannot_be_removed_is_tried_again_and_stops_no_other(api, service, aged):
