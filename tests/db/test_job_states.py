@@ -142,7 +142,7 @@ def test_the_database_refuses_impossible_jobs(database, new_job):
     new_job()
     leased = {"lease_key": "k", "lease_expires_at": utc_now()}
     ended = {"state": "done", "finished_at": utc_now()}
-    mismatches = {
+    violations = {
         "state": {"state": "paused"},
         "running_is_leased": {"state": "running", "attempts": 1},
         "lease_expires": {"lease_expires_at": utc_now()},
@@ -152,7 +152,7 @@ def test_the_database_refuses_impossible_jobs(database, new_job):
         "queued_is_wanted": {"cancel_requested": True},
         "attempts_counted": {"state": "running", **leased},
     }
-    for name, values in mismatches.items():
+    for name, values in violations.items():
         with pytest.raises(IntegrityError, match=f"ck_jobs_{name}"), database.write() as session:
             session.execute(update(Job).values(values))
 
