@@ -1,9 +1,6 @@
 """Parses PTX, the assembly language that nvcc compiles device code to."""
 
+from opparity.simulator.ptx.module import Module
+from opparity.simulator.ptx.syntax import Unsupported
 
-class Unsupported(Exception):
-    """The PTX uses something that the simulator does not implement."""
-
-    def __init__(self, name: str) -> None:
-        super().__init__(name)
-        self.name = name
+__all__ = ["Module", "Unsupported"]

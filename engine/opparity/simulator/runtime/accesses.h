@@ -1,0 +1,14 @@
+// Carries out a kernel's accesses to memory, and checks each.
+#pragma once
+
+#include "execution.h"
+
+namespace sim {
+
+// Fills in the services that read or write memory.
+void add_memory_services(Services& services);
+
+// Completes a thread's asynchronous copies.
+void finish_copies(RunningThread& thread);
+
+}  // namespace sim

@@ -1,0 +1,15 @@
+// The one header that a translated kernel includes.
+#pragma once
+
+#include "abi.h"
+
+namespace sim {
+static Services services;
+}
+
+#include "approximate.h"
+#include "floats.h"
+#include "integers.h"
+#include "matrix.h"
+#include "memory.h"
+#include "warp.h"
