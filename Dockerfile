@@ -17,6 +17,6 @@ FROM base AS worker
 RUN apt-get update \
  && apt-get install --yes --no-install-recommends bubblewrap g++ git openssh-client \
  && rm -rf /var/lib/apt/lists/*
-RUN --mount=target=/source pip install -c /source/constraints.txt '/source[cpu]'
+RUN --mount=target=/source pip install -c /source/constraints.txt '/source[cpu,cuda-sim]'
 USER 10001
 CMD ["opparity", "worker"]

@@ -38,8 +38,8 @@ lint: .venv/has-dev
 
 # Needs uv, which can resolve for every supported Python at once.
 constraints:
-	uv pip compile pyproject.toml --extra cpu --extra dev --universal --python-version 3.10 \
-		--no-annotate --custom-compile-command "make constraints" --quiet -o constraints.txt
+	uv pip compile pyproject.toml --extra cpu --extra cuda-sim --extra dev --universal \
+		--python-version 3.10 --no-annotate --custom-compile-command "make constraints" --quiet -o constraints.txt
 
 cuda-selftest:
 	mkdir -p build
@@ -52,11 +52,11 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/has-cpu: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[cpu]'
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[cpu,cuda-sim]'
 	touch $@
 
 .venv/has-dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[cpu,dev]'
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[cpu,cuda-sim,dev]'
 	touch $@ .venv/has-cpu
 
 $(PADDLE26)/has-paddle: constraints-paddle26.txt

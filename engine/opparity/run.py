@@ -14,6 +14,7 @@ from opparity.checks.failures import failure
 from opparity.checks.op import conclude_op
 from opparity.checks.resources import RunResources
 from opparity.checks.side_runner import CheckResult
+from opparity.checks.simulation import with_proof_of_launches
 from opparity.checks.training.prefetch import ReferencePrefetcher
 from opparity.devices.lock import holding_device
 from opparity.devices.registry import DEVICES, find_device
@@ -110,7 +111,8 @@ def _replay(resources: RunResources, planned: PlannedCheck, case: Path) -> Check
         lambda: side_runner.replay(planned.subject, case.absolute(), shrink=False)
     )
     if task_result.finished:
-        return conclude_op(planned, task_result.read(Findings))
+        check = conclude_op(planned, task_result.read(Findings))
+        return with_proof_of_launches(check, task_result)
     return failure(planned, task_result)
 
 

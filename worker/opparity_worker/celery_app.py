@@ -9,7 +9,7 @@ from opparity_db.broker import RUN_JOB, Broker, queue_name
 from opparity_db.queue import workers
 from opparity_db.service import Service
 from opparity_worker.loop import WorkerLoop, on_signal
-from opparity_worker.machine.capabilities import warmed_up
+from opparity_worker.machine.capabilities import devices_served, warmed_up
 from opparity_worker.registration import registered
 
 logger = logging.getLogger(__name__)
@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 def work(service: Service, broker: Broker, device: str) -> int:
     """Runs one job at a time until SIGTERM, then finishes that job. Returns the exit code."""
-    loop = WorkerLoop(service, [device])
+    loop = WorkerLoop(service, devices_served(device))
 
     @broker.celery.task(name=RUN_JOB, shared=False)
     def run(job_id: int) -> None:
@@ -37,7 +37,7 @@ def work(service: Service, broker: Broker, device: str) -> int:
     # Not Celery's `Worker`, whose own handling of signals cannot hand a job back.
     worker = broker.celery.WorkController(
         hostname=workers.own_name(),
-        queues=[queue_name(device)],
+        queues=[queue_name(each) for each in devices_served(device)],
         # The engine works in child processes already, and forking beside the sweep is unsafe.
         pool="threads",
         concurrency=1,

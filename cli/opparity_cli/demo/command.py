@@ -12,9 +12,12 @@ import httpx
 from rich.console import Console
 from rich.text import Text
 
+from opparity.devices.cuda_sim import CudaSimulator
+from opparity.errors import SetupError
 from opparity.report.models import Report, Verdict
 from opparity.system.cleanup.guard import temporary_folder
 from opparity.text import plain
+from opparity_cli.demo.cuda_race import names_the_race, repository_with_a_race
 from opparity_cli.demo.history import commit_all, start_repository
 from opparity_cli.demo.story import BISECTED, STORY, DemoPush
 from opparity_cli.output.bisect_table import print_trail
@@ -71,11 +74,12 @@ def run_demo(port: int, *, keep_serving: bool) -> int:
                 console.print(f"{link}\nThe link signs you in. Open it to follow the jobs.")
             results = list(_play(console, api, repository))
             print_verdicts(console, results)
+            missed_the_race = _misses_a_race(console, api, folder / "cuda")
             if keep_serving:
                 console.print(f"\n{link}\nCtrl-C stops the demo and removes its data.")
                 with suppress(KeyboardInterrupt):
                     wait_for_interrupt()
-    return 1 if any(result.surprise for result in results) else 0
+    return 1 if missed_the_race or any(result.surprise for result in results) else 0
 
 
 def _client(url: str, token: str) -> httpx.Client:
@@ -110,8 +114,29 @@ def _play(console: Console, api: httpx.Client, repository: Path) -> Iterator[Dem
         before = sha
 
 
-def _run(console: Console, api: httpx.Client, request: dict[str, Any]) -> Report | None:
-    job = api.post(f"/projects/{_PROJECT}/jobs", json=request).raise_for_status().json()
+def _misses_a_race(console: Console, api: httpx.Client, folder: Path) -> bool:
+    """Checks a CUDA kernel that has a race, if this machine can simulate it."""
+    console.print("\nA CUDA kernel, without a GPU", style="bold")
+    try:
+        CudaSimulator().require()
+    except SetupError as error:
+        console.print(f"Left out. {error}")
+        return False
+    console.print("An RMS norm has lost a barrier. nvcc compiles it, and the simulator runs it.")
+    project = {"name": f"{_PROJECT}-cuda", "repo_url": str(repository_with_a_race(folder))}
+    api.post("/projects", json=project).raise_for_status()
+    request = {"kind": EQUIVALENCE, "ref": "main", "device": CudaSimulator.name}
+    if report := _run(console, api, request, project["name"]):
+        _print_report(console, report)
+    if not names_the_race(report):
+        console.print("It should have named a data race.", style="bold red")
+    return not names_the_race(report)
+
+
+def _run(
+    console: Console, api: httpx.Client, request: dict[str, Any], project: str = _PROJECT
+) -> Report | None:
+    job = api.post(f"/projects/{project}/jobs", json=request).raise_for_status().json()
     with console.status("Queued") as status:
         while job["finished_at"] is None:
             time.sleep(0.5)

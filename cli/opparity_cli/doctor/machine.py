@@ -7,6 +7,7 @@ import tempfile
 import threading
 from collections.abc import Iterator
 
+from opparity.devices.cuda_sim import CudaSimulator
 from opparity.devices.nvidia import find_gpus
 from opparity.devices.registry import DEFAULT_DEVICE
 from opparity.errors import SetupError
@@ -60,6 +61,7 @@ def examine_machine(stop: threading.Event) -> Iterator[tuple[str, Finding]]:
         yield examine("build", build, "Use g++ 9 or later, and check that the disk has room.")
     yield examine("GPUs", gpus, "Check the NVIDIA driver with `nvidia-smi`.")
     yield examine("nvcc", nvcc, "Set CUDA_HOME to a CUDA toolkit of version 11.2 or newer.")
+    yield examine("cuda-sim", simulator, "Install opparity with its [cpu,cuda-sim] extras.")
     yield examine("runtimes", runtimes, "Correct OPPARITY_RUNTIMES, or unset it.")
     yield examine("git", git, "Install git again.")
     yield examine("sandbox", sandbox, "Install bubblewrap again.")
@@ -145,6 +147,14 @@ def nvcc(stop: threading.Event) -> Finding:
         return Finding("note", f"{str(error).rstrip('.')}. Checks on the CPU do without it.")
     version = next((line for line in about.splitlines() if "release" in line), about)
     return Finding("ok", f"{version}, at {program}.")
+
+
+def simulator(stop: threading.Event) -> Finding:
+    try:
+        CudaSimulator().require()
+    except SetupError as error:
+        return Finding("note", str(error))
+    return Finding("ok", "`--device cuda-sim` has the nvcc and the Paddle that it needs.")
 
 
 def runtimes(stop: threading.Event) -> Finding:

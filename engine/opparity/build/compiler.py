@@ -213,7 +213,12 @@ class Compiler:
 
     def _flags(self, build: BuildSpec, cuda_flags: Sequence[str]) -> list[str]:
         includes = paddle_flags.includes(build, self._installation)
-        return [*paddle_flags.CXX, *self._optimisation, *includes, *cuda_flags, *build.cxx_flags]
+        flags = [*paddle_flags.CXX, *self._optimisation, *includes]
+        for flag in cuda_flags:
+            # Headers that a toolchain keeps in the cache stand in for Paddle's.
+            is_overlay = flag.startswith(f"-I{self._cache_dir}/")
+            flags = self._ahead_of_paddle(Path(flag[2:]), flags) if is_overlay else [*flags, flag]
+        return [*flags, *build.cxx_flags]
 
     def _compile(
         self,
@@ -265,7 +270,7 @@ class Compiler:
         stand_in = self._stored({pch.PADDLE_HEADER: pch.WITH_C_HEADERS})
         return self._ahead_of_paddle(stand_in, flags)
 
-    def _with_fewest_headers(self, flags: list[str]) -> list[str]:
+    def with_fewest_headers(self, flags: list[str]) -> list[str]:
         """Flags under which Paddle's header omits the graph passes. A source can still name one."""
         left_out = dict.fromkeys(pch.pass_headers(self._paddle_include), pch.INSTEAD_OF_PASSES)
         return self._ahead_of_paddle(self._stored(left_out), [*flags, paddle_flags.NO_PYTHON])
@@ -277,7 +282,7 @@ class Compiler:
         header = self._stored({"prefix.h": pch.PREFIX_HEADER}) / "prefix.h"
         flags = self._flags(BuildSpec(), ())
         whole = flags if self._installation.has_python_headers else [*flags, paddle_flags.NO_PYTHON]
-        fewest = self._with_fewest_headers(flags)
+        fewest = self.with_fewest_headers(flags)
         listing = ["-E", "-dM", "-fdirectives-only", "-x", "c++", str(header)]
 
         def make(draft: Path) -> None:
@@ -301,7 +306,7 @@ class Compiler:
         header = self._stored({"prefix.h": pch.PREFIX_HEADER}) / "prefix.h"
         without_files = BuildSpec(cxx_flags=pch.flags_without_files(self._build.cxx_flags))
         flags, users = (
-            self._with_fewest_headers(self._flags(build, cuda_flags))
+            self.with_fewest_headers(self._flags(build, cuda_flags))
             for build in (without_files, self._build)
         )
 

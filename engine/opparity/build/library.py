@@ -14,6 +14,7 @@ from opparity.build.compiler import Compiler
 from opparity.build.extension import as_build
 from opparity.build.flags import WITH_CUDA, may_write_files, run_paths
 from opparity.build.setup_script import SetupScript, Target
+from opparity.build.simulator_parts import SimulatorParts
 from opparity.build.sources import Sources, find_sources
 from opparity.build.submodules import missing_submodules, require_submodules
 from opparity.build.toolchain import Toolchain, ToolchainFactory
@@ -88,8 +89,8 @@ class Builder:
     ) -> None:
         if toolchain and sanitize:
             raise SetupError(
-                "--sanitize cannot see into GPU kernels. Use it on the CPU, and NVIDIA's "
-                "compute-sanitizer for the CUDA code."
+                "--sanitize cannot see into GPU kernels. Use it on the CPU. For the CUDA code, use "
+                "`--device cuda-sim`, which checks every access, or NVIDIA's compute-sanitizer."
             )
         self._root, self._build, self._installation = root, build, installation
         self._cache_dir, self._stop, self._layers = cache_dir, stop, layers
@@ -127,6 +128,10 @@ class Builder:
             if source not in (*sources.cxx, *sources.cuda):
                 raise SetupError(f"{fault} is not C++ or CUDA. Build it with `[build] setup`.")
         return self._layers.retrying(lambda: self._compile(build, sources, folder, layer))
+
+    def build_kernel(self, ptx: str, name: str) -> Path:
+        """Builds a kernel for the CUDA simulator. Raises its `Unsupported`."""
+        return SimulatorParts(self._installation, self._cache_dir, self._stop).kernel(ptx, name)
 
     def _build_by_script(self, key: str, build: BuildSpec, folder: Path) -> BuildResult:
         build = replace(build, pythonpath=self._build.pythonpath)
@@ -233,7 +238,7 @@ class Builder:
 
 def _with_cuda(compiler: Compiler, toolchain: Toolchain, sources: Sources, folder: Path) -> Path:
     probe, flags = toolchain.error_probe(), [WITH_CUDA, *toolchain.include_flags]
-    with ThreadPoolExecutor(usable_cores()) as pool:
+    with toolchain.explaining(), ThreadPoolExecutor(usable_cores()) as pool:
         jobs = [pool.submit(compiler.compile, source, flags) for source in sources.cxx]
         jobs += [pool.submit(toolchain.compile, source) for source in sources.cuda]
         try:

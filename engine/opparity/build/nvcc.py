@@ -6,8 +6,9 @@ import re
 import shlex
 import shutil
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from opparity.build import flags as paddle_flags
 from opparity.build.architectures import (
@@ -52,6 +53,9 @@ class _NotWhatWasHashed(Exception):
 class Nvcc:
     """This `Toolchain` compiles .cu files for the machine's GPUs, through the build cache."""
 
+    # Whether to try without the headers of Paddle's graph passes first, which halves the time.
+    _tries_fewest_headers = False
+
     def __init__(
         self,
         root: Path,
@@ -67,6 +71,7 @@ class Nvcc:
         try:
             about = self._run("--version")
             supported = re.findall(r"compute_(\d+)\b", self._run("--list-gpu-arch"))
+            self._supported = [int(number) for number in supported]
             # Asked of nvcc, because it may be a wrapper, and toolkits differ in their layout.
             settings = dict(_SETTING.findall(self._plan(os.devnull, [])))
         except CompileError as error:
@@ -87,11 +92,7 @@ class Nvcc:
             *paddle_flags.search(folder for folder in folders if folder.name != "stubs"),
             "-lcudart",
         ]
-        self.architecture_flags = (
-            []
-            if any(map(ARCHITECTURE_FLAG.match, build.nvcc_flags))
-            else architecture_flags(find_gpus(), [int(number) for number in supported])
-        )
+        self.architecture_flags = self._architecture_flags()
 
     def compile(self, source: str) -> Path:
         """Compiles without Python's headers, which is faster, and failing that as Paddle does."""
@@ -105,6 +106,10 @@ class Nvcc:
             *own,
         ]
         quick = [*flags, paddle_flags.NO_PYTHON]
+        if self._tries_fewest_headers:
+            with contextlib.suppress(CompileError):
+                fewest = self._host.with_fewest_headers(flags)
+                return self._compile(source, fewest, has_fewer_headers=True)
         if not self._installation.has_python_headers:
             return self._compile(source, quick)
         with contextlib.suppress(CompileError):
@@ -124,6 +129,18 @@ class Nvcc:
     def describe(self, flags: Sequence[str]) -> dict[str, str]:
         architectures = planned_architectures(self._plan(os.devnull, flags))
         return {"nvcc": self._version, "architectures": architectures}
+
+    def script_settings(self) -> dict[str, Any]:
+        return {}
+
+    @contextlib.contextmanager
+    def explaining(self) -> Iterator[None]:
+        yield
+
+    def _architecture_flags(self) -> list[str]:
+        if any(map(ARCHITECTURE_FLAG.match, self._build.nvcc_flags)):
+            return []
+        return architecture_flags(find_gpus(), self._supported)
 
     def _compile(self, source: str, flags: list[str], has_fewer_headers: bool = False) -> Path:
         """Compiles through the cache.

@@ -17,6 +17,7 @@ import sys
 import time
 import traceback
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 _READ_BY_SETUPTOOLS = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "LDSHARED")
@@ -88,7 +89,12 @@ def adjust(extension: Any, request: dict[str, Any]) -> dict[str, Any]:
     extension.extra_compile_args = cxx = [*flags["cxx"], *request["cxx"]]
     if any(source.endswith(".cu") for source in extension.sources):
         nvcc = target["nvcc_flags"] = [*flags["nvcc"], *request["nvcc"]]
-        if not any(re.match(request["architecture_flag"], flag) for flag in nvcc):
+        if simulated := request.get("simulated"):
+            extension.include_dirs.insert(0, simulated["overlay"])
+            # The simulator runs PTX, which machine code alone would leave out.
+            nvcc[:] = [re.sub(r"(code=\W*)sm_", r"\1compute_", f) for f in nvcc if f != "-G"]
+            nvcc += simulated["nvcc"]
+        elif not any(re.match(request["architecture_flag"], flag) for flag in nvcc):
             nvcc += request["architectures"]
         extension.extra_compile_args = flags | {"cxx": cxx, "nvcc": nvcc}
     return target
@@ -133,6 +139,19 @@ def intercept_setup(work: Path, request: dict[str, Any]) -> None:
     setuptools.setup = setup
 
 
+def pretend_a_gpu(simulated: dict[str, Any]) -> None:
+    """Answers a script's questions as a GPU build would, so that it lists its .cu files."""
+    paddle: Any = importlib.import_module("paddle")
+    major, minor = simulated["capability"]
+    gpu = SimpleNamespace(name="CUDA simulator", major=major, minor=minor)
+    paddle.is_compiled_with_cuda = paddle.device.is_compiled_with_cuda = lambda: True
+    paddle.version.cuda_version = simulated["cuda"]
+    paddle.version.cuda = lambda: simulated["cuda"]
+    paddle.device.cuda.device_count = lambda: 1
+    paddle.device.cuda.get_device_properties = lambda device=None: gpu
+    paddle.device.cuda.get_device_capability = lambda device=None: (major, minor)
+
+
 def main(work: Path) -> None:
     request = json.loads((work / "request.json").read_text())
     script = request["script"]
@@ -143,6 +162,8 @@ def main(work: Path) -> None:
     startup = Path(__file__).parents[1] / "system/startup/sitecustomize.py"
     runpy.run_path(str(startup))["prepare"](str(work))
     intercept_setup(work, request)
+    if "simulated" in request:
+        pretend_a_gpu(request["simulated"])
     try:
         runpy.run_path(script, run_name="__main__")
     except (Exception, SystemExit) as error:

@@ -35,7 +35,7 @@ _EXAMPLE = "It must call paddle.utils.cpp_extension.setup with a CppExtension or
 _ADVICE = {
     "^KeyError": "If that is an environment variable, give it in `env`.",
     "^ModuleNotFoundError": "Install it, or add its folder to `pythonpath`.",
-    "CUDA|[Cc]uda|get_device_": "If it needs a GPU, run with `--device gpu` where there is one.",
+    "CUDA|[Cc]uda|get_device_": "If it needs a GPU, run with `--device gpu` or `cuda-sim`.",
 }
 
 
@@ -208,6 +208,7 @@ class SetupScript:
             ],
             "architectures": self.toolchain.architecture_flags if self.toolchain else [],
             "architecture_flag": ARCHITECTURE_FLAG.pattern,
+            **(self.toolchain.script_settings() if self.toolchain else {}),
         }
 
     def _environment(self) -> dict[str, str]:

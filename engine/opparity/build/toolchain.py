@@ -3,8 +3,9 @@
 import pkgutil
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from opparity.build.compiler import Compiler
 from opparity.devices.base import Device
@@ -35,6 +36,12 @@ class Toolchain(Protocol):
 
     def describe(self, flags: Sequence[str]) -> dict[str, str]:
         """The entries that a build with these flags adds to a report's environment."""
+
+    def script_settings(self) -> dict[str, Any]:
+        """The entries that it adds to the request of `setup_driver.py`."""
+
+    def explaining(self) -> AbstractContextManager[None]:
+        """Turns a CompileError that the device is to blame for into Unavailable."""
 
 
 # The class of a toolchain. It takes the manifest's folder, the library's table, the Paddle to

@@ -5,6 +5,10 @@ import math
 # The most processor time that one case may be expected to take.
 _CASE_SECONDS = 6.0
 _STEEPEST = 3.0
+# A GPU refuses more blocks than this in a grid's y or z. A case that may get there is worth more
+# time, and takes none if its launch is refused.
+_TALLEST_GRID = 65_535
+_TALL_CASE_SECONDS = 120.0
 
 
 class Ramp:
@@ -12,8 +16,10 @@ class Ramp:
 
     def __init__(self) -> None:
         self._costs: list[tuple[int, float]] = []
+        self._grids: list[int] = []
 
-    def record(self, elements: int, seconds: float) -> None:
+    def record(self, elements: int, seconds: float, tallest_grid: int = 0) -> None:
+        self._grids.append(tallest_grid)
         self._costs.append((max(elements, 1), max(seconds, 1e-6)))
 
     def is_too_slow(self, elements: int) -> bool:
@@ -21,9 +27,12 @@ class Ramp:
         if not self._costs:
             return False
         size, seconds = self._costs[-1]
+        growth, grid = elements / size, self._grids[-1]
+        if grid > self._grids[0] and grid * growth > _TALLEST_GRID:
+            return seconds * growth > _TALL_CASE_SECONDS
         exponent = 2.0
         if earlier := [cost for cost in self._costs if cost[0] * 2 <= size]:
             measured = math.log(seconds / earlier[-1][1]) / math.log(size / earlier[-1][0])
             # A case's fixed cost flattens the curve so far.
             exponent = min(max(measured, 1.0) + 0.25, _STEEPEST)
-        return seconds * math.pow(elements / size, exponent) > _CASE_SECONDS
+        return seconds * math.pow(growth, exponent) > _CASE_SECONDS

@@ -21,6 +21,10 @@ def manifest_changes(base: Manifest, head: Manifest, of_speed: bool) -> TermChan
     loosened, other = list(_new_excuses(base, head)), []
     ops = sorted(base.ops.keys() & head.ops.keys())
     for key, planned in before.items():
+        counts_as = DEVICES[planned.device].counts_as
+        if counts_as and (dataclasses.replace(planned, device=counts_as).id, counts_as) in before:
+            # It would only repeat what is said of that device.
+            continue
         if key not in after:
             loosened.append(dropped(planned.id, planned.device))
             continue

@@ -13,6 +13,7 @@ from opparity.checks.training.metric import judge_metric
 from opparity.checks.training.pair import WorkloadPair
 from opparity.checks.training.past_known import past_known_faults
 from opparity.checks.training.script import ScriptPair, judge_script
+from opparity.devices.cuda_sim import SIMULATOR_ADVICE
 from opparity.devices.registry import DEVICES
 from opparity.errors import SetupError, Unavailable
 from opparity.manifest.plan import EarlyVerdict, PlannedCheck
@@ -34,6 +35,8 @@ def _run_check(resources: RunResources, planned: PlannedCheck) -> CheckResult:
         summary = (
             f"The manifest runs {planned.name or planned.subject} on {', '.join(devices)} only."
         )
+        if compare is None and not device.runs_cuda:
+            summary += f" {SIMULATOR_ADVICE}"
         return CheckResult(planned.conclude(Verdict.SKIPPED, summary))
     if planned.kind == "op":
         side = SideSettings(role="candidate", device=planned.device)
@@ -81,7 +84,7 @@ def _train(
 def _settle(pair: Pair, judge: Callable[[], Check]) -> CheckResult:
     try:
         pair.prepare()
-        pair.result.check = judge()
+        pair.result.check = pair.with_proof_of_launches(judge())
     except (EarlyVerdict, SetupError) as error:
         pair.result.check = ended_by(error, pair.conclude)
     timings = pair.timings.rounded() or None

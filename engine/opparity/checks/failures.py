@@ -1,8 +1,12 @@
 """Describes a task that raised, crashed or hung, and decides whose fault that is."""
 
+import re
 import signal
 
 from opparity.checks.crash_log import hint, last_message, lost_message, sanitizer_finding
+from opparity.checks.simulation import simulator_failure
+from opparity.devices.cuda_sim import SIMULATOR_ADVICE
+from opparity.devices.registry import DEVICES
 from opparity.executor.task_result import TaskResult
 from opparity.manifest.plan import PlannedCheck
 from opparity.protocol.results import Position
@@ -37,6 +41,9 @@ _SIGNALS = {
     signal.SIGFPE: "look for an integer division by zero.",
     signal.SIGKILL: "the machine may have run out of memory.",
 }
+_DEMANDS_A_GPU = re.compile(
+    r"(?i)must be (a|on) (the )?(gpu|cuda)|is_gpu\(\)|only supports? (gpu|cuda)|Place\(gpu"
+)
 # A sanitizer's report on templated code is far longer than the log that a check keeps.
 _REPORT_BYTES = 1 << 20
 
@@ -48,14 +55,16 @@ def failure(planned: PlannedCheck, task_result: TaskResult) -> Check:
     """
     ending, log = task_result.exit, task_result.log()
     where, root = ending.position, task_result.request.task.context.root
-    raised = task_result.raised()
-    if raised is not None and raised.kind in _WORDED_ALREADY:
-        return planned.conclude(_WORDED_ALREADY[raised.kind], raised.message)
-
+    raised, device = task_result.raised(), DEVICES[task_result.request.task.context.device]
     is_candidate = where.side == "candidate" and where.phase != "start"
     who = (where.op or "The candidate") if is_candidate else "The reference's side"
     who = "Paddle" if where.phase == "start" else who
     place = _place(where, ending.rank if task_result.request.ranks > 1 else None)
+    if simulated := simulator_failure(planned, task_result, who, place, is_candidate):
+        return simulated
+    if raised is not None and raised.kind in _WORDED_ALREADY:
+        return planned.conclude(_WORDED_ALREADY[raised.kind], raised.message)
+
     evidence, cause = [], None
     said = raised.message if raised else log
     if sanitized := sanitizer_finding(task_result.log(_REPORT_BYTES), root):
@@ -73,6 +82,8 @@ def failure(planned: PlannedCheck, task_result: TaskResult) -> Check:
     else:
         summary = f"{who} crashed with {_signal_name(-ending.code)} {place}."
         cause = _SIGNALS.get(-ending.code)  # type: ignore[call-overload]
+    if is_candidate and _DEMANDS_A_GPU.search(f"{summary} {said}") and not device.runs_cuda:
+        cause = f"the op needs a GPU tensor, and this run is for the CPU. {SIMULATOR_ADVICE}"
     if raised is None and (words := last_message(said)):
         evidence.append(f"Its last message: {words}")
     return planned.conclude(

@@ -6,6 +6,7 @@ from opparity.arrays import PRECISIONS
 from opparity.checks.failures import failure
 from opparity.checks.pass_verdict import limit_warnings, never_ran, too_weak, weakest_power
 from opparity.checks.side_runner import KEEPS_STATE, CheckResult, SideRunner
+from opparity.checks.simulation import with_proof_of_launches
 from opparity.manifest.known import is_known, known_divergences
 from opparity.manifest.plan import PlannedCheck
 from opparity.protocol.results import Findings, Mismatch
@@ -31,7 +32,7 @@ def check_op(side_runner: SideRunner, planned: PlannedCheck) -> CheckResult:
         if task_result.finished:
             break
         where, check = task_result.exit.position, failure(planned, task_result)
-        if where.case is None:
+        if where.case is None or (check.verdict is Verdict.SKIPPED and task_result.is_simulated):
             return CheckResult(check)
         export = OpTask(context, op, dtype, export=where.case)
         alone = side_runner.runner.run(export, timeout=timeout)
@@ -60,7 +61,7 @@ def check_op(side_runner: SideRunner, planned: PlannedCheck) -> CheckResult:
 
     findings = task_result.read(Findings)
     findings.notes += notes
-    check = conclude_op(planned, findings)
+    check = with_proof_of_launches(conclude_op(planned, findings), task_result)
     if known_failure is not None and (findings.mismatch is None or is_known(check, entries)):
         return known_failure
     case: Path | None = task_result.case()

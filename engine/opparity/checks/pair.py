@@ -6,6 +6,7 @@ from opparity.checks.failures import failure
 from opparity.checks.measurements import Measurements
 from opparity.checks.resources import RunResources
 from opparity.checks.side_runner import REFERENCE_TIMEOUT, CheckResult, SideRunner
+from opparity.checks.simulation import Launches
 from opparity.devices.registry import DEVICES
 from opparity.errors import SetupError, Unavailable
 from opparity.executor.task_result import TaskResult
@@ -39,6 +40,7 @@ class Pair:
         self.measured = Measurements()
         self.timings = Timings()
         self.failed_at: Position | None = None
+        self._launches = {role: Launches() for role in sides}
         self._timeout = planned.spec(resources.context.manifest).timeout
         self._candidate_timeout = (
             _LEAST_TIMEOUT if self.differ_in_ops_alone else _LEAST_TIMEOUT_IF_UNLIKE
@@ -79,6 +81,7 @@ class Pair:
         with self.timings.of(f"{side.role} {getattr(task, 'purpose', 'task')}"):
             task_result = self._send(task, timeout)
         self.result.folders.append(task_result.request.folder)
+        self._launches[side.role].add(task_result)
         if is_reference:
             self._candidate_timeout = max(
                 self._candidate_timeout, _SLOWDOWN * task_result.exit.longest_silence
@@ -109,6 +112,14 @@ class Pair:
     def end(self, verdict: Verdict, summary: str, **fields: Unpack[VerdictFields]) -> EarlyVerdict:
         """Returns the exception that ends the check with this verdict."""
         return EarlyVerdict(self.conclude(verdict, summary, **fields))
+
+    def with_proof_of_launches(self, check: Check) -> Check:
+        """In a simulated run, a pass needs kernels from the side that is there to launch them."""
+        if not DEVICES[self.planned.device].is_simulated:
+            return check
+        candidate = self.candidate
+        should_launch = DEVICES[candidate.device].is_simulated and candidate.ops == "custom"
+        return self._launches["candidate" if should_launch else "reference"].applied_to(check)
 
     def _send(self, task: SideTask, timeout: float) -> TaskResult:
         side, early = task.side, self.resources.prefetched.take(task)

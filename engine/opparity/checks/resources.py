@@ -202,7 +202,8 @@ class RunResources:
         config = RunnerConfig(
             self.installation(side.runtime),
             side.runtime or (PROJECT_RUNTIME if self._project_env.python else None),
-            side.device,
+            # Paddle itself knows nothing of the simulator.
+            Cpu.name if DEVICES[side.device].is_simulated else side.device,
             side.threads,
             MODES[side.mode].old_ir,
             tuple(sorted(side.flags.items())),
@@ -274,7 +275,9 @@ def _described(context: TaskContext, found: Description) -> TaskContext:
 
 def _unbuilt(planned: PlannedCheck, side: SideSettings, build: Check) -> Check:
     if side.runtime is None and side.commit is None:
-        return planned.conclude(build.verdict, "The library did not build or load.")
+        is_unsupported = build.verdict is Verdict.SKIPPED
+        summary = build.summary if is_unsupported else "The library did not build or load."
+        return planned.conclude(build.verdict, summary)
     verdict = build.verdict if side.role == "candidate" else Verdict.ERROR
     if side.commit == BASE_COMMIT:
         # Otherwise the commit that mends a broken build could never pass.

@@ -25,6 +25,7 @@ class Device:
         is_deterministic: Paddle's own kernels give the same bits each time.
         has_amp: `paddle.amp.auto_cast` has an effect on it.
         has_streams: Paddle can run ops on a stream other than the default.
+        is_simulated: Its CUDA kernels run in `opparity.simulator`, on tensors that are on the CPU.
         why_no_benchmarks: A sentence, if times that are measured on it mean nothing.
     """
 
@@ -40,6 +41,7 @@ class Device:
     is_deterministic: bool
     has_amp: bool
     has_streams: bool
+    is_simulated: bool = False
     why_no_benchmarks: str | None = None
 
     @property

@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Literal
 from opparity.devices.base import Device
 from opparity.devices.cpu import Cpu
 from opparity.devices.cuda import Cuda
+from opparity.devices.cuda_sim import CudaSimulator
 from opparity.errors import SetupError
 from opparity.text import nearest
 
-DEVICES: dict[str, Device] = {device.name: device for device in [Cpu(), Cuda()]}
+DEVICES: dict[str, Device] = {device.name: device for device in [Cpu(), Cuda(), CudaSimulator()]}
 
 DEVICE_NAMES = tuple(DEVICES)
 DEFAULT_DEVICE = Cpu.name

@@ -2,16 +2,20 @@
 
 import tempfile
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from opparity.devices.registry import DEVICES
 from opparity.executor.process import RunnerProcess
 from opparity.executor.task_result import TaskResult, parser
 from opparity.protection.layers import Layers
 from opparity.protocol.files import KEEP_LAYER_FILE
-from opparity.protocol.results import TaskExit
+from opparity.protocol.results import Position, TaskExit
 from opparity.protocol.tasks import Request, Task
 from opparity.system import files_read
+
+# Timeouts are set with a real device in mind.
+_SIMULATOR_PATIENCE = 4
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,8 @@ class Runner:
     def run(self, task: Task, *, timeout: float, ranks: int = 1) -> TaskResult:
         """Runs a task to its end. A crash or a hang is a result too, and raises nothing."""
         folder = Path(tempfile.mkdtemp(prefix="task", dir=self.layers.shared))
+        if DEVICES[task.context.device].is_simulated:
+            timeout *= _SIMULATOR_PATIENCE
         request = Request(task, ranks, timeout, folder, self.layers.new())
         (folder / "request").write_bytes(request.pickled())
         try:
@@ -38,4 +44,8 @@ class Runner:
                 self.layers.discard(request.layer)
         result = TaskResult(request, parser(TaskExit).validate_json(reply))
         self.layers.raise_if_refused(request.layer, result.all_output())
+        if result.finished and any(each.kind != "note" for each in result.simulator_findings()):
+            # A kernel ran after the rank last looked, or in a process that the rank had started.
+            ending = replace(result.exit, status="exited", position=Position("finish", "candidate"))
+            return replace(result, exit=ending)
         return result

@@ -13,6 +13,7 @@ from pydantic import TypeAdapter
 
 from opparity import limits
 from opparity.arrays import Array
+from opparity.devices.registry import DEVICES
 from opparity.errors import SetupError
 from opparity.protocol.files import (
     ARRAYS_FILE,
@@ -24,6 +25,7 @@ from opparity.protocol.files import (
     rank_folder,
 )
 from opparity.protocol.results import Raised, TaskExit
+from opparity.protocol.simulation import FINDINGS_FILE, LAUNCHES_FILE, Finding
 from opparity.protocol.tasks import Request
 
 MAX_JSON_BYTES = 4 << 20
@@ -95,6 +97,29 @@ class TaskResult:
         names = (LOG_FILE, ERROR_FILE, RESULT_FILE)
         files = (self._file(rank, name) for rank in self.ranks for name in names)
         return "\n".join(read_tail(file, _SEARCHED_BYTES) for file in files)
+
+    @property
+    def is_simulated(self) -> bool:
+        return DEVICES[self.request.task.context.device].is_simulated
+
+    def simulator_findings(self) -> list[Finding]:
+        """What the CUDA simulator found, first on the rank that ended the task."""
+        try:
+            return list(map(parser(Finding).validate_json, self._lines(FINDINGS_FILE)))
+        except ValueError as error:
+            raise _unreadable(error) from error
+
+    def launch_records(self) -> list[str]:
+        return self._lines(LAUNCHES_FILE)
+
+    def _lines(self, name: str) -> list[str]:
+        """The whole lines at the start of each rank's file. A rank may have died within one."""
+        lines: list[str] = []
+        for rank in sorted(self.ranks, key=lambda rank: rank != self.exit.rank):
+            if (path := self._file(rank, name)).exists():
+                with path.open(errors="replace") as file:
+                    lines += file.read(MAX_JSON_BYTES).split("\n")[:-1]
+        return lines
 
     def _file(self, rank: int, name: str) -> Path:
         path = rank_folder(self.request.folder, rank) / name

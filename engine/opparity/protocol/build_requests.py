@@ -10,6 +10,8 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from opparity.protocol.simulation import KernelRequest
+
 REQUEST, REPLY = ".order", ".delivery"
 POLL_SECONDS = 0.02
 
@@ -42,9 +44,10 @@ class BuildReply:
     lacks_cuda: bool = False
     fault: str | None = None
     is_the_sources_fault: bool = False
+    is_unsupported: bool = False
 
 
-def post(path: Path, message: BuildRequest | BuildReply) -> None:
+def post(path: Path, message: BuildRequest | KernelRequest | BuildReply) -> None:
     """Writes a request or a reply, so that the file appears whole or not at all."""
     draft = path.with_name(f"{path.name}.{os.getpid()}")
     # Made anew, since a rank may have left a link by that name.

@@ -99,7 +99,7 @@ def _prepare_process(context: TaskContext, rank_context: RankContext) -> None:
     # It would be thrown away.
     sys.dont_write_bytecode = True
     compat.keep_converted_code_in(rank_context.folder)
-    device.use(context.device, rank_context)
+    device.use(context.device, rank_context, context.build_server)
     require_flags(context.flags)
 
 

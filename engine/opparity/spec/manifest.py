@@ -6,7 +6,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal
 
-from opparity.devices.registry import DEVICE_NAMES, DeviceName
+from opparity.devices.registry import DEVICES, DeviceName
 from opparity.spec.modes import Mode
 
 FloatType = Literal["float32", "float64", "float16", "bfloat16"]
@@ -25,7 +25,8 @@ class _Table:
 
 
 def _any_device() -> list[DeviceName]:
-    return list(DEVICE_NAMES)
+    """A device that counts as another is included through that one."""
+    return [name for name, device in DEVICES.items() if device.counts_as is None]
 
 
 @dataclass(frozen=True)

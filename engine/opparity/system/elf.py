@@ -43,6 +43,13 @@ class Symbols:
         starts = symbols["name"][(symbols["at"] == 0) & (symbols["info"] >> 4 == _GLOBAL)]
         return [names[at : names.index(0, at)].decode(errors="replace") for at in starts.tolist()]
 
+    def exported(self) -> list[str]:
+        """The symbols that it defines for other libraries."""
+        entries, names = self._table(_DYNSYM)
+        symbols = np.frombuffer(entries, _SYMBOL)
+        starts = symbols["name"][symbols["at"] != 0]
+        return [names[at : names.index(0, at)].decode(errors="replace") for at in starts.tolist()]
+
     def _table(self, kind: int) -> tuple[bytes, bytes]:
         return self._tables.get(kind, (b"", b""))
 
@@ -82,6 +89,12 @@ def _tables(path: Path, kinds: tuple[int, ...]) -> Iterator[tuple[int, tuple[byt
 
 def demangled(symbol: str) -> str:
     """Spells a symbol as C++ does, without the standard library's default arguments."""
+    text = re.sub(r", std::allocator<[^<>]*> ?|std::__cxx11::", "", demangled_in_full(symbol))
+    return text.replace("basic_string<char, std::char_traits<char>>", "std::string")
+
+
+def demangled_in_full(symbol: str) -> str:
+    """Spells a symbol as C++ does."""
     if not symbol.startswith("_Z"):
         return symbol
     try:
@@ -89,9 +102,7 @@ def demangled(symbol: str) -> str:
     except OSError:
         return symbol
     demangle.restype = ctypes.c_char_p
-    text = (demangle(symbol.encode(), None, None, None) or symbol.encode()).decode()
-    text = re.sub(r", std::allocator<[^<>]*> ?|std::__cxx11::", "", text)
-    return text.replace("basic_string<char, std::char_traits<char>>", "std::string")
+    return str((demangle(symbol.encode(), None, None, None) or symbol.encode()).decode())
 
 
 def is_paddles(function: str) -> bool:

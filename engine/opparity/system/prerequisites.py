@@ -33,13 +33,20 @@ def find_compiler() -> str:
 
 def find_nvcc() -> str:
     home = os.environ.get("CUDA_HOME")
-    for name in [*([f"{home}/bin/nvcc"] if home else []), "nvcc", USUAL_NVCC]:
+    for name in [*([f"{home}/bin/nvcc"] if home else []), "nvcc", USUAL_NVCC, *_nvcc_wheel()]:
         if path := shutil.which(name):
             return os.path.abspath(path)
     raise SetupError(
         "A build for the GPU needs nvcc, which was not found. Install the CUDA toolkit, or set "
         "CUDA_HOME to its folder."
     )
+
+
+def _nvcc_wheel() -> list[str]:
+    """Where NVIDIA's wheels, which the [cuda-sim] extra installs, would have put nvcc."""
+    spec = importlib.util.find_spec("nvidia")
+    folders = spec.submodule_search_locations if spec else None
+    return [f"{folder}/cu13/bin/nvcc" for folder in folders or ()]
 
 
 def require_prerequisites() -> None:

@@ -58,6 +58,16 @@ def test_growing_cases_stop_only_where_the_cost_explodes(exponent, last_run):
     assert sizes[-1] == last_run
 
 
+@pytest.mark.parametrize(("blocks_for", "last_run"), [(lambda n: n, 70_001), (lambda n: 8, 1025)])
+def test_a_grid_that_grows_in_y_gets_the_case_that_a_gpu_would_refuse(blocks_for, last_run):
+    ramp, sizes = Ramp(), []
+    for size in (257, 1025, 4099, 16_411, 70_001):
+        if not ramp.is_too_slow(size):
+            ramp.record(size, size / 800, blocks_for(size))
+            sizes.append(size)
+    assert sizes[-1] == last_run
+
+
 def test_with_ties_off_no_two_values_are_equal():
     op = OpSpec(reference="refs:f", inputs={"x": InputSpec(["d"])}, ties=False)
     arrays = [inputs["x"] for case, inputs in cases(op) if not case.recipe.nonfinite]

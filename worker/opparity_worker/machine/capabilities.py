@@ -19,6 +19,17 @@ def require_device(device: str) -> None:
     DEVICES[device].require()
 
 
+def devices_served(device: str) -> list[str]:
+    """The devices whose jobs a worker takes. One for the CPU simulates too, if it has the tools."""
+    served = [device]
+    for other in DEVICES.values():
+        if other.is_simulated and other.name != device and other.can_host(DEVICES[device]):
+            with contextlib.suppress(SetupError):
+                other.require()
+                served.append(other.name)
+    return served
+
+
 def require_runtimes(runtimes: Mapping[str, str]) -> None:
     for name, python in runtimes.items():
         find_installation(name, python, threading.Event())

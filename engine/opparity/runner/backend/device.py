@@ -14,6 +14,7 @@ import paddle
 from opparity.devices.base import Device
 from opparity.devices.registry import DEFAULT_DEVICE, DEVICES
 from opparity.errors import SetupError, Unavailable
+from opparity.runner.backend.simulator import Simulator
 from opparity.runner.rank_context import RankContext
 
 _PREDICTOR_POOL_MB = 100
@@ -24,12 +25,13 @@ class _Choice:
     device: Device = DEVICES[DEFAULT_DEVICE]
     index: int = 0
     library_error: Callable[[], bytes | None] | None = None
+    simulator: Simulator | None = None
 
 
 _chosen = _Choice()
 
 
-def use(name: str, rank_context: RankContext) -> None:
+def use(name: str, rank_context: RankContext, build_server: Path | None = None) -> None:
     """Makes Paddle compute on the named device. Each rank gets a GPU of its own."""
     device = DEVICES[name]
     if device.has_gpu_place:
@@ -44,6 +46,7 @@ def use(name: str, rank_context: RankContext) -> None:
                 f"It needs a GPU for each of {rank_context.ranks} ranks, and has {count}."
             )
     _chosen.device, _chosen.index = device, rank_context.rank
+    _chosen.simulator = Simulator(build_server, rank_context) if device.is_simulated else None
     paddle.set_device(
         f"{device.place}:{rank_context.rank}" if device.has_gpu_place else device.place
     )
@@ -75,17 +78,37 @@ def watch_library(path: Path) -> None:
     """Makes `synchronize` ask the library for launch errors, which Paddle never hears of."""
     if not current().runs_cuda:
         return
-    if ask := getattr(ctypes.CDLL(str(path)), "opparity_cuda_error", None):
+    if _chosen.simulator is not None:
+        _chosen.simulator.attach(path)
+    elif ask := getattr(ctypes.CDLL(str(path)), "opparity_cuda_error", None):
         ask.restype = ctypes.c_char_p
         _chosen.library_error = ask
 
 
 def synchronize() -> None:
     """Waits for every stream, and raises the error of a kernel that was launched since."""
+    if _chosen.simulator is not None:
+        _chosen.simulator.stop_at_a_fault()
     if _chosen.library_error is not None and (error := _chosen.library_error()):
         raise RuntimeError(f"CUDA error: {error.decode(errors='replace')}")
     if current().has_gpu_place:
         paddle.device.synchronize(place())
+
+
+def in_another_thread_order() -> contextlib.AbstractContextManager[None]:
+    """Changes the order of a kernel's threads, on a device that lets us choose it."""
+    simulator = _chosen.simulator
+    return simulator.in_reverse_order() if simulator else contextlib.nullcontext()
+
+
+def tallest_grid() -> int:
+    """The most blocks in y or z of any launch since the last call, or 0 if that is not known."""
+    return _chosen.simulator.tallest_grid() if _chosen.simulator else 0
+
+
+def calling(function: str) -> contextlib.AbstractContextManager[None]:
+    """Surrounds a call of a pybind11 function."""
+    return _chosen.simulator.calling(function) if _chosen.simulator else contextlib.nullcontext()
 
 
 def peak_memory() -> int:

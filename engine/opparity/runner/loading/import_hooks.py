@@ -15,6 +15,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from opparity.devices.cuda_sim import SIMULATOR_ADVICE
 from opparity.errors import SetupError, Unavailable
 from opparity.protocol.tasks import TaskContext
 from opparity.runner.loading.source_search import PACKAGE_FOLDERS, installable_modules, is_own_file
@@ -151,9 +152,8 @@ def stand_in(name: str, ops: Iterable[str]) -> ModuleType:
 
 def without_a_gpu(name: str) -> ModuleType:
     """Returns a stand-in for a library that has only CUDA sources, in a run for the CPU."""
-    return _refusing(
-        name, (), lambda op: Unavailable(f"{name}.{op} is CUDA code, and this run is for the CPU.")
-    )
+    why = f"is CUDA code, and this run is for the CPU. {SIMULATOR_ADVICE}"
+    return _refusing(name, (), lambda op: Unavailable(f"{name}.{op} {why}"))
 
 
 def _refusing(name: str, ops: Iterable[str], error: Callable[[str], Exception]) -> ModuleType:

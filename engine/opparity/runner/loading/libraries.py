@@ -12,7 +12,7 @@ from pathlib import Path
 from types import BuiltinFunctionType, ModuleType
 from typing import Any
 
-from opparity.errors import BrokenLibrary, SetupError
+from opparity.errors import BrokenLibrary, SetupError, Unavailable
 from opparity.protection.entry import current_layer
 from opparity.protocol.build_requests import (
     POLL_SECONDS,
@@ -25,7 +25,7 @@ from opparity.protocol.build_requests import (
 from opparity.protocol.files import KEEP_LAYER_FILE
 from opparity.protocol.tasks import BuiltLibrary, TaskContext
 from opparity.runner import heartbeat
-from opparity.runner.backend import compat
+from opparity.runner.backend import compat, device
 from opparity.runner.loading import import_hooks
 from opparity.runner.loading.op_tree import op_tree
 from opparity.runner.loading.source_search import NATIVE_SOURCES, source_that_has
@@ -135,6 +135,8 @@ class Libraries:
             heartbeat.wait()
             time.sleep(POLL_SECONDS)
         reply = BuildReply(**json.loads(request_file.with_suffix(REPLY).read_text()))
+        if reply.is_unsupported:
+            raise Unavailable(reply.fault)
         if reply.fault is not None:
             raise (BrokenLibrary if reply.is_the_sources_fault else SetupError)(reply.fault)
         path = Path(reply.path) if reply.path else None
@@ -190,7 +192,8 @@ def _counted(name: str, function: Function) -> Function:
     @functools.wraps(function)
     def counted(*args: Any, **kwargs: Any) -> Any:
         compat.compiled_op_runs[name] += 1
-        return function(*args, **kwargs)
+        with device.calling(name):
+            return function(*args, **kwargs)
 
     return counted
 

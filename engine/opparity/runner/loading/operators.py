@@ -176,7 +176,8 @@ class Operator:
             )
         advice = nearest(self.name, self._described)
         if source := source_that_has(Path.cwd(), rf"PD_BUILD_\w*OP\(\s*{self.name}\s*\)", (".cu",)):
-            advice = f'{source} has it: build that, and set `devices = ["gpu"]` for the op.'
+            advice = f'{source} has it: set `devices = ["gpu"]` for the op, and check it with '
+            advice += "`--device cuda-sim`, which needs no GPU."
         raise SetupError(
             f"{fault} no source that was built for this device has PD_BUILD_OP({self.name}). "
             + advice

@@ -11,7 +11,7 @@ from opparity.errors import SetupError
 from opparity.protocol.calls import Call
 from opparity.protocol.results import Findings, Mismatch
 from opparity.runner import heartbeat
-from opparity.runner.backend import compat
+from opparity.runner.backend import compat, device
 from opparity.runner.backend.randomness import RandomState, seed_all
 from opparity.runner.loading.operators import Operator
 from opparity.runner.ops.compare_call import CallComparator
@@ -58,13 +58,17 @@ class CaseCheck:
         """Repeats the call with another between its two passes, as a second layer would make."""
         comparator, other = self.comparator, self._previous or call
         other = dataclasses.replace(other, incoming={})
-        again = comparator.run_candidate(
-            call, random, lambda: comparator.run_candidate(other, random)
-        )
+        with device.in_another_thread_order():
+            again = comparator.run_candidate(
+                call, random, lambda: comparator.run_candidate(other, random)
+            )
         heartbeat.advance("judge", side="reference")
         for key, values in first.values.items():
             if key in again.values and same_values(values, again.values[key]):
                 continue
+            if device.current().is_simulated:
+                yield self._in_another_order(call, again, expectation, random)
+                return
             if not self._operator.spec.repeatable:
                 yield comparator.first_mismatch(call, again, random, expectation)
                 return
@@ -78,6 +82,32 @@ class CaseCheck:
                 "the op keeps state or a buffer between calls. If it sums in no fixed order, set "
                 "`repeatable = false`.",
             )
+
+    def _in_another_order(
+        self, call: Call, again: CallResult, expectation: Expectation, random: RandomState
+    ) -> Mismatch | None:
+        """Judges a repeated call whose bits differ, as the order of threads may make them."""
+        comparator = self.comparator
+        if (mismatch := comparator.first_mismatch(call, again, random, expectation)) is None:
+            if self._operator.spec.repeatable:
+                self._findings.note(
+                    f"{call.op}'s bits change from call to call, by rounding only, as they do when "
+                    "threads add atomically. For a check on a GPU, set `repeatable = false`."
+                )
+            return None
+        with device.in_another_thread_order():
+            alone = comparator.run_candidate(call, random)
+        heartbeat.advance("judge", side="reference")
+        if comparator.first_mismatch(call, alone, random, expectation) is None:
+            claim = f"'s {mismatch.tensor} changes when the call is repeated"
+            cause = "the op keeps state or a buffer between calls."
+        else:
+            claim = f"'s {mismatch.tensor} depends on the order of threads"
+            cause = (
+                "it is right when blocks and threads run from first to last, and wrong the other "
+                "way round. A GPU keeps no order, so look for an atomic whose result is used."
+            )
+        return dataclasses.replace(mismatch, claim=claim, cause=cause)
 
     def _in_static_mode(
         self, call: Call, eager: CallResult, expectation: Expectation, random: RandomState

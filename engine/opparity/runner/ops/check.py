@@ -14,7 +14,7 @@ from opparity.protocol.files import CASE_FILE
 from opparity.protocol.results import Findings, Mismatch
 from opparity.protocol.tasks import OpTask
 from opparity.runner import heartbeat
-from opparity.runner.backend import compat
+from opparity.runner.backend import compat, device
 from opparity.runner.backend.memory import memory_is_poisoned
 from opparity.runner.loading.operators import Operator, load_operators
 from opparity.runner.ops.case_check import CaseCheck, random_state
@@ -97,6 +97,7 @@ class OpCheck:
             self._too_slow.append(call.name)
             return None
         began = time.process_time()
+        device.tallest_grid()  # Forgets those of earlier cases.
         try:
             prepared = self._prepare(recipe, call, only_prepare)
             if prepared is None:
@@ -113,7 +114,8 @@ class OpCheck:
                 raise
             self._wrong_reference.append(str(error))
         if recipe.ramp:
-            self._ramps[recipe.ramp].record(_elements(call), time.process_time() - began)
+            seconds = time.process_time() - began
+            self._ramps[recipe.ramp].record(_elements(call), seconds, device.tallest_grid())
         return call if self.findings.mismatch else None
 
     def conclude(self) -> Findings:

@@ -1,0 +1,32 @@
+"""The demo's last part: a CUDA kernel that has lost a barrier, in a repository of its own."""
+
+from pathlib import Path
+
+from opparity.manifest.loader import MANIFEST_NAME
+from opparity.report.models import Report, Verdict
+from opparity_cli.demo.history import commit_all, start_repository
+from opparity_cli.demo.story import Edit
+
+_MANIFEST = """\
+[build]
+sources = ["ops/rms_norm.cc", "ops/rms_norm.cu"]
+
+[ops.custom_rms_norm]
+reference = "refs:rms_norm"
+inputs = { x = ["...", "d"], w = ["d"] }
+attrs = { eps = 1e-5 }
+"""
+_BARRIER = "  __syncthreads();  // The next call writes warp_sums again.\n"
+
+
+def repository_with_a_race(folder: Path) -> Path:
+    repository = start_repository(folder)
+    Edit(MANIFEST_NAME, _MANIFEST).apply(repository)
+    Edit("ops/rms_norm.cuh", "", _BARRIER).apply(repository)
+    commit_all(repository, "Drop a barrier that seems to do nothing")
+    return repository
+
+
+def names_the_race(report: Report | None) -> bool:
+    checks = report.checks if report else []
+    return any(each.verdict is Verdict.FAILED and "data race" in each.summary for each in checks)
