@@ -5,11 +5,11 @@ import re
 from opparity.simulator.ptx.syntax import Location
 
 # Headers of CUDA, of the system and of Paddle. A finding there helps less than one at the caller.
-_LIBRARY = re.compile(
+_HEADERS = re.compile(
     r"^/usr/include/|/(cuda[-.\d]*|nvidia/\w+|targets/[\w-]+|paddle)/(bin/+\.\./+)?include/"
     r"|/(cub|thrust)/.*\.(cuh|h|inl)$"
 )
-_CUB = re.compile(r"/(cub|thrust)/.*\.(cuh|h|inl)$")
+_LIBRARIES = re.compile(r"/(cub|thrust|cooperative_groups)/.*\.(cuh|h|inl)$")
 _POSITION = re.compile(r"(\d+)\s+(\d+)\s+(\d+)")
 
 
@@ -24,12 +24,12 @@ class Locations:
     def advance(self, directive: str) -> None:
         position, *inlined_at = _POSITION.findall(directive)
         file, line = self._files.get(int(position[0]), ""), int(position[1])
-        location = Location(file, line, in_cub=bool(_CUB.search(file)))
+        location = Location(file, line, in_library=bool(_LIBRARIES.search(file)))
         caller = self._seen.get(inlined_at[-1]) if inlined_at else None
-        if caller and _LIBRARY.search(file):
-            location = Location(caller.file, caller.line, location.in_cub or caller.in_cub)
+        if caller and _HEADERS.search(file):
+            location = Location(caller.file, caller.line, location.in_library or caller.in_library)
         elif line == 0:  # The compiler merged several lines, and the last is the best guess.
             location = Location(
-                self.current.file, self.current.line, location.in_cub or self.current.in_cub
+                self.current.file, self.current.line, location.in_library or self.current.in_library
             )
         self.current = self._seen[position] = location

@@ -34,7 +34,7 @@ class Location:
 
     file: str = ""
     line: int = 0
-    in_cub: bool = False  # The instruction itself is cub's or thrust's.
+    in_library: bool = False  # The instruction is part of cub, thrust or cooperative groups.
 
 
 @dataclass(frozen=True, eq=False)

@@ -58,7 +58,11 @@ SIM_INLINE bool differ(const u8* a, const u8* b, u32 bytes) {
 }
 
 SIM_INLINE bool fits(u64 address, u64 offset, u64 size, Access access) {
-  return offset < size && offset + access.bytes <= size && !(address & (access.bytes - 1));
+  if (offset >= size || address & (access.bytes - 1)) return false;
+  // The compiler may widen a load of three elements to four. Being aligned, that is harmless.
+  return SIM_LIKELY(offset + access.bytes <= size) ||
+         !(access.used_elements & ((1u << access.bytes / access.element_bytes) - 1) &
+           ~0u << (size - offset) / access.element_bytes);
 }
 
 // Faults
@@ -177,7 +181,13 @@ SIM_INLINE bool is_written(const RunningThread& thread, const Cell& cell) {
   return cell.write.stamp >= thread.owner->first_stamp;
 }
 
-// An element that is partly written is let through, since that is how a struct's padding looks.
+// Copying a struct reads its padding, which is the unwritten end of a word that was begun.
+bool looks_like_padding(const RunningThread& thread, const Bytes& bytes, u32 start) {
+  s64 word = s64((bytes.offset + start) / 8 * 8 >> bytes.cell_shift);
+  return is_written(thread, bytes.cells[word - s64(bytes.offset >> bytes.cell_shift)]);
+}
+
+// An element that is partly written is let through, since it too may hold padding.
 SIM_COLD void check_unwritten(RunningThread& thread, const Bytes& bytes, Access access) {
   for (u32 start = 0, element = 0; start < access.bytes; start += access.element_bytes, element++) {
     bool written = false;
@@ -188,6 +198,7 @@ SIM_COLD void check_unwritten(RunningThread& thread, const Bytes& bytes, Access 
         bytes.data[i] = 0xFF;  // Not what the last block left there, which may well look right.
       }
     }
+    if (access.copied_elements >> element & 1 && looks_like_padding(thread, bytes, start)) continue;
     if (written || !(access.used_elements >> element & 1) || access.flags & MAY_BE_UNWRITTEN ||
         thread.owner->launch->reported[access.site].exchange(true)) {
       continue;
@@ -354,7 +365,7 @@ void start_copy(Thread* base, u32 to, u64 from, u32 bytes_to_read, Access access
   if (bytes_to_read == access.bytes) {
     memcpy(pending.data, read(base, from, access), access.bytes);
   } else {
-    Access one_byte = {access.site, 1, 1, 0xFF, PLAIN, 0};
+    Access one_byte = {access.site, 1, 1, 0xFF, PLAIN, 0, 0};
     for (u32 i = 0; i < bytes_to_read; i++) pending.data[i] = *read(base, from + i, one_byte);
   }
   u128 undefined = ~u128(0);

@@ -67,7 +67,7 @@ u64 volume(dim3 size) { return u64(size.x) * size.y * size.z; }
 
 u64 static_shared_bytes(const Kernel& kernel) {
   u64 bytes = 0;
-  for (const SharedArray& array : kernel.shared) bytes += array.size;
+  for (const SharedArray& array : kernel.shared) bytes += array.reserved ? 0 : array.size;
   return bytes;
 }
 

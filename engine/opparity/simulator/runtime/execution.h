@@ -27,7 +27,9 @@ struct Record {
   u32 kind : 3;
   u32 block_scope : 1;
   u32 seen : 1;  // An atomic or volatile read has returned this write's value.
-  u32 site : 15;
+  // An atomic took the place of a plain write, which threads this far away may still race with.
+  u32 hidden_write : 2;
+  u32 site : 13;
 };
 
 // The history of a few bytes of memory.

@@ -21,7 +21,7 @@ class Reader {
   template <class T>
   T next(u64& address) {
     address = (address + sizeof(T) - 1) / sizeof(T) * sizeof(T);
-    Access access = {u16(site_), sizeof(T), sizeof(T), 0xFF, PLAIN, 0};
+    Access access = {u16(site_), sizeof(T), sizeof(T), 0xFF, PLAIN, 0, 0};
     T value;
     memcpy(&value, memory_.read(thread_, address, access), sizeof value);
     address += sizeof(T);

@@ -106,9 +106,30 @@ Spread unordered_writes(const RunningThread& thread, const Cell& cell, bool glob
   return handed_over(thread, cell.write, global) ? ORDERED : spread;
 }
 
+bool reaches_hidden_write(Record record, Spread spread) {
+  return record.hidden_write && spread >= record.hidden_write;
+}
+
+// A thread that zeroes a counter and then adds to it must still race with the others that add. This
+// says how far from the thread they must be, if a record holds such a write that it comes after.
+Spread exposure(const RunningThread& thread, Record record, bool plain_write, bool global) {
+  const RunningBlock& block = *thread.owner;
+  const Launch& launch = *block.launch;
+  Spread reach = plain_write ? LANES : Spread(record.hidden_write);
+  if (!reach || record.stamp < block.first_stamp) return ORDERED;
+  if (global && block_of(launch, record.stamp) != block.number) return ORDERED;
+  if (block.number < launch.fences.size() && !launch.fences[block.number].empty() &&
+      launch.fences[block.number].back().own > record.stamp) {
+    return ORDERED;
+  }
+  if (record.stamp < block.barrier_stamp) return global ? BLOCKS : ORDERED;
+  return record.stamp < thread.stamp ? std::max(reach, WARPS) : reach;
+}
+
 // Whether two unordered accesses, of which one writes, are a race.
 bool conflict(Record earlier, Access access, Spread spread, bool global) {
   if (!is_strong(earlier.kind) || !is_strong(access.kind)) return true;
+  if (reaches_hidden_write(earlier, spread)) return true;
   if (spread == BLOCKS) return earlier.block_scope || access.flags & BLOCK_SCOPE;
   // The old way to reduce within a warp, which counts on its lanes running in lockstep.
   return !global && spread == LANES && earlier.kind == VOLATILE && access.kind == VOLATILE;
@@ -120,7 +141,7 @@ const char* noun(u32 kind, bool writes) {
 }
 
 const char* advice(Record earlier, Access access, Spread spread) {
-  if (is_strong(earlier.kind) && is_strong(access.kind)) {
+  if (is_strong(earlier.kind) && is_strong(access.kind) && !reaches_hidden_write(earlier, spread)) {
     return spread == BLOCKS ? "One of them is atomic only within its block."
                             : "Since Volta, `volatile` does not replace __syncwarp().";
   }
@@ -143,11 +164,15 @@ __attribute__((noinline)) void report_race(const RunningThread& thread, Access a
   } else if (spread == BLOCKS) {
     other += " of block " + describe_index(block_of(launch, earlier.stamp), block.nctaid);
   }
+  std::string theirs = noun(earlier.kind, earlier_writes);
+  if (is_strong(access.kind) && reaches_hidden_write(earlier, spread)) {
+    theirs = "plain write that came before the " + theirs;
+  }
   report_fault(thread, "race",
                format("A race on %s memory: this %s of byte %lu of %s conflicts with the %s at %s "
                       "by %s. %s",
                       target.global ? "global" : "shared", noun(access.kind, writes), target.offset,
-                      target.name, noun(earlier.kind, earlier_writes),
+                      target.name, theirs.c_str(),
                       describe_site(launch, earlier.site).c_str(), other.c_str(),
                       advice(earlier, access, spread)),
                access.site);
@@ -260,6 +285,11 @@ void check_write(RunningThread& thread, Cell& cell, Access access, bool changes,
     }
   }
   cell.write = record_of(thread, access, is_strong(access.kind) ? spread : ORDERED);
+  if (is_strong(access.kind)) {
+    Spread hidden = exposure(thread, write, write.kind == PLAIN, target.global);
+    cell.write.hidden_write =
+        hidden ? hidden : exposure(thread, read, read.kind == REWRITE, target.global);
+  }
   if (access.flags & RESULT_USED) {
     cell.write.seen = true;
     record_read(thread, cell, access, target.global);

@@ -60,7 +60,7 @@ SIM_INLINE Spread unordered(const RunningThread& thread, Record record, bool glo
 
 SIM_INLINE Record record_of(const RunningThread& thread, Access access, Spread spread = ORDERED) {
   u32 block_scope = access.flags & BLOCK_SCOPE;
-  return {thread.stamp, thread.index, spread, access.kind, block_scope, 0, access.site};
+  return {thread.stamp, thread.index, spread, access.kind, block_scope, 0, ORDERED, access.site};
 }
 
 // The whole check, for any kind of access. `changes` is false for a write of what is there already.

@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 
 from opparity.simulator.ptx.syntax import Location, Operand, Unsupported, Variable
 
-MOST_SITES = 1 << 15
+MOST_SITES = 1 << 13
 MOST_SHARED_ARRAYS = 254
 LARGEST_ACCESS = 16
+# The driver sets this aside in every block, for cooperative groups.
+RESERVED_SHARED = Variable("reserved for cooperative groups", "shared", "b8", 288, 16)
 
 
 @dataclass
@@ -47,6 +49,7 @@ class KernelContext:
 class FunctionContext:
     kernel: KernelContext
     uses: Counter[Operand]
+    computed_with: set[Operand]
     arrays: list[Variable] = field(default_factory=list)  # Its parameters and local arrays.
     addressed: list[Variable] = field(default_factory=list)  # Those whose address it takes.
     written_addresses: list[Operand] = field(default_factory=list)  # Those that may be global.

@@ -15,6 +15,7 @@ from opparity.simulator.ptx.syntax import (
 )
 
 _NO_RESULT = {"st", "red", "cp", "bra", "brx", "call", "nanosleep", "prefetch"}
+_MOVE = {"mov", "selp", "prmt", "shfl", "st"}
 _KEEP_POINTERS = {"mov", "add", "sub", "and", "or", "selp", "cvta"}
 _MAKE_OFFSETS = {"mul", "shl", "shr", "cvt", "div", "rem", "neg", "not", "min", "max", "bfi"}
 
@@ -40,6 +41,25 @@ def count_uses(function: Function) -> Counter[Operand]:
     return Counter(
         source for instruction in function.instructions for source in sources(instruction)
     )
+
+
+def find_computed_with(function: Function) -> set[Operand]:
+    """The registers whose values are used for more than being moved about and stored."""
+    pending: list[Operand] = []
+    moved_from = defaultdict(list)
+    for instruction in function.instructions:
+        opcode, operands = instruction.opcode, instruction.operands
+        carried = operands[1:3] if opcode in ("selp", "prmt") else operands[1:2]
+        moved = [leaf for operand in carried for leaf in leaves(operand)] if opcode in _MOVE else []
+        pending += (Counter(sources(instruction)) - Counter(moved)).keys()
+        for result in results(instruction):
+            moved_from[result] += moved
+    found = set()
+    for operand in pending:
+        if operand not in found:
+            found.add(operand)
+            pending += moved_from[operand]
+    return found
 
 
 def parameters_behind(

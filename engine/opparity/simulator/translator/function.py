@@ -8,7 +8,7 @@ from opparity.simulator.translator.context import (
     KernelContext,
     function_identifier,
 )
-from opparity.simulator.translator.dataflow import count_uses, parameters_behind
+from opparity.simulator.translator.dataflow import count_uses, find_computed_with, parameters_behind
 from opparity.simulator.translator.instructions import HANDLERS
 from opparity.simulator.translator.operation import Operation, cpp_type
 from opparity.simulator.translator.rewrites import guard_discarded_loads, split_local_arrays
@@ -36,7 +36,7 @@ def parameter_offsets(function: Function) -> dict[Variable, int]:
 def write_function(function: Function, kernel: KernelContext) -> Translation:
     split_local_arrays(function)
     guard_discarded_loads(function)
-    context = FunctionContext(kernel, count_uses(function))
+    context = FunctionContext(kernel, count_uses(function), find_computed_with(function))
     statements = [
         f"label{statement.number}:;"
         if isinstance(statement, Label)

@@ -5,7 +5,11 @@ import math
 
 from opparity.simulator.ptx import Module
 from opparity.simulator.ptx.syntax import Function, Unsupported
-from opparity.simulator.translator.context import KernelContext, function_identifier
+from opparity.simulator.translator.context import (
+    RESERVED_SHARED,
+    KernelContext,
+    function_identifier,
+)
 from opparity.simulator.translator.function import Translation, parameter_offsets, write_function
 from opparity.simulator.translator.variables import cpp_list, cpp_string, write_variables
 
@@ -82,7 +86,10 @@ def _describe(
     variables: list[str],
 ) -> list[str]:
     parameters = [f"{{{at}, {each.size}}}" for each, at in parameter_offsets(entry).items()]
-    shared = [f"{{{cpp_string(a.name.encode())}, {a.size}}}" for a in kernel.shared_arrays]
+    shared = [
+        f"{{{cpp_string(a.name.encode())}, {a.size}, {int(a is RESERVED_SHARED)}}}"
+        for a in kernel.shared_arrays
+    ]
     sites = [
         f"{{{cpp_string(file.encode(errors='replace'))}, {line}}}" for file, line in kernel.sites
     ]

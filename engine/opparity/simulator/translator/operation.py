@@ -17,7 +17,7 @@ from opparity.simulator.ptx.syntax import (
     Unsupported,
     Variable,
 )
-from opparity.simulator.translator.context import FunctionContext
+from opparity.simulator.translator.context import RESERVED_SHARED, FunctionContext
 
 SIGNED = ("s16", "s32", "s64")
 INTEGERS = ("u16", "u32", "u64", *SIGNED)
@@ -144,6 +144,8 @@ class Operation:
                 return f"{self._bits(base)} + {offset}l" if offset else self._bits(base)
             case Not(predicate):
                 return f"!{self._bits(predicate)}"
+            case Name("%reserved_smem_offset_1"):
+                return self.kernel.address_of(RESERVED_SHARED)
             case Name(text) if text in _SPECIAL_REGISTERS:
                 return _SPECIAL_REGISTERS[text]
             case Name(text):

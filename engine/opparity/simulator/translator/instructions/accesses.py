@@ -48,6 +48,7 @@ class Access:
     kind: str = "PLAIN"
     flags: tuple[str, ...] = ()
     used_elements: int = 0xFF
+    copied_elements: int = 0
 
     def __post_init__(self) -> None:
         if not isinstance(self.address, Offset) or self.bytes > LARGEST_ACCESS:
@@ -60,11 +61,13 @@ class Access:
     @property
     def description(self) -> str:
         flags = (
-            (*self.flags, "MAY_BE_UNWRITTEN") if self.op.instruction.location.in_cub else self.flags
+            (*self.flags, "MAY_BE_UNWRITTEN")
+            if self.op.instruction.location.in_library
+            else self.flags
         )
         return (
             f"Access{{{self.op.site}, {self.bytes}, {self.element_bytes}, {self.used_elements}, "
-            f"{self.kind}, {' | '.join(flags) or 0}}}"
+            f"{self.kind}, {' | '.join(flags) or 0}, {self.copied_elements}}}"
         )
 
     @property

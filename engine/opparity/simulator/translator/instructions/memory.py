@@ -37,7 +37,7 @@ def _describe(op: Operation, address: Operand, values: Operand) -> tuple[Access,
         access.kind, access.flags = "RELAXED", ("BLOCK_SCOPE",) if scope == "cta" else ()
     elif order == "volatile":
         access.kind = "VOLATILE"
-    elif caching == "cg" and op.instruction.location.in_cub:
+    elif caching == "cg" and op.instruction.location.in_library:
         access.kind = "RELAXED"  # How cub's blocks polled each other before PTX had `relaxed`.
     return access, type, fence(op, scope) if order == "release" else ""
 
@@ -57,10 +57,11 @@ def _parameter_bytes(op: Operation, access: Access) -> str | None:
 def _load(op: Operation) -> str:
     targets, address = op.operands(2)
     access, type, _ = _describe(op, address, targets)
-    if access.elements > 1:
-        for i, target in enumerate(items(targets)):
-            if not op.function.uses[target]:
-                access.used_elements &= ~(1 << i)
+    for i, target in enumerate(items(targets)):
+        if access.elements > 1 and not op.function.uses[target]:
+            access.used_elements &= ~(1 << i)
+        if target not in op.function.computed_with:
+            access.copied_elements |= 1 << i
     source = _parameter_bytes(op, access) or access.read()
     return (
         f"{cpp_type(type)} values[{access.elements}];"

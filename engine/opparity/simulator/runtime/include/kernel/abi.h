@@ -64,7 +64,7 @@ enum Kind : u8 { PLAIN, REWRITE, VOLATILE, RELAXED, ATOMIC, COMPARE_AND_SWAP };
 enum AccessFlag : u8 {
   BLOCK_SCOPE = 1,        // It is atomic only among the threads of one block.
   RESULT_USED = 2,        // The thread reads what the atomic returns.
-  MAY_BE_UNWRITTEN = 4,   // cub and thrust read unwritten shared memory, and discard it.
+  MAY_BE_UNWRITTEN = 4,   // NVIDIA's libraries read unwritten shared memory, and discard it.
 };
 
 // What is known of a load, store or atomic before it runs. It fits into one register.
@@ -74,7 +74,8 @@ struct Access {
   u8 element_bytes;
   u8 used_elements;  // A bit for each element of a vector, clear if the kernel ignores it.
   Kind kind;
-  u16 flags;
+  u8 flags;
+  u8 copied_elements;  // A bit for each element that is only stored elsewhere, as padding is.
 };
 
 struct LocalArray {
@@ -163,6 +164,7 @@ struct Parameter {
 struct SharedArray {
   const char* name;
   u32 size;
+  bool reserved;  // By the driver, so it counts toward no limit.
 };
 
 // A pointer in a variable's initial value.
