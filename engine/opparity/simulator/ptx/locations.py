@@ -27,6 +27,8 @@ class Locations:
         location = Location(file, line, in_library=bool(_LIBRARIES.search(file)))
         caller = self._seen.get(inlined_at[-1]) if inlined_at else None
         if caller and _HEADERS.search(file):
+            if _HEADERS.search(caller.file) and line:  # The whole kernel is a library's.
+                caller = Location(file, line, caller.in_library)
             location = Location(caller.file, caller.line, location.in_library or caller.in_library)
         elif line == 0:  # The compiler merged several lines, and the last is the best guess.
             location = Location(

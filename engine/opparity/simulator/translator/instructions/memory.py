@@ -39,7 +39,11 @@ def _describe(op: Operation, address: Operand, values: Operand) -> tuple[Access,
         access.kind = "VOLATILE"
     elif caching == "cg" and op.instruction.location.in_library:
         access.kind = "RELAXED"  # How cub's blocks polled each other before PTX had `relaxed`.
-    return access, type, fence(op, scope) if order == "release" else ""
+    # thrust's in-place algorithms count on a relaxed store coming after the block's loads, as it
+    # does on a GPU.
+    hands_over = op.opcode == "st" and access.kind != "PLAIN" and op.instruction.location.in_library
+    releases = order == "release" or (hands_over and space in ("", "global"))
+    return access, type, fence(op, scope) if releases else ""
 
 
 def _parameter_bytes(op: Operation, access: Access) -> str | None:

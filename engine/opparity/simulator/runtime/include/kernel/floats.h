@@ -140,12 +140,18 @@ SIM_INLINE f64 integer_to_odd(Integer x) {
   return x < 0 ? -f64(magnitude) : f64(magnitude);
 }
 
-// Computes in float64 with a directed rounding. The compiler cannot move the volatile accesses,
-// and so the arithmetic between them, past the calls.
+// Keeps the compiler from moving arithmetic across a change of the rounding mode.
+template <class T>
+SIM_INLINE T pinned(T x) {
+  asm volatile("" : "+m"(x) : : "memory");
+  return x;
+}
+
+// Computes in float64 with a directed rounding.
 template <Rounding mode, class Operation, class... Operands>
-static inline f64 directed(Operation operation, volatile Operands... operands) {
+static inline f64 directed(Operation operation, Operands... operands) {
   services.set_rounding(mode);
-  volatile f64 result = operation(operands...);
+  f64 result = pinned(operation(pinned(operands)...));
   services.set_rounding(NEAREST);
   return result;
 }
