@@ -9,6 +9,7 @@ from opparity.executor.task_result import TaskResult
 from opparity.manifest.plan import PlannedCheck
 from opparity.protocol.simulation import Finding
 from opparity.report.models import Check, Verdict
+from opparity.system.elf import demangled
 
 _SHOWN = 4
 _FAULTS = {
@@ -29,8 +30,10 @@ _CAUSES = {
     "view may start at any element.",
     "barrier": "every thread that a barrier names must reach it, so move it out of the branch.",
 }
-_MISSING_FUNCTION = re.compile(
-    r"undefined symbol: (_*cuda\w+|cu[A-Z]\w+|(?:cu(?:blas|dnn|fft|rand|solver|sparse)|nccl|nv)\w+)"
+# The functions of CUDA's libraries, and those that only a GPU build of Paddle has.
+_NOT_SIMULATED = re.compile(
+    r"_*cuda|cu[A-Z]|cu(blas|dnn|fft|rand|solver|sparse)|nccl|nv(ml|rtc|tx)"
+    r"|(phi|paddle)::[^(]*(?i:gpu|cuda|dynload)"
 )
 
 
@@ -47,7 +50,8 @@ def simulator_failure(
     if not found and DEVICES[planned.device].is_simulated:
         # The loader ends a process that calls a function which the simulator lacks.
         said = f"{task_result.log()} {getattr(task_result.raised(), 'message', '')}"
-        found = [Finding("unsupported", "", name) for name in _MISSING_FUNCTION.findall(said)]
+        missing = map(demangled, re.findall(r"undefined symbol: (\w+)", said))
+        found = [Finding("unsupported", "", name) for name in missing if _NOT_SIMULATED.match(name)]
     if not found:
         return None
     first = found[0]

@@ -11,6 +11,8 @@ from opparity.system.elf import Symbols, demangled, is_paddles, remedy
 _OF_CUDA = re.compile(
     r"(?i:cuda|gpu)|^(cu[A-Z]|cu(blas|dnn|fft|rand|solver|sparse)|nccl)|::stream$"
 )
+# Paddle's dispatch macros name this for bfloat16, which it lacks. No other dtype's call gets there.
+_OF_ONE_DTYPE = re.compile(r"paddle::Tensor::mutable_data<phi::dtype::bfloat16>")
 _SHOWN = 3
 
 
@@ -20,6 +22,7 @@ def require_resolved(path: Path, symbols: Symbols, root: Path, lacks_cuda: bool)
     missing = [name for name in symbols.needed() if not any(_has(home, name) for home in homes)]
     names = sorted({demangled(name) for name in missing})
     names = [name for name in names if not _is_for_a_gpu(name, root, lacks_cuda)]
+    names = [name for name in names if not _OF_ONE_DTYPE.search(name)]
     if names:
         names.sort(key=lambda name: not is_paddles(name))
         shown = ", ".join(name[:200] for name in names[:_SHOWN])
