@@ -3,7 +3,6 @@
 import ctypes
 import json
 import os
-import shutil
 import struct
 import subprocess
 import sys
@@ -13,6 +12,7 @@ import numpy as np
 
 from opparity.simulator import NVCC_FLAGS
 from opparity.simulator.standalone import build_kernel, build_runtime
+from opparity.system.prerequisites import find_nvcc
 
 HEAD = ".version 8.1\n.target sm_90\n.address_size 64\n"
 COMPILER = ctypes.CFUNCTYPE(
@@ -27,7 +27,7 @@ class Dim3(ctypes.Structure):
 def find_toolkit() -> Path:
     """The folder that holds CUDA's `bin` and `include`."""
     plan = subprocess.run(
-        [shutil.which("nvcc") or "nvcc", "--dryrun", "-c", "none.cu"],
+        [find_nvcc(), "--dryrun", "-c", "none.cu"],
         capture_output=True,
         text=True,
     )

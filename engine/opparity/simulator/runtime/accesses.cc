@@ -212,6 +212,26 @@ SIM_COLD void check_unwritten(RunningThread& thread, const Bytes& bytes, Access 
   }
 }
 
+// Shuffles of absent lanes
+
+// Correct kernels make such shuffles and discard the result. So this waits until the value, which
+// arithmetic keeps recognisable, is stored. It then explains a NaN that would be hard to trace.
+SIM_COLD void note_undefined_value(RunningThread& thread, const void* value, Access access) {
+  for (u32 at = 0; at + 4 <= access.bytes; at += 4) {
+    u32 word;
+    memcpy(&word, static_cast<const u8*>(value) + at, 4);
+    if ((word & 0x7FFFFFFF) != UNDEFINED_LANE) continue;
+    u32 site = thread.owner->absent_lane_site;
+    report("note", "uninitialized",
+           "A shuffle read from a lane that has exited, does not exist or is not in its mask. A "
+           "GPU's result is undefined, and the simulator's is a NaN, which was stored at " +
+               describe_site(*thread.owner->launch, access.site) + ".",
+           place_of(thread, site));
+    thread.owner->absent_lane_site = -1;
+    return;
+  }
+}
+
 // Reading and writing
 
 // A thread that reads with an atomic or a volatile may be waiting for another. If it has not read
@@ -283,13 +303,13 @@ SIM_INLINE void before_write(RunningThread& thread, Access access) {
   if (access.kind == VOLATILE) pause(thread, access.site);
 }
 
-const u8* read_shared(Thread* base, u32 address, Access access) {
+__attribute__((noinline)) const u8* read_shared(Thread* base, u32 address, Access access) {
   RunningThread& thread = running(base);
   before_read(thread, address, access);
   return read_bytes(thread, find_shared(thread, address, access, false), access, false);
 }
 
-void write_shared(Thread* base, u32 address, const void* value, Access access) {
+__attribute__((noinline)) void write_shared(Thread* base, u32 address, const void* value, Access access) {
   RunningThread& thread = running(base);
   before_write(thread, access);
   write_bytes(thread, find_shared(thread, address, access, true), value, access, false);
@@ -305,7 +325,7 @@ const u8* read(Thread* base, u64 address, Access access) {
   return read_bytes(thread, bytes, access, true);
 }
 
-void write(Thread* base, u64 address, const void* value, Access access) {
+__attribute__((noinline)) void write(Thread* base, u64 address, const void* value, Access access) {
   RunningThread& thread = running(base);
   if ((address & TAG_MASK) == SHARED_TAG) return write_shared(base, address, value, access);
   if ((address & TAG_MASK) == LOCAL_TAG) {
@@ -313,9 +333,77 @@ void write(Thread* base, u64 address, const void* value, Access access) {
   }
   before_write(thread, access);
   Bytes bytes = find_global(thread, address, access, true);
+  if (thread.owner->absent_lane_site >= 0) note_undefined_value(thread, value, access);
   StripeLock lock(*thread.owner->launch, address);
   write_bytes(thread, bytes, value, access, true);
 }
+
+// Short cuts
+//
+// Most accesses are plain, lie within one cell, and follow nothing that they could race with. These
+// do just that case, without a call or a loop, and leave every other to the functions above.
+
+const u8* read_shared_quickly(Thread* base, u32 address, Access access) {
+  RunningThread& thread = running(base);
+  const RunningBlock& block = *thread.owner;
+  u32 array = (address >> 24) - 1, offset = address - shared_address(array);
+  if (array < block.shared_count && access.kind == PLAIN) {
+    const SharedMemory& memory = block.shared[array];
+    u32 shift = block.launch->shared_cell_shift;
+    if (u64(offset) + access.bytes <= memory.size && !(offset & (access.bytes - 1)) &&
+        access.bytes <= 1u << shift) {
+      Cell& cell = memory.history[offset >> shift];
+      if (is_written(thread, cell) && record_simple_read(thread, cell, access, false)) {
+        return memory.data + offset;
+      }
+    }
+  }
+  return read_shared(base, address, access);
+}
+
+template <class Word>
+void write_shared_quickly(Thread* base, u32 address, const void* value, Access access) {
+  RunningThread& thread = running(base);
+  const RunningBlock& block = *thread.owner;
+  u32 array = (address >> 24) - 1, offset = address - shared_address(array);
+  if (array < block.shared_count && access.kind == PLAIN && access.bytes == sizeof(Word)) {
+    const SharedMemory& memory = block.shared[array];
+    if (offset + sizeof(Word) <= memory.size && offset % sizeof(Word) == 0) {
+      Cell& cell = memory.history[offset / sizeof(Word)];
+      u8* data = memory.data + offset;
+      if ((!is_written(thread, cell) || memcmp(data, value, sizeof(Word))) &&
+          record_simple_write(thread, cell, access, false)) {
+        memcpy(data, value, sizeof(Word));
+        block.worker->progressed = true;
+        return;
+      }
+    }
+  }
+  write_shared(base, address, value, access);
+}
+
+template <class Word>
+void write_quickly(Thread* base, u64 address, const void* value, Access access) {
+  RunningThread& thread = running(base);
+  const Region& region = regions[slot_of(address)];
+  Cell* history = __atomic_load_n(&region.history, __ATOMIC_ACQUIRE);
+  u64 offset = address - region.begin;
+  if (history && access.kind == PLAIN && access.bytes == sizeof(Word) && offset < region.size &&
+      offset + sizeof(Word) <= region.size && address % sizeof(Word) == 0 &&
+      thread.owner->absent_lane_site < 0) {
+    Cell& cell = history[address / sizeof(Word) - region.begin / sizeof(Word)];
+    StripeLock lock(*thread.owner->launch, address);
+    if (memcmp(region.host + offset, value, sizeof(Word)) &&
+        record_simple_write(thread, cell, access, true)) {
+      memcpy(region.host + offset, value, sizeof(Word));
+      thread.owner->worker->progressed = true;
+      return;
+    }
+  }
+  write(base, address, value, access);
+}
+
+// Atomics
 
 // A kernel with atomics on global memory runs on one host thread, so they need no lock.
 u8* begin_atomic(Thread* base, u64 address, Access access) {
@@ -334,10 +422,11 @@ u8* begin_atomic(Thread* base, u64 address, Access access) {
   return bytes.data;
 }
 
-void end_atomic(Thread* base, bool changed, Access access) {
+void end_atomic(Thread* base, const u8* data, bool changed, Access access) {
   RunningThread& thread = running(base);
   Worker& worker = *thread.owner->worker;
   if (changed) worker.progressed = true;
+  if (thread.owner->absent_lane_site >= 0) note_undefined_value(thread, data, access);
   if (access.flags & RESULT_USED && (!changed || ++worker.atomics % ATOMICS_PER_TURN == 0)) {
     pause(thread, access.site);
   }
@@ -390,12 +479,19 @@ void finish_copies(RunningThread& thread) {
   await_copies(&thread, 0);
 }
 
-void add_memory_services(Services& services) {
+const u8* read_checked(Thread* thread, u64 address, Access access) {
+  return read(thread, address, access);
+}
+
+void add_memory_services(const Kernel& kernel) {
+  Services& services = *kernel.services;
   services.regions = regions;
   services.read = read;
-  services.write = write;
-  services.read_shared = read_shared;
-  services.write_shared = write_shared;
+  services.write = with_size(kernel.global_cell_bytes,
+                             [](auto word) { return &write_quickly<decltype(word)>; });
+  services.read_shared = read_shared_quickly;
+  services.write_shared = with_size(kernel.shared_cell_bytes,
+                                    [](auto word) { return &write_shared_quickly<decltype(word)>; });
   services.begin_atomic = begin_atomic;
   services.end_atomic = end_atomic;
   services.fence = fence;

@@ -22,6 +22,11 @@ class Context {
   void switch_to(Context& next) {
     opparity_sim_switch_stacks(&stack_pointer_, next.stack_pointer_);
   }
+  // Each stack is on a page of its own, so a switch otherwise waits for a TLB miss.
+  void prefetch() const {
+    __builtin_prefetch(stack_pointer_);
+    __builtin_prefetch(static_cast<const u8*>(stack_pointer_) + 64);
+  }
 
  private:
   void* stack_pointer_;
@@ -45,6 +50,7 @@ class Context {
     makecontext(&state_, start, 0);
   }
   void switch_to(Context& next) { swapcontext(&state_, &next.state_); }
+  void prefetch() const {}
 
  private:
   ucontext_t state_;

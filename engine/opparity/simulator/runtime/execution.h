@@ -128,6 +128,7 @@ struct RunningBlock : Block {
   u32 number;
   Stamp first_stamp, barrier_stamp, last_stamp;
   u32 barrier_result;
+  s32 absent_lane_site;  // Of the last shuffle that read a lane which took no part, or -1.
   u32 shared_count;
   SharedMemory shared[255];
   std::vector<u8> shared_data;

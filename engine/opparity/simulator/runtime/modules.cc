@@ -138,7 +138,7 @@ void compile(Symbol& symbol) {
     symbol.refusal = format("a kernel that the simulator failed to load (%s)", dlerror());
     return;
   }
-  add_memory_services(*kernel->services);
+  add_memory_services(*kernel);
   add_scheduler_services(*kernel->services);
   add_printing_services(*kernel->services);
   kernel->services->set_rounding = set_rounding;

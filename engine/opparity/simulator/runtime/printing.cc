@@ -15,7 +15,7 @@ namespace {
 
 class Reader {
  public:
-  Reader(Thread* thread, u32 site) : thread_(thread), site_(site) { add_memory_services(memory_); }
+  Reader(Thread* thread, u32 site) : thread_(thread), site_(site) {}
 
   // Reads the next value at or after `address`, and moves that on.
   template <class T>
@@ -23,7 +23,7 @@ class Reader {
     address = (address + sizeof(T) - 1) / sizeof(T) * sizeof(T);
     Access access = {u16(site_), sizeof(T), sizeof(T), 0xFF, PLAIN, 0, 0};
     T value;
-    memcpy(&value, memory_.read(thread_, address, access), sizeof value);
+    memcpy(&value, read_checked(thread_, address, access), sizeof value);
     address += sizeof(T);
     return value;
   }
@@ -36,7 +36,6 @@ class Reader {
   }
 
  private:
-  Services memory_;
   Thread* thread_;
   u32 site_;
 };

@@ -57,8 +57,10 @@ SIM_INLINE void for_each_lane(u32 lanes, Visit visit) {
 }
 
 SIM_INLINE Context& take_ready_lane(Warp& warp, bool reverse) {
-  u32 lane = reverse ? 31 - __builtin_clz(warp.ready) : __builtin_ctz(warp.ready);
+  auto first_ready = [&] { return reverse ? 31 - __builtin_clz(warp.ready) : __builtin_ctz(warp.ready); };
+  u32 lane = first_ready();
   warp.ready &= ~(1u << lane);
+  if (warp.ready) warp.lanes[first_ready()].context.prefetch();
   resumed = &warp.lanes[lane];
   return resumed->context;
 }
@@ -337,6 +339,7 @@ void start_block(RunningBlock& block, u64 turn) {
   block.ctaid[1] = number / block.nctaid[0] % block.nctaid[1];
   block.ctaid[2] = number / block.nctaid[0] / block.nctaid[1];
   block.multiprocessor = number % block.multiprocessors;
+  block.absent_lane_site = -1;
   begin_stamps(block);
   if (!launch.has(WAITS)) return;
   for (RunningThread& thread : block.threads) {
@@ -477,12 +480,12 @@ u32 active_mask(Thread* base, u32 instruction, u32 site) {
   return thread.present;
 }
 
+}  // namespace
+
 Place place_of(const RunningThread& thread, u32 site) {
   const Launch& launch = *thread.owner->launch;
   return {launch.name, &launch.kernel->sites.items[site], &thread};
 }
-
-}  // namespace
 
 void run_blocks(Launch& launch, u32 host_threads) {
   while (workers().size() < host_threads) workers().push_back(new Worker());
@@ -511,6 +514,9 @@ void add_scheduler_services(Services& services) {
   services.barrier = barrier;
   services.exchange = exchange;
   services.active_mask = active_mask;
+  services.shuffled_from_absent_lane = [](Thread* thread, u32 site) {
+    running(thread).owner->absent_lane_site = site;
+  };
   services.exit = exit_thread;
   services.pause = [](Thread* thread, u32 site) { pause(running(thread), site); };
   services.clock = [](Thread* thread) { return running(thread).owner->worker->clock += 100; };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "execution.h"
+#include "findings.h"
 
 namespace sim {
 
@@ -15,6 +16,8 @@ void add_scheduler_services(Services& services);
 
 // Lets every other thread have a turn first.
 void pause(RunningThread& thread, u32 site);
+
+Place place_of(const RunningThread& thread, u32 site);
 
 // Reports a fault that the launch survives.
 void report_fault(const RunningThread& thread, const char* check, const std::string& what, u32 site);

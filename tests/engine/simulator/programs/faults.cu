@@ -320,6 +320,21 @@ __global__ void half_shuffles(int* y, unsigned mask) {
 TWINS(mask_too_wide) { half_shuffles<<<1, 32>>>(Array<int>(32), fixed ? 0xFFFF : ~0u); }
 TWINS(mask_too_narrow) { half_shuffles<<<1, 32>>>(Array<int>(32), fixed ? 0xFFFF : 0xFF); }
 
+__global__ void sum_half_warp(const float* x, float* y, bool guarded) {
+  float sum = x[threadIdx.x];
+  for (int step = 16; step; step /= 2) {
+    float other = __shfl_down_sync(~0u, sum, step);
+    if (!guarded || threadIdx.x + step < blockDim.x) sum += other;
+  }
+  if (threadIdx.x == 0) *y = sum;
+}
+
+TWINS(absent_lane) {
+  Array<float> y(1);
+  sum_half_warp<<<1, 16>>>(Array<float>(counting<float>(16)), y, fixed);
+  EXPECT(y.get()[0] == 136);
+}
+
 __global__ void await_flag(volatile int* flag, int setter) {
   if (blockIdx.x == setter) *flag = 1;
   while (*flag == 0) {}  // fault: endless_spin

@@ -89,7 +89,7 @@ def test_a_fault_is_found_where_it_is(run, case):
 @pytest.mark.parametrize("order", ["forward", "reverse"])
 def test_the_correct_twins_draw_no_finding(run, order):
     twins = [f"{name}_fixed" for name in re.findall(r"^TWINS\((\w+)", SOURCE.read_text(), re.M)]
-    assert set(twins) == {f"{name}_fixed" for name in [*FAULTS, "empty_grid"]}
+    assert set(twins) == {f"{name}_fixed" for name in [*FAULTS, "empty_grid", "absent_lane"]}
     printed, findings = run(*twins, OPPARITY_SIM_ORDER=order)
     assert findings == []
     assert printed.splitlines() == [f"{twin}: ok" for twin in twins]
@@ -111,6 +111,13 @@ def test_an_empty_grid_is_only_a_note(run):
     printed, [finding] = run("empty_grid")
     assert finding["kind"] == "note"
     assert printed == "empty_grid: cudaErrorInvalidConfiguration\n"
+
+
+def test_a_shuffle_of_an_absent_lane_spoils_the_result_and_is_explained(run):
+    printed, [finding] = run("absent_lane")
+    assert printed.endswith("absent_lane: wrong\n")
+    assert finding["kind"] == "note"
+    assert "__shfl_down_sync" in SOURCE.read_text().splitlines()[finding["line"] - 1]
 
 
 def test_what_is_unsupported_is_named(run):

@@ -58,7 +58,7 @@ def _atomic(op: Operation) -> str:
         f"{cpp_type(type)} updated = {updated};"
         "__builtin_memcpy(data, &updated, sizeof old);"
         "bool changed = __builtin_memcmp(&old, &updated, sizeof old);"
-        f"services.end_atomic(thread, changed, {access.description});"
+        f"services.end_atomic(thread, data, changed, {access.description});"
         + (op.result(type, "old") if returns else "")
     )
 

@@ -44,6 +44,10 @@ constexpr u32 shared_address(u32 array) { return (array + 1) << 24 | SHARED_ORIG
 constexpr u32 WARP_SIZE = 32;
 constexpr u32 ALL_LANES = ~0u;
 
+// What a shuffle reads from a lane that takes no part. A GPU's result is undefined, so this is a
+// NaN in every format, and shows in the output if it is used.
+constexpr u32 UNDEFINED_LANE = 0x7FFF7FFF;
+
 struct Cell;
 
 // One allocation of global memory.
@@ -124,7 +128,7 @@ struct Services {
   const u8* (*read_shared)(Thread*, u32 address, Access);
   void (*write_shared)(Thread*, u32 address, const void* value, Access);
   u8* (*begin_atomic)(Thread*, u64 address, Access);
-  void (*end_atomic)(Thread*, bool changed, Access);
+  void (*end_atomic)(Thread*, const u8* data, bool changed, Access);
   void (*fence)(Thread*, bool device_wide, u32 site);
   void (*start_copy)(Thread*, u32 to, u64 from, u32 bytes_to_read, Access);
   void (*commit_copies)(Thread*);
@@ -132,6 +136,7 @@ struct Services {
   // Returns how many threads arrived in its high half, and how many voted true in its low half.
   u32 (*barrier)(Thread*, u32 number, bool vote, bool aligned, u32 site);
   Exchange (*exchange)(Thread*, Collective, u32 mask, u64 value, u32 site);
+  void (*shuffled_from_absent_lane)(Thread*, u32 site);
   u32 (*active_mask)(Thread*, u32 instruction, u32 site);
   void (*pause)(Thread*, u32 site);
   void (*exit)(Thread*);

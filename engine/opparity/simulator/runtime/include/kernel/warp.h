@@ -5,10 +5,6 @@
 
 namespace sim {
 
-// What a shuffle reads from a lane that takes no part. A GPU's result is undefined, so this is a
-// NaN in every format, and shows in the output if it is used.
-constexpr u32 UNDEFINED_LANE = 0x7FFF7FFF;
-
 enum ShuffleMode { SHUFFLE_UP, SHUFFLE_DOWN, SHUFFLE_BFLY, SHUFFLE_IDX };
 
 struct Shuffled {
@@ -28,7 +24,9 @@ static inline Shuffled shuffle(Thread* thread, u32 value, u32 operand, u32 contr
   bool in_range = mode == SHUFFLE_UP ? source >= limit : source <= limit;
   if (!in_range) source = lane;
   Exchange offers = services.exchange(thread, SHUFFLE, mask, value, site);
-  return {offers.present >> source & 1 ? u32(offers.values[source]) : UNDEFINED_LANE, in_range};
+  if (SIM_LIKELY(offers.present >> source & 1)) return {u32(offers.values[source]), in_range};
+  services.shuffled_from_absent_lane(thread, site);
+  return {UNDEFINED_LANE, in_range};
 }
 
 // The lanes that offered `value`.
