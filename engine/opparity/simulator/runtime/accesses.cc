@@ -347,7 +347,7 @@ const u8* read_shared_quickly(Thread* base, u32 address, Access access) {
   RunningThread& thread = running(base);
   const RunningBlock& block = *thread.owner;
   u32 array = (address >> 24) - 1, offset = address - shared_address(array);
-  if (array < block.shared_count && access.kind == PLAIN) {
+  if (array < block.shared_count && access.kind == PLAIN && access.used_elements) {
     const SharedMemory& memory = block.shared[array];
     u32 shift = block.launch->shared_cell_shift;
     if (u64(offset) + access.bytes <= memory.size && !(offset & (access.bytes - 1)) &&

@@ -76,6 +76,11 @@ s64 dynamic_shared_limit(const Symbol& symbol) {
   return s64(DEFAULT_SHARED_BYTES) - static_shared_bytes(*symbol.kernel);
 }
 
+u64 most_resident(const Configuration& asked, const Kernel& kernel) {
+  u64 shared_bytes = asked.shared_bytes + static_shared_bytes(kernel);
+  return LARGE_GPU_MULTIPROCESSORS * resident_blocks(volume(asked.block), shared_bytes);
+}
+
 // These two say what the launch asks for that a GPU would refuse, if anything.
 
 std::string excess_of_shape(const Configuration& asked) {
@@ -146,6 +151,7 @@ cudaError_t execute(const Symbol& symbol, const Configuration& asked, void** arg
                   MULTIPROCESSORS, workspace ? workspace->begin : 0, parameters.data()};
   launch.threads = volume(asked.block);
   launch.blocks = volume(asked.grid);
+  launch.most_resident = most_resident(asked, kernel);
   launch.cooperative = cooperative;
   launch.reverse = is_reversed();
   launch.global_cell_shift = __builtin_ctz(kernel.global_cell_bytes);
@@ -213,8 +219,7 @@ cudaError_t launch_kernel(const void* function, const Configuration& asked, void
   if (std::string excess = excess_for_kernel(asked, *symbol); !excess.empty()) {
     return reject(cudaErrorInvalidValue, excess);
   }
-  u64 shared_bytes = asked.shared_bytes + static_shared_bytes(*symbol->kernel);
-  u64 room = LARGE_GPU_MULTIPROCESSORS * resident_blocks(volume(asked.block), shared_bytes);
+  u64 room = most_resident(asked, *symbol->kernel);
   if (cooperative && volume(asked.grid) > room) {
     return reject(cudaErrorCooperativeLaunchTooLarge,
                   format("%lu blocks to run at once, where a large GPU holds %lu",

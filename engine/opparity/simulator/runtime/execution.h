@@ -98,6 +98,7 @@ struct Launch {
   Block shape;  // All but the block's own position.
   u32 threads;
   u64 blocks;
+  u64 most_resident;  // How many of them a large GPU could run at once.
   bool cooperative, reverse, parallel;
   u32 global_cell_shift, shared_cell_shift;
   Stamp first_stamp;

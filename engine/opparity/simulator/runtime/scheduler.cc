@@ -35,8 +35,8 @@ namespace {
 
 // For the runtime's own calls, which run on a thread's stack.
 constexpr u64 STACK_MARGIN = 64 << 10;
-// About one for each multiprocessor of a large GPU, which is all that a plain launch can count on.
-constexpr size_t MOST_RESIDENT_BLOCKS = 128;
+// Stacks cost memory, so more blocks than this run at once only as the last way out of a deadlock.
+constexpr size_t USUAL_RESIDENT_BLOCKS = 128;
 constexpr size_t MOST_SPARE_BLOCKS = 4;
 // A spin is taken for a deadlock once it has passed both of these with no change to memory.
 constexpr u64 DEADLOCK_POLLS = 4'000'000, DEADLOCK_ROUNDS = 1000;
@@ -408,12 +408,12 @@ void report_endless_spin(const RunningBlock& block, bool blocks_unstarted) {
 
 // Runs one block at a time, and starts more beside it only while all seem to wait for others.
 void run_with_stacks(Launch& launch, Worker& worker) {
-  size_t limit = launch.cooperative ? launch.blocks : launch.has(POLLS) ? MOST_RESIDENT_BLOCKS : 1;
+  size_t limit = launch.cooperative ? launch.blocks : launch.has(POLLS) ? USUAL_RESIDENT_BLOCKS : 1;
   std::vector<RunningBlock*> resident, ended;
   Turns turns(launch);
   u64 idle_rounds = 0, rounds = 0;
   while (!launch.error) {
-    bool crowd = idle_rounds % 4 == 3 || ++rounds % 4096 == 0;
+    bool crowd = idle_rounds % 8 == 7 || ++rounds % 4096 == 0;
     size_t wanted = std::min(limit, resident.empty() ? 1 : resident.size() * (crowd ? 2 : 1));
     for (u64 turn; resident.size() < wanted && turns.take(turn); rounds = 0) {
       if (ended.empty()) ended.push_back(&set_up_block(launch, worker));
@@ -436,7 +436,13 @@ void run_with_stacks(Launch& launch, Worker& worker) {
     if (worker.progressed) {
       idle_rounds = worker.idle_polls = 0;
     } else if (++idle_rounds > DEADLOCK_ROUNDS && worker.idle_polls > DEADLOCK_POLLS && kept) {
-      report_endless_spin(*resident.front(), launch.has(POLLS) && launch.next_block < launch.blocks);
+      bool blocks_unstarted = launch.has(POLLS) && launch.next_block < launch.blocks;
+      if (blocks_unstarted && limit < launch.most_resident) {
+        limit = launch.most_resident;
+        idle_rounds = worker.idle_polls = 0;
+      } else {
+        report_endless_spin(*resident.front(), blocks_unstarted);
+      }
     }
   }
   ended.insert(ended.end(), resident.begin(), resident.end());

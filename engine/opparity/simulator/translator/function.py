@@ -10,8 +10,9 @@ from opparity.simulator.translator.context import (
 )
 from opparity.simulator.translator.dataflow import count_uses, find_computed_with, parameters_behind
 from opparity.simulator.translator.instructions import HANDLERS
+from opparity.simulator.translator.local_arrays import split_local_arrays
 from opparity.simulator.translator.operation import Operation, cpp_type
-from opparity.simulator.translator.rewrites import guard_discarded_loads, split_local_arrays
+from opparity.simulator.translator.speculation import defer_checks
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ def parameter_offsets(function: Function) -> dict[Variable, int]:
 
 def write_function(function: Function, kernel: KernelContext) -> Translation:
     split_local_arrays(function)
-    guard_discarded_loads(function)
+    defer_checks(function)
     context = FunctionContext(kernel, count_uses(function), find_computed_with(function))
     statements = [
         f"label{statement.number}:;"
@@ -59,7 +60,7 @@ def write_function(function: Function, kernel: KernelContext) -> Translation:
         body=[
             *([] if function.is_kernel else ["Frame frame(thread, MAX_CALL_DEPTH);"]),
             "bool carry = false;",
-            *(f"{cpp_type(register.type)} r{n} = 0;" for n, register in registers.items()),
+            *map(_declare_register, registers.values()),
             *_declare_arrays(function, context, passed),
             *statements,
         ],
@@ -80,6 +81,13 @@ def _write_instruction(instruction: Instruction, context: FunctionContext) -> st
         operation.refuse()
     guard = f"if ({operation.read(instruction.guard, 'pred')}) " if instruction.guard else ""
     return f"{guard}{{ {code} }}"
+
+
+def _declare_register(register: Register) -> str:
+    """Starts as a NaN, since a zero would make a sum that was never initialised come out right."""
+    type = cpp_type(register.type)
+    initial = f"as_{type}(~0ul)" if type[0] == "f" else "~0ul"
+    return f"{type} r{register.number} = {initial};"
 
 
 def _declare_arrays(

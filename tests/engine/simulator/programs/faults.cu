@@ -112,6 +112,42 @@ __global__ void sum_partials(const float* x, float* y, int used) {
 
 TWINS(unwritten_shared) { sum_partials<<<1, 32>>>(Array<float>(8), Array<float>(32), 9 - fixed); }
 
+// nvcc loads all four partials, and the slot once before the loop, whatever the conditions say.
+__global__ void speculated(const float* x, float* y, int used, int reader) {
+  __shared__ __align__(16) float partial[4], slot;
+  if (threadIdx.x < 2) partial[threadIdx.x] = x[threadIdx.x];
+  __syncthreads();
+  float sum = 0, copies[4] = {partial[0], partial[1], partial[2], partial[3]};  // fault: unwritten_and_selected
+  for (int i = 0; i < 4; i++) {
+    if (i < used) sum += copies[i];
+  }
+  if (threadIdx.x == 0) slot = x[0];
+  __syncwarp();
+#pragma unroll 1
+  for (int i = 0; i < used; i++) {
+    sum += x[i];
+    if (threadIdx.x == reader + i) sum += slot;
+  }
+  y[threadIdx.x] = sum;
+}
+
+TWINS(unwritten_and_selected) { speculated<<<1, 64>>>(Array<float>(4), Array<float>(64), 3 - fixed, 0); }
+TWINS(race_and_selected) { speculated<<<1, 64>>>(Array<float>(4), Array<float>(64), 2, 31 - fixed); }
+
+__global__ void sum_from_nothing(const float* x, float* y, int count, bool zero) {
+  float sum;
+  asm("" : "=f"(sum));  // Keeps the compiler from choosing a value.
+  if (zero) sum = 0;
+  for (int i = 0; i < count; i++) sum += x[i];
+  *y = sum;
+}
+
+TWINS(uninitialized_variable) {
+  Array<float> y(1);
+  sum_from_nothing<<<1, 1>>>(Array<float>(4), y, 4, fixed);
+  EXPECT(y.get()[0] == 0);
+}
+
 __global__ void count_threads(int* y, bool zero, bool barrier_before, bool barrier_after) {
   __shared__ int count;
   if (zero && threadIdx.x == 0) count = 0;  // fault: shared_zeroed_late
@@ -340,7 +376,7 @@ __global__ void await_flag(volatile int* flag, int setter) {
   while (*flag == 0) {}  // fault: endless_spin
 }
 
-TWINS(endless_spin) { await_flag<<<3, 1>>>(Array<int>(1), fixed ? 2 : 3); }
+TWINS(endless_spin) { await_flag<<<200, 1>>>(Array<int>(1), fixed ? 199 : 200); }
 
 __global__ void asserts(int value) {
   assert(value > 0);  // fault: failed_assertion

@@ -29,6 +29,8 @@ FAULTS = {
     "device_pointer_on_host": ("pointer", "Host code dereferenced a device pointer"),
     "copy_in_wrong_direction": ("pointer", "must be device memory"),
     "unwritten_shared": ("uninitialized", "byte 32 of the shared array partial"),
+    "unwritten_and_selected": ("uninitialized", "byte 8 of the shared array partial"),
+    "race_and_selected": ("race", "the shared array slot"),
     "unzeroed_counter": ("uninitialized", "atomic update"),
     "shared_zeroed_late": ("race", "plain write that came before"),
     "counter_read_early": ("race", "conflicts with the atomic update"),
@@ -89,7 +91,9 @@ def test_a_fault_is_found_where_it_is(run, case):
 @pytest.mark.parametrize("order", ["forward", "reverse"])
 def test_the_correct_twins_draw_no_finding(run, order):
     twins = [f"{name}_fixed" for name in re.findall(r"^TWINS\((\w+)", SOURCE.read_text(), re.M)]
-    assert set(twins) == {f"{name}_fixed" for name in [*FAULTS, "empty_grid", "absent_lane"]}
+    assert set(twins) == {
+        f"{name}_fixed" for name in [*FAULTS, "empty_grid", "absent_lane", "uninitialized_variable"]
+    }
     printed, findings = run(*twins, OPPARITY_SIM_ORDER=order)
     assert findings == []
     assert printed.splitlines() == [f"{twin}: ok" for twin in twins]
@@ -118,6 +122,11 @@ def test_a_shuffle_of_an_absent_lane_spoils_the_result_and_is_explained(run):
     assert printed.endswith("absent_lane: wrong\n")
     assert finding["kind"] == "note"
     assert "__shfl_down_sync" in SOURCE.read_text().splitlines()[finding["line"] - 1]
+
+
+def test_an_uninitialized_variable_is_not_zero(run):
+    printed, _ = run("uninitialized_variable")
+    assert printed.endswith("uninitialized_variable: wrong\n")
 
 
 def test_what_is_unsupported_is_named(run):

@@ -64,8 +64,10 @@ def _load(op: Operation) -> str:
     for i, target in enumerate(items(targets)):
         if access.elements > 1 and not op.function.uses[target]:
             access.used_elements &= ~(1 << i)
-        if target not in op.function.computed_with:
+        if target != DISCARDED and target not in op.function.computed_with:
             access.copied_elements |= 1 << i
+    if op.take("unchecked"):  # No part of PTX: see speculation.py.
+        access.used_elements = 0
     source = _parameter_bytes(op, access) or access.read()
     return (
         f"{cpp_type(type)} values[{access.elements}];"
