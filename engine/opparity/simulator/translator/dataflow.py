@@ -46,7 +46,7 @@ def count_uses(function: Function) -> Counter[Operand]:
 def find_computed_with(function: Function) -> set[Operand]:
     """The registers whose values are used for more than being moved about and stored."""
     pending: list[Operand] = []
-    moved_from = defaultdict(list)
+    moved_from: dict[Operand, list[Operand]] = defaultdict(list)
     for instruction in function.instructions:
         opcode, operands = instruction.opcode, instruction.operands
         carried = operands[1:3] if opcode in ("selp", "prmt") else operands[1:2]

@@ -3,7 +3,7 @@
 import itertools
 from dataclasses import replace
 
-from opparity.simulator.ptx.syntax import Function, Instruction, Integer, Operand, Variable
+from opparity.simulator.ptx.syntax import Function, Instruction, Integer, Label, Operand, Variable
 from opparity.simulator.translator.dataflow import results, sources
 
 
@@ -35,11 +35,11 @@ def split_local_arrays(function: Function) -> None:
         return
     edges = sorted({*offsets.values(), depot.size})
     arrays = {start: replace(depot, size=end - start) for start, end in itertools.pairwise(edges)}
-    body = []
+    body: list[Instruction | Label] = []
     for position, statement in enumerate(function.body):
         if isinstance(statement, Instruction) and position in offsets:
             operands = (statement.operands[0], arrays[offsets[position]])
             body.append(replace(statement, opcode="mov", operands=operands))
         elif not isinstance(statement, Instruction) or not bases.intersection(results(statement)):
             body.append(statement)
-    function.body = [*body]
+    function.body = body

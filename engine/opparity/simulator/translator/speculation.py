@@ -3,6 +3,7 @@
 nvcc turns `if (i < warps) sum += partial[i]` into a load, an addition and a `selp`, and moves such
 loads out of loops too. A value that is then discarded is neither an unwritten read nor a race. So
 the load is marked `unchecked`, and a second load that only checks is put before its first real use.
+That one is marked `computed_with` if the value is more than copied. Neither modifier is PTX's own.
 """
 
 import itertools
@@ -23,7 +24,7 @@ from opparity.simulator.ptx.syntax import (
     Variable,
     leaves,
 )
-from opparity.simulator.translator.dataflow import results, sources
+from opparity.simulator.translator.dataflow import find_computed_with, results, sources
 
 # Instructions that the compiler may run although the source would not.
 _SPECULATED = {
@@ -45,6 +46,7 @@ Use = tuple[int, Operand | None]
 
 def defer_checks(function: Function) -> None:
     flow = _Flow(function)
+    computed_with = find_computed_with(function)
     numbers = itertools.count(_FIRST_NEW_REGISTER)
     before: dict[int, list[Instruction]] = defaultdict(list)
     start = []
@@ -63,6 +65,8 @@ def defer_checks(function: Function) -> None:
         before[position].append(new("mov.b64", address, load.operands[1]))
         for element, uses in enumerate(deferred):
             check = new(f"ld.{space}.{type}", Name("_"), Offset(address, element * BITS[type] // 8))
+            if results(load)[element] in computed_with:
+                check = replace(check, modifiers=(*check.modifiers, "computed_with"))
             if uses is None:
                 before[position].append(check)
                 continue
@@ -106,7 +110,6 @@ def _deferrable_uses(flow: "_Flow", position: int, load: Instruction) -> list[li
         else:
             late = flow.reached_after_synchronising(position)
             elements.append(None if any(use in late for use, _ in uses) else uses)
-    # A vector whose elements are only stored stays whole, for the sake of the rule on padding.
     return elements if any(elements) else []
 
 

@@ -16,7 +16,8 @@ from opparity.simulator.translator.operation import Handler, Operation
 
 def _by_type(operation: Operation) -> str:
     is_float = set(floats.FLOATS).intersection(operation.modifiers)
-    return (floats if is_float else integers).HANDLERS[operation.opcode](operation)
+    handlers = floats.HANDLERS if is_float else integers.HANDLERS
+    return handlers[operation.opcode](operation)
 
 
 HANDLERS: dict[str, Handler] = {

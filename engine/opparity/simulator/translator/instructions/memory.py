@@ -64,9 +64,9 @@ def _load(op: Operation) -> str:
     for i, target in enumerate(items(targets)):
         if access.elements > 1 and not op.function.uses[target]:
             access.used_elements &= ~(1 << i)
-        if target != DISCARDED and target not in op.function.computed_with:
+        if not op.take("computed_with") and target not in op.function.computed_with:
             access.copied_elements |= 1 << i
-    if op.take("unchecked"):  # No part of PTX: see speculation.py.
+    if op.take("unchecked"):  # This and `computed_with` come from speculation.py.
         access.used_elements = 0
     source = _parameter_bytes(op, access) or access.read()
     return (
