@@ -14,7 +14,7 @@ CORRECT = """
     twice_plain twice_grid_stride twice_vectors twice_inline_ptx twice_constant_memory
     twice_workspace twice_round_trip twice_from_blob flip_staged flip_reuses_tile flip_local_array
     flip_in_place sum_tree sum_shuffles sum_shared_atomics sum_global_atomics sum_cub sum_groups
-    twice_from_the_host
+    twice_from_the_host twice_own_tensors
 """.split()  # noqa: SIM905
 
 # The faulty kernels, by the words that the check's summary must have.

@@ -121,6 +121,21 @@ TWICE(workspace) {
   cudaMemcpyAsync(c.out, workspace->ptr(), 4 * c.count, cudaMemcpyDeviceToDevice, c.stream);
 }
 
+Tensor from_allocator(const Tensor& like, const paddle::Place& place) {
+  const auto dense = std::make_shared<phi::DenseTensor>();
+  dense->Resize(like.dims());
+  dense->AllocateFrom(paddle::GetAllocator(place), like.dtype());
+  return Tensor(dense);
+}
+
+TWICE(own_tensors) {
+  Tensor on_host = from_allocator(c.x, paddle::CPUPlace());
+  c.result = from_allocator(c.x, c.x.place());
+  PD_CHECK(on_host.is_cpu() && c.result.is_gpu());
+  on_host.data<float>()[0] = 0;
+  launch_doubling(c, c.in, c.result.data<float>());
+}
+
 TWICE(small_workspace) {
   const auto workspace = paddle::GetAllocator(c.x.place())->Allocate(c.count);
   launch_doubling(c, c.in, static_cast<float*>(workspace->ptr()));

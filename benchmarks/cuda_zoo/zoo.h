@@ -3,6 +3,7 @@
 
 #include "paddle/extension.h"
 #include "paddle/phi/core/allocator.h"
+#include "paddle/phi/core/dense_tensor.h"
 
 using paddle::Tensor;
 

@@ -10,7 +10,13 @@ from opparity.run import replay_case, run_checks
 from opparity_cli.local.settings import local_cache
 
 QUICK = [
-    *("twice_round_trip", "twice_workspace", "sum_shuffles", "flip_no_barrier"),
+    *(
+        "twice_round_trip",
+        "twice_workspace",
+        "twice_own_tensors",
+        "sum_shuffles",
+        "flip_no_barrier",
+    ),
     *("twice_reads_before", "twice_forgets_the_place", "twice_host_reads_device"),
     *("twice_freed_tensor", "twice_by_ticket", "twice_rows_in_y"),
     *("twice_from_the_host", "twice_no_kernel", "twice_cublas"),

@@ -39,8 +39,8 @@ size_t span_of(const phi::DenseTensor& tensor) {
 }
 
 std::string name_of(const phi::DenseTensor& tensor) {
-  return "the " + phi::DataTypeToString(tensor.dtype()) + " " + role_of(tensor) + " of shape [" +
-         tensor.dims().to_str() + "]";
+  return "the " + phi::DataTypeToString(tensor.dtype()) + " " + role_of(tensor) + " of shape " +
+         tensor.dims().to_str();
 }
 
 // What `paddle::GetAllocator` gives for the GPU.
@@ -55,6 +55,21 @@ class DeviceAllocator : public phi::Allocator {
     };
     return AllocationPtr(new phi::Allocation(device, bytes, gpu_place()), free);
   }
+};
+
+// What `paddle::GetAllocator` gives for the CPU.
+class HostAllocator : public phi::Allocator {
+ public:
+  explicit HostAllocator(phi::Allocator* paddles) : paddles_(paddles) {}
+
+  AllocationPtr Allocate(size_t bytes) override {
+    const Holder owner = paddles_->Allocate(bytes);
+    return AllocationPtr(new HostAllocation(owner->ptr(), bytes, cpu_place()),
+                         [owner](phi::Allocation* allocation) { delete allocation; });
+  }
+
+ private:
+  phi::Allocator* paddles_;
 };
 
 // `make` calls Paddle's from_blob with an address, a place and a deleter.
@@ -74,9 +89,23 @@ Tensor over_blob(Make make, void* data, const Place& place, const paddle::Delete
 
 }  // namespace
 
+void adopt(const phi::DenseTensor& tensor) {
+  const Holder owner = tensor.Holder();
+  if (!owner || owner->place() != gpu_place()) return;
+  void* host = opparity_sim_host_pointer(owner->ptr());
+  // Paddle hides its setter from custom ops, so this file is compiled with -fno-access-control.
+  const_cast<phi::DenseTensor&>(tensor).holder_ =
+      Holder(new phi::Allocation(host, owner->size(), cpu_place()),
+             [owner](phi::Allocation* allocation) { delete allocation; });
+}
+
+void adopt(const Tensor& tensor) {
+  if (dense(tensor)) adopt(*dense(tensor));
+}
+
 void* device_pointer(const phi::DenseTensor& tensor, void* host) {
   const Holder& holder = tensor.Holder();
-  if (!host || is_on_host(holder) || opparity_sim_is_device_pointer(host)) return host;
+  if (!host || is_on_host(holder)) return host;
   const std::lock_guard lock(mutex);
   const size_t bytes = span_of(tensor);
   const Extent extent{holder.get(), host, bytes};
@@ -125,9 +154,10 @@ void let_go_of_tensors() {
 }
 
 phi::Allocator* allocator(phi::Allocator* (*real)(const Place&), const Place& place) {
-  static auto* const on_device = new DeviceAllocator;
   if (!is_enabled()) return real(place);
-  return place.GetType() == phi::AllocationType::GPU ? on_device : real(cpu_place());
+  static phi::Allocator* const on_device = new DeviceAllocator;
+  static phi::Allocator* const on_host = new HostAllocator(real(cpu_place()));
+  return place.GetType() == phi::AllocationType::GPU ? on_device : on_host;
 }
 
 // Both may give the tensor new memory.

@@ -72,6 +72,7 @@ void run_op(const Op& op, paddle::CustomOpKernelContext* context) {
     end_call(op.name);
     throw;
   }
+  for (const Tensor& output : *context->AllMutableOutput()) adopt(output);
   end_call(op.name);
 }
 

@@ -32,6 +32,7 @@ auto& host_memory = *new std::map<const phi::Allocation*, std::weak_ptr<phi::All
 auto& moved_by_python = *new std::set<const void*>;
 
 Holder holder_of(const Tensor& tensor) {
+  adopt(tensor);
   return dense(tensor) ? dense(tensor)->Holder() : nullptr;
 }
 
@@ -55,7 +56,7 @@ const phi::DenseTensor* dense(const Tensor& tensor) {
 }
 
 bool is_on_host(const Holder& holder) {
-  if (!is_enabled()) return true;
+  if (!is_enabled() || dynamic_cast<const HostAllocation*>(holder.get())) return true;
   const std::lock_guard lock(mutex);
   // Python may drop its tensor while Paddle still keeps the memory for the backward pass.
   if (holder && moved_by_python.count(holder->ptr())) host_memory[holder.get()] = holder;
@@ -90,7 +91,7 @@ bool is_cpu(bool (*real)(const Tensor&), const Tensor& tensor) {
 }
 
 bool is_gpu(bool (*)(const Tensor&), const Tensor& tensor) {
-  return tensor.is_cpu() && !is_on_host(tensor);
+  return !is_on_host(tensor) && tensor.is_cpu();
 }
 
 // The CPU build exports another function under this name, so Paddle must not be asked.

@@ -97,6 +97,16 @@ class ApiCall {
 
 // device_memory.cc
 
+// Memory that an op got from the CPU's allocator.
+struct HostAllocation : phi::Allocation {
+  using phi::Allocation::Allocation;
+};
+
+// An op may build a tensor on memory from the GPU's allocator. This moves such a tensor to the same
+// memory's host address, where Paddle can use it. It still counts as on the GPU.
+void adopt(const phi::DenseTensor& tensor);
+void adopt(const Tensor& tensor);
+
 // The pointer that the op should see for a tensor's elements, which Paddle keeps at `host`.
 void* device_pointer(const phi::DenseTensor& tensor, void* host);
 void* device_pointer(const Tensor& tensor, void* host);
@@ -111,6 +121,7 @@ phi::Allocator* allocator(phi::Allocator* (*real)(const Place&), const Place& pl
 
 template <typename AnyTensor>
 void* data(void* (*real)(AnyTensor&), AnyTensor& tensor) {
+  adopt(tensor);
   return device_pointer(tensor, real(tensor));
 }
 
