@@ -6,7 +6,8 @@ BY_FILE := --dist loadfile --no-loadscope-reorder
 # These compile and train. Every other folder is left to the second phase of `make test`.
 CPU_BOUND := tests/engine tests/cli/local tests/scenarios tests/zoo
 
-.PHONY: demo test test-quick test-long test-runtimes test-services lint constraints cuda-selftest
+.PHONY: demo test test-quick test-long test-runtimes test-services lint constraints cuda-selftest \
+	cuda-conformance
 
 demo: .venv/has-cpu
 	$(BIN)/opparity demo
@@ -45,6 +46,14 @@ cuda-selftest:
 	mkdir -p build
 	nvcc -std=c++17 -O3 -arch=native kernels/selftest/main.cu -o build/cuda-selftest
 	build/cuda-selftest
+
+# The simulator's own test programs, on a real GPU. RUN may name a tool, such as compute-sanitizer.
+cuda-conformance:
+	mkdir -p build
+	set -e; for name in conformance libraries; do \
+		nvcc -std=c++17 -arch=native -lineinfo tests/engine/simulator/programs/$$name.cu -o build/$$name; \
+		$(RUN) build/$$name; \
+	done
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(not (3, 10) <= sys.version_info < (3, 14))' || \

@@ -115,7 +115,7 @@ CASE(thrust) {
   EXPECT(got == x);
 }
 
-// curand's headers are a package of their own.
+// curand's headers are a package of their own, which a toolkit may lack.
 #if __has_include(<curand_kernel.h>)
 #include <curand_kernel.h>
 
