@@ -99,7 +99,8 @@ SIM_COLD Region& find_unusual_region(RunningThread& thread, u64 address, Access 
     fail_pointer(thread, pointer, access, writes);
   }
   if (!region->references) {
-    fail_pointer(thread, format("a pointer into %s, which was freed", region->name), access, writes);
+    fail_pointer(thread, format("a pointer into %s, which was freed", region->name), access,
+                 writes);
   }
   if (!fits(address, address - region->begin, region->size, access)) {
     fail_misplaced(thread, address - region->begin, region->name, region->size, access, writes);
@@ -203,12 +204,12 @@ SIM_COLD void check_unwritten(RunningThread& thread, const Bytes& bytes, Access 
         thread.owner->launch->reported[access.site].exchange(true)) {
       continue;
     }
-    report_fault(thread, "uninitialized",
-                 format("%s uses byte %lu of %s, which no thread of the block has written yet. "
-                        "Either nothing initialises it, or a barrier is missing.",
-                        describe(access, false).c_str(), bytes.offset + start,
-                        bytes.target(thread, 0).name),
-                 access.site);
+    report_fault(
+        thread, "uninitialized",
+        format("%s uses byte %lu of %s, which no thread of the block has written yet. "
+               "Either nothing initialises it, or a barrier is missing.",
+               describe(access, false).c_str(), bytes.offset + start, bytes.target(thread, 0).name),
+        access.site);
   }
 }
 
@@ -266,7 +267,8 @@ SIM_INLINE const u8* read_bytes(RunningThread& thread, const Bytes& bytes, Acces
   bool simple = access.kind == PLAIN && access.used_elements == 0xFF;
   for (u32 i = 0, count = bytes.cell_count(access); simple && i < count; i++) {
     Cell& cell = bytes.cells[i];
-    simple = (global || is_written(thread, cell)) && record_simple_read(thread, cell, access, global);
+    simple =
+        (global || is_written(thread, cell)) && record_simple_read(thread, cell, access, global);
   }
   if (!simple) check_reads(thread, bytes, access);
   return bytes.data;
@@ -309,7 +311,8 @@ __attribute__((noinline)) const u8* read_shared(Thread* base, u32 address, Acces
   return read_bytes(thread, find_shared(thread, address, access, false), access, false);
 }
 
-__attribute__((noinline)) void write_shared(Thread* base, u32 address, const void* value, Access access) {
+__attribute__((noinline)) void write_shared(Thread* base, u32 address, const void* value,
+                                            Access access) {
   RunningThread& thread = running(base);
   before_write(thread, access);
   write_bytes(thread, find_shared(thread, address, access, true), value, access, false);
@@ -487,11 +490,11 @@ void add_memory_services(const Kernel& kernel) {
   Services& services = *kernel.services;
   services.regions = regions;
   services.read = read;
-  services.write = with_size(kernel.global_cell_bytes,
-                             [](auto word) { return &write_quickly<decltype(word)>; });
+  services.write =
+      with_size(kernel.global_cell_bytes, [](auto word) { return &write_quickly<decltype(word)>; });
   services.read_shared = read_shared_quickly;
-  services.write_shared = with_size(kernel.shared_cell_bytes,
-                                    [](auto word) { return &write_shared_quickly<decltype(word)>; });
+  services.write_shared = with_size(
+      kernel.shared_cell_bytes, [](auto word) { return &write_shared_quickly<decltype(word)>; });
   services.begin_atomic = begin_atomic;
   services.end_atomic = end_atomic;
   services.fence = fence;

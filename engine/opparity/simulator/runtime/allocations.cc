@@ -50,7 +50,8 @@ void on_crash(int signal, siginfo_t* info, void* context) {
     if (is_device_address(word) && region.begin && word - region.begin <= region.size) {
       report("fault", "pointer",
              format("Host code dereferenced a device pointer, probably into %s. Copy the data to "
-                    "the host first.", region.name));
+                    "the host first.",
+                    region.name));
       return;
     }
   }

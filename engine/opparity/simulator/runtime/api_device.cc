@@ -77,7 +77,9 @@ cudaError_t check_device(int device) {
 }
 
 using Clock = std::chrono::steady_clock;
-Clock::time_point& time_of(cudaEvent_t event) { return *reinterpret_cast<Clock::time_point*>(event); }
+Clock::time_point& time_of(cudaEvent_t event) {
+  return *reinterpret_cast<Clock::time_point*>(event);
+}
 
 }  // namespace
 
@@ -191,7 +193,8 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int num
     case cudaDevAttrMaxRegistersPerMultiprocessor: return give(device.regsPerMultiprocessor);
     case cudaDevAttrMaxSharedMemoryPerBlock: return give(device.sharedMemPerBlock);
     case cudaDevAttrMaxSharedMemoryPerBlockOptin: return give(device.sharedMemPerBlockOptin);
-    case cudaDevAttrMaxSharedMemoryPerMultiprocessor: return give(device.sharedMemPerMultiprocessor);
+    case cudaDevAttrMaxSharedMemoryPerMultiprocessor:
+      return give(device.sharedMemPerMultiprocessor);
     case cudaDevAttrReservedSharedMemoryPerBlock: return give(device.reservedSharedMemPerBlock);
     case cudaDevAttrMaxBlockDimX: return give(device.maxThreadsDim[0]);
     case cudaDevAttrMaxBlockDimY: return give(device.maxThreadsDim[1]);
@@ -233,7 +236,9 @@ cudaError_t cudaLaunchHostFunc(cudaStream_t, cudaHostFn_t function, void* data) 
 cudaError_t cudaEventCreate(cudaEvent_t* event) {
   return answer(event, reinterpret_cast<cudaEvent_t>(new Clock::time_point));
 }
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) { return cudaEventCreate(event); }
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) {
+  return cudaEventCreate(event);
+}
 cudaError_t cudaEventDestroy(cudaEvent_t event) {
   delete reinterpret_cast<Clock::time_point*>(event);
   return cudaSuccess;

@@ -116,10 +116,11 @@ std::string excess_for_kernel(const Configuration& asked, const Symbol& symbol) 
                   static_shared_bytes(kernel), DEFAULT_SHARED_BYTES);
   }
   if (asked.shared_bytes <= u64(dynamic_shared_limit(symbol))) return "";
-  return format("%zu bytes of dynamic shared memory, where this kernel may have %ld. "
-                "cudaFuncSetAttribute can raise that to %lu",
-                asked.shared_bytes, dynamic_shared_limit(symbol),
-                optional_shared_bytes() - static_shared_bytes(kernel));
+  return format(
+      "%zu bytes of dynamic shared memory, where this kernel may have %ld. "
+      "cudaFuncSetAttribute can raise that to %lu",
+      asked.shared_bytes, dynamic_shared_limit(symbol),
+      optional_shared_bytes() - static_shared_bytes(kernel));
 }
 
 std::vector<u8> pack_parameters(const Kernel& kernel, void** arguments) {
@@ -146,9 +147,14 @@ cudaError_t execute(const Symbol& symbol, const Configuration& asked, void** arg
   launch.kernel = &kernel;
   launch.name = symbol.name.c_str();
   launch.shared_names = &symbol.shared_names;
-  launch.shape = {{}, {asked.block.x, asked.block.y, asked.block.z},
-                  {asked.grid.x, asked.grid.y, asked.grid.z}, u32(asked.shared_bytes), 0,
-                  MULTIPROCESSORS, workspace ? workspace->begin : 0, parameters.data()};
+  launch.shape = {{},
+                  {asked.block.x, asked.block.y, asked.block.z},
+                  {asked.grid.x, asked.grid.y, asked.grid.z},
+                  u32(asked.shared_bytes),
+                  0,
+                  MULTIPROCESSORS,
+                  workspace ? workspace->begin : 0,
+                  parameters.data()};
   launch.threads = volume(asked.block);
   launch.blocks = volume(asked.grid);
   launch.most_resident = most_resident(asked, kernel);
@@ -183,7 +189,8 @@ cudaError_t execute(const Symbol& symbol, const Configuration& asked, void** arg
 Symbol* find_kernel(const void* function) {
   Symbol* symbol = find_symbol(function);
   if (!symbol) {
-    refuse(cudaErrorInvalidDeviceFunction, "launch", "A function that was passed to CUDA is no kernel.");
+    refuse(cudaErrorInvalidDeviceFunction, "launch",
+           "A function that was passed to CUDA is no kernel.");
   }
   return symbol;
 }
@@ -212,7 +219,8 @@ cudaError_t launch_kernel(const void* function, const Configuration& asked, void
   if (!volume(asked.grid) || !volume(asked.block)) {
     report("note", "launch",
            "The launch has no threads. A GPU runs nothing, and cudaGetLastError then returns "
-           "cudaErrorInvalidConfiguration.", place);
+           "cudaErrorInvalidConfiguration.",
+           place);
     return set_error(cudaErrorInvalidConfiguration);
   }
   if (!load(*symbol)) return set_error(cudaErrorNotSupported);
@@ -221,9 +229,9 @@ cudaError_t launch_kernel(const void* function, const Configuration& asked, void
   }
   u64 room = most_resident(asked, *symbol->kernel);
   if (cooperative && volume(asked.grid) > room) {
-    return reject(cudaErrorCooperativeLaunchTooLarge,
-                  format("%lu blocks to run at once, where a large GPU holds %lu",
-                         volume(asked.grid), room));
+    return reject(
+        cudaErrorCooperativeLaunchTooLarge,
+        format("%lu blocks to run at once, where a large GPU holds %lu", volume(asked.grid), room));
   }
   if (volume(asked.grid) > MOST_BLOCKS) {
     return unsupported(format("a grid of more than %lu blocks", MOST_BLOCKS));
@@ -248,7 +256,8 @@ unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared_bytes,
   return 0;
 }
 
-cudaError_t __cudaPopCallConfiguration(dim3* grid, dim3* block, size_t* shared_bytes, void* stream) {
+cudaError_t __cudaPopCallConfiguration(dim3* grid, dim3* block, size_t* shared_bytes,
+                                       void* stream) {
   if (configurations.empty()) return set_error(cudaErrorMissingConfiguration);
   const Configuration& asked = configurations.back();
   *grid = asked.grid;
@@ -279,7 +288,8 @@ cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void**
 }
 
 cudaError_t cudaLaunchCooperativeKernel(const void* function, dim3 grid, dim3 block,
-                                        void** arguments, size_t shared_bytes, cudaStream_t stream) {
+                                        void** arguments, size_t shared_bytes,
+                                        cudaStream_t stream) {
   return launch_kernel(function, {grid, block, shared_bytes, stream}, arguments, true);
 }
 
@@ -289,20 +299,17 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* fu
   for (unsigned i = 0; i < config->numAttrs; i++) {
     const cudaLaunchAttribute& attribute = config->attrs[i];
     switch (attribute.id) {
-      case cudaLaunchAttributeCooperative:
-        cooperative = attribute.val.cooperative;
-        break;
+      case cudaLaunchAttributeCooperative: cooperative = attribute.val.cooperative; break;
       // These only allow an order or a speed, and demand nothing.
       case cudaLaunchAttributeIgnore:
       case cudaLaunchAttributePriority:
       case cudaLaunchAttributeAccessPolicyWindow:
-      case cudaLaunchAttributeProgrammaticStreamSerialization:
-        break;
-      default:
-        return unsupported(format("cudaLaunchKernelEx with attribute %d", attribute.id));
+      case cudaLaunchAttributeProgrammaticStreamSerialization: break;
+      default: return unsupported(format("cudaLaunchKernelEx with attribute %d", attribute.id));
     }
   }
-  Configuration asked = {config->gridDim, config->blockDim, config->dynamicSmemBytes, config->stream};
+  Configuration asked = {config->gridDim, config->blockDim, config->dynamicSmemBytes,
+                         config->stream};
   return launch_kernel(function, asked, arguments, cooperative);
 }
 
@@ -346,7 +353,8 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const voi
   return cudaSuccess;
 }
 
-cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks, const void* function,
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks,
+                                                                   const void* function,
                                                                    int threads, size_t shared_bytes,
                                                                    unsigned) {
   return cudaOccupancyMaxActiveBlocksPerMultiprocessor(blocks, function, threads, shared_bytes);

@@ -32,8 +32,8 @@ u8* resolve(const char* function, const char* role, const void* pointer, u64 byt
   }
   if (!region->references) return reject("pointer", format("is %s, which was freed", region->name));
   if (side == HOST && is_device_address(address)) {
-    return reject("pointer", format("is declared to be host memory, but is %s on the device",
-                                    region->name));
+    return reject("pointer",
+                  format("is declared to be host memory, but is %s on the device", region->name));
   }
   u64 offset = address - region->begin;
   if (offset > region->size || bytes > region->size - offset) {
@@ -61,8 +61,10 @@ cudaError_t copy(const char* function, void* to, size_t to_pitch, const void* fr
     return kind == crossing || kind == cudaMemcpyDeviceToDevice ? DEVICE : HOST;
   };
   RuntimeLock lock;
-  u8* target = resolve(function, "destination", to, rows.extent(to_pitch), side(cudaMemcpyHostToDevice));
-  u8* source = resolve(function, "source", from, rows.extent(from_pitch), side(cudaMemcpyDeviceToHost));
+  u8* target =
+      resolve(function, "destination", to, rows.extent(to_pitch), side(cudaMemcpyHostToDevice));
+  u8* source =
+      resolve(function, "source", from, rows.extent(from_pitch), side(cudaMemcpyDeviceToHost));
   if (!target || !source) return cudaErrorInvalidValue;
   for (size_t row = 0; row < rows.height; row++) {
     memmove(target + row * to_pitch, source + row * from_pitch, rows.width);
@@ -127,7 +129,9 @@ cudaError_t cudaHostAlloc(void** pointer, size_t bytes, unsigned) {
   return provide(__func__, pointer, bytes, PINNED);
 }
 cudaError_t cudaFree(void* pointer) { return take_back(__func__, pointer, MALLOC); }
-cudaError_t cudaFreeAsync(void* pointer, cudaStream_t) { return take_back(__func__, pointer, MALLOC); }
+cudaError_t cudaFreeAsync(void* pointer, cudaStream_t) {
+  return take_back(__func__, pointer, MALLOC);
+}
 cudaError_t cudaFreeHost(void* pointer) { return take_back(__func__, pointer, PINNED); }
 
 cudaError_t cudaHostGetDevicePointer(void** device, void* host, unsigned) {

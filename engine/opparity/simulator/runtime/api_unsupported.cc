@@ -5,9 +5,9 @@ namespace sim {
 int unsupported_function(const char* name);
 }
 
-#define UNSUPPORTED(name)                                             \
+#define UNSUPPORTED(name)                                              \
   extern "C" __attribute__((weak, visibility("default"))) int name() { \
-    return sim::unsupported_function(#name);                          \
+    return sim::unsupported_function(#name);                           \
   }
 
 #include "cudart_functions.inc"

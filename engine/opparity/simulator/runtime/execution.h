@@ -103,7 +103,7 @@ struct Launch {
   u32 global_cell_shift, shared_cell_shift;
   Stamp first_stamp;
   std::atomic<u64> next_block{0};
-  std::atomic<int> error{0};  // A cudaError_t, once a fault has stopped the launch.
+  std::atomic<int> error{0};                // A cudaError_t, once a fault has stopped the launch.
   std::vector<std::atomic<bool>> reported;  // By site, so that repeats are not even worded.
   // Only for kernels with fences, which run on one host thread.
   u64 events = 0;

@@ -111,12 +111,13 @@ std::string variable_name(const char* symbol) {
 
 void report(const char* kind, const char* check, const std::string& what, Place place) {
   const Site* site = place.site && place.site->line ? place.site : nullptr;
-  std::string head = format("{\"kind\": %s, \"check\": %s", json_string(kind).c_str(),
-                            json_string(check).c_str());
+  std::string head =
+      format("{\"kind\": %s, \"check\": %s", json_string(kind).c_str(), json_string(check).c_str());
   std::string text = ", \"what\": " + json_string(what);
   std::string source = ", \"kernel\": " + (place.kernel ? json_string(place.kernel) : "null");
-  source += site ? format(", \"file\": %s, \"line\": %u", json_string(site->file).c_str(), site->line)
-                 : ", \"file\": null, \"line\": null";
+  source +=
+      site ? format(", \"file\": %s, \"line\": %u", json_string(site->file).c_str(), site->line)
+           : ", \"file\": null, \"line\": null";
   std::string threads = ", \"block\": null, \"thread\": null";
   if (place.thread) {
     threads = ", \"block\": " + triple(place.thread->block->ctaid) +

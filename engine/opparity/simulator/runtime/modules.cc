@@ -50,7 +50,8 @@ int compile_with_command(const char* ptx, const char* kernel, char* answer, size
   const char* command = getenv("OPPARITY_SIM_COMPILER");
   FILE* input = command ? tmpfile() : nullptr;
   if (!input || strchr(kernel, '\'')) {
-    snprintf(answer, capacity, "%s", command ? "no temporary file" : "OPPARITY_SIM_COMPILER is unset");
+    snprintf(answer, capacity, "%s",
+             command ? "no temporary file" : "OPPARITY_SIM_COMPILER is unset");
     return OPPARITY_SIM_FAILED;
   }
   fputs(ptx, input);
@@ -72,7 +73,8 @@ std::unordered_map<const void*, Symbol>& symbols() {
   return all;
 }
 
-// Keeps the PTX for the newest architecture. Compressed PTX has no readable target, and is left out.
+// Keeps the PTX for the newest architecture. Compressed PTX has no readable target, and is left
+// out.
 void read_fat_binary(const FatBinaryWrapper& wrapper, Module& module) {
   auto& header = *reinterpret_cast<const FatBinaryHeader*>(wrapper.data);
   if (header.magic != FAT_BINARY_MAGIC) return;
@@ -100,7 +102,8 @@ void place_variables(Module& module, const Kernel& kernel) {
   for (const Variable& variable : kernel.variables) {
     u64& address = module.variables[variable.name];
     if (!address) {
-      Region* region = allocate(variable.size, VARIABLE, "the variable " + variable_name(variable.name));
+      Region* region =
+          allocate(variable.size, VARIABLE, "the variable " + variable_name(variable.name));
       if (!region) abort();
       memset(region->host, 0, variable.size);
       memcpy(region->host, variable.initial, variable.initial_size);
@@ -124,16 +127,19 @@ void compile(Symbol& symbol) {
     return;
   }
   std::vector<char> answer(8192);
-  int outcome = compiler(symbol.module->ptx.c_str(), symbol.mangled.c_str(), answer.data(), answer.size());
+  int outcome =
+      compiler(symbol.module->ptx.c_str(), symbol.mangled.c_str(), answer.data(), answer.size());
   answer.back() = 0;
   if (outcome != OPPARITY_SIM_COMPILED) {
-    symbol.refusal = outcome == OPPARITY_SIM_UNSUPPORTED
-                         ? answer.data()
-                         : format("a kernel that the simulator failed to compile (%s)", answer.data());
+    symbol.refusal =
+        outcome == OPPARITY_SIM_UNSUPPORTED
+            ? answer.data()
+            : format("a kernel that the simulator failed to compile (%s)", answer.data());
     return;
   }
   void* library = dlopen(answer.data(), RTLD_NOW | RTLD_LOCAL);
-  auto* kernel = static_cast<const Kernel*>(library ? dlsym(library, "opparity_sim_kernel") : nullptr);
+  auto* kernel =
+      static_cast<const Kernel*>(library ? dlsym(library, "opparity_sim_kernel") : nullptr);
   if (!kernel) {
     symbol.refusal = format("a kernel that the simulator failed to load (%s)", dlerror());
     return;

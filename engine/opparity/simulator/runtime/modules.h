@@ -17,7 +17,7 @@ struct Symbol {
   std::string name;
   const Kernel* kernel = nullptr;
   std::vector<std::string> shared_names;
-  std::string refusal;  // Why it cannot be loaded, once that is known.
+  std::string refusal;            // Why it cannot be loaded, once that is known.
   s64 dynamic_shared_limit = -1;  // Set by cudaFuncSetAttribute.
 };
 

@@ -51,7 +51,8 @@ u32 print(Thread* thread, u64 pattern_address, u64 arguments, u32 site) {
     }
     std::string field = "%";
     for (; at < pattern.size() && strchr("#0- +.123456789*hlz", pattern[at]); at++) {
-      field += pattern[at] == '*' ? std::to_string(reader.next<s32>(arguments)) : pattern.substr(at, 1);
+      field +=
+          pattern[at] == '*' ? std::to_string(reader.next<s32>(arguments)) : pattern.substr(at, 1);
     }
     if (at == pattern.size()) break;
     char conversion = pattern[at];

@@ -53,7 +53,8 @@ void drop_histories_beyond(u64 budget) {
 Stamp take_run(RunningBlock& block) {
   u64 first = next_run.fetch_add(STAMP_RUN, std::memory_order_relaxed);
   if (first + STAMP_RUN > STAMP_LIMIT) {
-    report("unsupported", "unsupported", "a launch with billions of barriers", {block.launch->name});
+    report("unsupported", "unsupported", "a launch with billions of barriers",
+           {block.launch->name});
     abort();
   }
   run_owners[(first - block.launch->first_stamp) / STAMP_RUN] = block.number;
@@ -159,8 +160,9 @@ __attribute__((noinline)) void report_race(const RunningThread& thread, Access a
   std::string other = "thread " + describe_index(earlier.thread, block.ntid);
   if (unordered(thread, latest_only(earlier), target.global) != spread) {
     // The record names only the latest of several threads, and it is one of the others that races.
-    other = spread == LANES ? "another lane of the warp"
-            : spread == WARPS ? "another warp of the block" : "another block";
+    other = spread == LANES   ? "another lane of the warp"
+            : spread == WARPS ? "another warp of the block"
+                              : "another block";
   } else if (spread == BLOCKS) {
     other += " of block " + describe_index(block_of(launch, earlier.stamp), block.nctaid);
   }
@@ -172,9 +174,8 @@ __attribute__((noinline)) void report_race(const RunningThread& thread, Access a
                format("A race on %s memory: this %s of byte %lu of %s conflicts with the %s at %s "
                       "by %s. %s",
                       target.global ? "global" : "shared", noun(access.kind, writes), target.offset,
-                      target.name, theirs.c_str(),
-                      describe_site(launch, earlier.site).c_str(), other.c_str(),
-                      advice(earlier, access, spread)),
+                      target.name, theirs.c_str(), describe_site(launch, earlier.site).c_str(),
+                      other.c_str(), advice(earlier, access, spread)),
                access.site);
 }
 

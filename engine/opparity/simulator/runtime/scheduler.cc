@@ -57,7 +57,9 @@ SIM_INLINE void for_each_lane(u32 lanes, Visit visit) {
 }
 
 SIM_INLINE Context& take_ready_lane(Warp& warp, bool reverse) {
-  auto first_ready = [&] { return reverse ? 31 - __builtin_clz(warp.ready) : __builtin_ctz(warp.ready); };
+  auto first_ready = [&] {
+    return reverse ? 31 - __builtin_clz(warp.ready) : __builtin_ctz(warp.ready);
+  };
   u32 lane = first_ready();
   warp.ready &= ~(1u << lane);
   if (warp.ready) warp.lanes[first_ready()].context.prefetch();
@@ -162,9 +164,8 @@ void complete_convergence(Warp& warp) {
   if (warp.paused && ++warp.rounds_converging < ROUNDS_TO_CONVERGE) return;
   warp.rounds_converging = 0;
   u32 instruction = ~0u, together = 0;
-  for_each_lane(warp.converging, [&](u32 lane) {
-    instruction = std::min(instruction, warp.lanes[lane].operation);
-  });
+  for_each_lane(warp.converging,
+                [&](u32 lane) { instruction = std::min(instruction, warp.lanes[lane].operation); });
   for_each_lane(warp.converging, [&](u32 lane) {
     together |= u32(warp.lanes[lane].operation == instruction) << lane;
   });
@@ -198,10 +199,11 @@ void report_stuck_warp(const RunningBlock& block, const Warp& warp) {
   std::string where = warp.at_barrier >> other.lane & 1
                           ? "at the barrier"
                           : format("with mask 0x%08x at the warp operation", other.mask);
-  stop(thread, "deadlock",
-       format("This warp operation never ends. Its mask 0x%08x names lane %u, which waits %s at %s.",
-              thread.mask, other.lane, where.c_str(),
-              describe_site(*block.launch, other.site).c_str()));
+  stop(
+      thread, "deadlock",
+      format("This warp operation never ends. Its mask 0x%08x names lane %u, which waits %s at %s.",
+             thread.mask, other.lane, where.c_str(),
+             describe_site(*block.launch, other.site).c_str()));
 }
 
 // Threads that have exited are not waited for, as on a GPU.
@@ -214,8 +216,10 @@ void release_barrier(RunningBlock& block) {
     for_each_lane(warp.at_barrier, [&](u32 lane) {
       RunningThread& thread = warp.lanes[lane];
       if (!first) first = &thread;
-      bool elsewhere = thread.site != first->site && (thread.operation | first->operation) & ALIGNED;
-      if (!astray && (elsewhere || u16(thread.operation) != u16(first->operation))) astray = &thread;
+      bool elsewhere =
+          thread.site != first->site && (thread.operation | first->operation) & ALIGNED;
+      if (!astray && (elsewhere || u16(thread.operation) != u16(first->operation)))
+        astray = &thread;
       result += 1 << 16 | u32(thread.offer);
       acquired = std::max(acquired, thread.acquired);
       thread.stamp = stamp;
@@ -240,12 +244,16 @@ void release_barrier(RunningBlock& block) {
 bool run_block(RunningBlock& block) {
   Launch& launch = *block.launch;
   size_t count = block.warps.size();
+  // Warps that kept in step at each volatile access would hide a missing barrier between them.
+  u32 turns_in_a_row = launch.has(FENCES) || launch.has(POLLS) ? 1 : 256;
   while (!launch.error) {
     u32 live = 0, paused = 0;
     const Warp* stuck = nullptr;
     for (size_t i = 0; i < count; i++) {
       Warp& warp = block.warps[launch.reverse ? count - 1 - i : i];
-      run_warp(block, warp);
+      u32 turns = turns_in_a_row;
+      do run_warp(block, warp);
+      while (warp.paused && --turns && !launch.error);
       if (launch.error) return true;
       live |= warp.live;
       paused |= warp.paused;
@@ -539,7 +547,8 @@ void pause(RunningThread& thread, u32 site) {
   wait_in(thread.warp->paused, thread, 0, site);
 }
 
-void report_fault(const RunningThread& thread, const char* check, const std::string& what, u32 site) {
+void report_fault(const RunningThread& thread, const char* check, const std::string& what,
+                  u32 site) {
   report("fault", check, what, place_of(thread, site));
 }
 

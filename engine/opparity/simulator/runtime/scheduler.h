@@ -20,7 +20,8 @@ void pause(RunningThread& thread, u32 site);
 Place place_of(const RunningThread& thread, u32 site);
 
 // Reports a fault that the launch survives.
-void report_fault(const RunningThread& thread, const char* check, const std::string& what, u32 site);
+void report_fault(const RunningThread& thread, const char* check, const std::string& what,
+                  u32 site);
 
 // Reports a fault that ends the launch with a CUDA error, as it would on a GPU.
 [[noreturn]] void fail(RunningThread& thread, int error, const char* check, const std::string& what,

@@ -217,6 +217,15 @@ TWINS(volatile_lockstep) {
   EXPECT(y.get()[0] == 528);
 }
 
+__global__ void volatile_swap(int* y, bool barrier) {
+  __shared__ volatile int tile[64];
+  tile[threadIdx.x] = threadIdx.x;
+  if (barrier) __syncthreads();
+  y[threadIdx.x] = tile[threadIdx.x ^ 32];  // fault: volatile_for_barrier
+}
+
+TWINS(volatile_for_barrier) { volatile_swap<<<1, 64>>>(Array<int>(64), fixed); }
+
 __global__ void staged_copy(const int* x, int* y, bool wait_first) {
   __shared__ int tile[64];
   __pipeline_memcpy_async(tile + threadIdx.x, x + threadIdx.x, 4);  // fault: copy_not_awaited

@@ -31,6 +31,7 @@ FAULTS = {
     "unwritten_shared": ("uninitialized", "byte 32 of the shared array partial"),
     "unwritten_and_selected": ("uninitialized", "byte 8 of the shared array partial"),
     "race_and_selected": ("race", "the shared array slot"),
+    "volatile_for_barrier": ("uninitialized", "or a barrier is missing"),
     "unzeroed_counter": ("uninitialized", "atomic update"),
     "shared_zeroed_late": ("race", "plain write that came before"),
     "counter_read_early": ("race", "conflicts with the atomic update"),

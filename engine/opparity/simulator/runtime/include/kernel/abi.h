@@ -52,11 +52,11 @@ struct Cell;
 
 // One allocation of global memory.
 struct Region {
-  u64 begin;       // The device address of its first byte.
-  u64 unwatched;   // Its size, or 0 while the runtime must see every read of it.
+  u64 begin;      // The device address of its first byte.
+  u64 unwatched;  // Its size, or 0 while the runtime must see every read of it.
   u8* host;
   u64 size;
-  Cell* history;   // For the race check, during a launch that writes it.
+  Cell* history;  // For the race check, during a launch that writes it.
   const char* name;
   u32 references;  // 0 once it is freed.
   u32 origin;
@@ -66,9 +66,9 @@ struct Region {
 enum Kind : u8 { PLAIN, REWRITE, VOLATILE, RELAXED, ATOMIC, COMPARE_AND_SWAP };
 
 enum AccessFlag : u8 {
-  BLOCK_SCOPE = 1,        // It is atomic only among the threads of one block.
-  RESULT_USED = 2,        // The thread reads what the atomic returns.
-  MAY_BE_UNWRITTEN = 4,   // NVIDIA's libraries read unwritten shared memory, and discard it.
+  BLOCK_SCOPE = 1,       // It is atomic only among the threads of one block.
+  RESULT_USED = 2,       // The thread reads what the atomic returns.
+  MAY_BE_UNWRITTEN = 4,  // NVIDIA's libraries read unwritten shared memory, and discard it.
 };
 
 // What is known of a load, store or atomic before it runs. It fits into one register.
@@ -190,11 +190,11 @@ struct Variable {
 };
 
 enum Trait : u32 {
-  WAITS = 1,            // Its threads wait for each other, so each needs a stack.
-  FENCES = 2,           // It can hand data from thread to thread without a barrier.
-  POLLS = 4,            // A block may wait for another.
-  GLOBAL_ATOMICS = 8,   // It has atomic or volatile accesses to global memory.
-  ORDER_SENSITIVE = 16, // It has such accesses to any memory.
+  WAITS = 1,             // Its threads wait for each other, so each needs a stack.
+  FENCES = 2,            // It can hand data from thread to thread without a barrier.
+  POLLS = 4,             // A block may wait for another.
+  GLOBAL_ATOMICS = 8,    // It has atomic or volatile accesses to global memory.
+  ORDER_SENSITIVE = 16,  // It has such accesses to any memory.
 };
 
 struct Kernel {

@@ -126,6 +126,8 @@ SIM_INLINE f64 upper_half(f64 x, u32 round_up) {
 }
 
 inline f64 coarse_rcp(f64 x) { return upper_half(1 / upper_half(x, 0), 1u << 31); }
-inline f64 coarse_rsqrt(f64 x) { return upper_half(1 / __builtin_sqrt(upper_half(x, 0)), 1u << 31); }
+inline f64 coarse_rsqrt(f64 x) {
+  return upper_half(1 / __builtin_sqrt(upper_half(x, 0)), 1u << 31);
+}
 
 }  // namespace sim

@@ -8,10 +8,26 @@
 
 namespace sim {
 
-SIM_INLINE f32 as_f32(u32 bits) { f32 x; __builtin_memcpy(&x, &bits, 4); return x; }
-SIM_INLINE f64 as_f64(u64 bits) { f64 x; __builtin_memcpy(&x, &bits, 8); return x; }
-SIM_INLINE u32 bits_of(f32 x) { u32 bits; __builtin_memcpy(&bits, &x, 4); return bits; }
-SIM_INLINE u64 bits_of(f64 x) { u64 bits; __builtin_memcpy(&bits, &x, 8); return bits; }
+SIM_INLINE f32 as_f32(u32 bits) {
+  f32 x;
+  __builtin_memcpy(&x, &bits, 4);
+  return x;
+}
+SIM_INLINE f64 as_f64(u64 bits) {
+  f64 x;
+  __builtin_memcpy(&x, &bits, 8);
+  return x;
+}
+SIM_INLINE u32 bits_of(f32 x) {
+  u32 bits;
+  __builtin_memcpy(&bits, &x, 4);
+  return bits;
+}
+SIM_INLINE u64 bits_of(f64 x) {
+  u64 bits;
+  __builtin_memcpy(&bits, &x, 8);
+  return bits;
+}
 
 template <int ExponentBits, int FractionBits, bool HasInfinity = true>
 struct Format {
@@ -105,10 +121,14 @@ SIM_INLINE u32 flush_bits(u32 bits) {
 SIM_INLINE f32 flush(f32 x) { return as_f32(flush_bits<F32>(bits_of(x))); }
 
 template <class T>
-SIM_INLINE T saturate(T x) { return x > 0 ? (x < 1 ? x : 1) : 0; }
+SIM_INLINE T saturate(T x) {
+  return x > 0 ? (x < 1 ? x : 1) : 0;
+}
 
 template <class T>
-SIM_INLINE T relu(T x) { return x <= 0 ? 0 : x; }
+SIM_INLINE T relu(T x) {
+  return x <= 0 ? 0 : x;
+}
 
 // A NaN loses against a number, and -0 is less than +0.
 template <class T>

@@ -9,10 +9,14 @@ template <class T>
 constexpr u32 WIDTH = 8 * sizeof(T);
 
 template <class T>
-SIM_INLINE T lesser(T a, T b) { return a < b ? a : b; }
+SIM_INLINE T lesser(T a, T b) {
+  return a < b ? a : b;
+}
 
 template <class T>
-SIM_INLINE T greater(T a, T b) { return a > b ? a : b; }
+SIM_INLINE T greater(T a, T b) {
+  return a > b ? a : b;
+}
 
 template <class To>
 SIM_INLINE To clamp_to(s128 x) {
@@ -34,8 +38,10 @@ SIM_INLINE T remainder_of(T a, T b) {
 
 template <class T>
 SIM_INLINE T multiply_high(T a, T b) {
-  if constexpr (sizeof(T) == 8) return T(u128(a) * u128(b) >> 64);
-  else return T(u64(a) * u64(b) >> WIDTH<T>);
+  if constexpr (sizeof(T) == 8)
+    return T(u128(a) * u128(b) >> 64);
+  else
+    return T(u64(a) * u64(b) >> WIDTH<T>);
 }
 
 // The 48-bit product of two 24-bit numbers.
@@ -45,7 +51,9 @@ SIM_INLINE s64 multiply_24(T a, T b) {
 }
 
 template <class T>
-SIM_INLINE T shift_left(T a, u32 count) { return count >= WIDTH<T> ? 0 : T(u64(a) << count); }
+SIM_INLINE T shift_left(T a, u32 count) {
+  return count >= WIDTH<T> ? 0 : T(u64(a) << count);
+}
 
 template <class T>
 SIM_INLINE T shift_right(T a, u32 count) {
@@ -54,7 +62,9 @@ SIM_INLINE T shift_right(T a, u32 count) {
 }
 
 template <class T>
-SIM_INLINE u32 leading_zeros(T a) { return a ? __builtin_clzl(a) - (64 - WIDTH<T>) : WIDTH<T>; }
+SIM_INLINE u32 leading_zeros(T a) {
+  return a ? __builtin_clzl(a) - (64 - WIDTH<T>) : WIDTH<T>;
+}
 
 // The position of the highest bit that differs from the sign.
 template <class T>
