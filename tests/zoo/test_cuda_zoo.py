@@ -71,8 +71,7 @@ def test_a_fault_has_its_kernel_line_block_thread_and_tensor(quick):
 
 @pytest.mark.slow
 def test_a_race_can_be_replayed(quick, zoo):
-    (case,) = (zoo.parent / "cuda_zoo_cases").rglob("*flip_no_barrier*.npz")
-    assert "--device cuda-sim" in quick["flip_no_barrier"].replay
+    case = zoo.parent / "cuda_zoo_cases" / quick["flip_no_barrier"].replay
     (check,) = replay_case(zoo, case, options()).checks
     assert is_judged_rightly(check), check
 

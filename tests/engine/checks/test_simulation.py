@@ -21,9 +21,10 @@ sizes = { n.max = 4, d.max = 300 }
 SOURCES = '[build]\nsources = ["ops/relu.cc", "ops/relu.cu"]\nmodule = "relu_ops"\n'
 WORKLOADS = """
 [ops.in_python]
-call = "paddle:tanh"
-reference = "refs:tanh"
-inputs = { x = [3] }
+call = "wrappers:eigvalsh"
+reference = "numpy_refs:eigvalsh"
+inputs = { x = [3, 3] }
+attrs = { triangle = "L" }
 
 [workloads.tiny_mlp]
 factory = "models:tiny_mlp"
