@@ -30,7 +30,7 @@ _FAULTS = {
         twice_null_input twice_forgets_the_place twice_host_array twice_host_reads_device
         twice_freed_tensor twice_freed_memory
     """,
-    "nothing wrote": "flip_reads_one_further flip_half_filled sum_never_cleared",
+    "nothing wrote": "flip_half_filled sum_never_cleared",
     "data race": """
         flip_no_barrier flip_warp_barrier_only flip_reuses_too_soon flip_in_place_at_once
         sum_no_first_barrier sum_no_loop_barrier sum_trusts_the_warp sum_warps_add_plainly
@@ -43,7 +43,10 @@ _FAULTS = {
     """,
     "traps": "twice_asserts",
     "order of threads": "twice_by_ticket",
-    "is wrong": "twice_rounds_blocks_down twice_through_half sum_half_a_warp",
+    # The last copies an unwritten float that could be a struct's padding, and so only gets NaN.
+    "is wrong": """
+        twice_rounds_blocks_down twice_through_half sum_half_a_warp flip_reads_one_further
+    """,
 }
 FAULTY = {name: words for words, names in _FAULTS.items() for name in names.split()}
 UNJUDGED = {
