@@ -16,14 +16,15 @@ reference = "refs:rms_norm"
 inputs = { x = ["...", "d"], w = ["d"] }
 attrs = { eps = 1e-5 }
 """
-_BARRIER = "  __syncthreads();  // The next call writes warp_sums again.\n"
+_AFTER_THE_BARRIER = "  C total = 0;\n"
+_BARRIER = f"  __syncthreads();\n{_AFTER_THE_BARRIER}"
 
 
 def repository_with_a_race(folder: Path) -> Path:
     repository = start_repository(folder)
     Edit(MANIFEST_NAME, _MANIFEST).apply(repository)
-    Edit("ops/rms_norm.cuh", "", _BARRIER).apply(repository)
-    commit_all(repository, "Drop a barrier that seems to do nothing")
+    Edit("ops/rms_norm.cuh", _AFTER_THE_BARRIER, _BARRIER).apply(repository)
+    commit_all(repository, "Drop a barrier from the sum of a row")
     return repository
 
 

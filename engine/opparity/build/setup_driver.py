@@ -91,6 +91,8 @@ def adjust(extension: Any, request: dict[str, Any]) -> dict[str, Any]:
         nvcc = target["nvcc_flags"] = [*flags["nvcc"], *request["nvcc"]]
         if simulated := request.get("simulated"):
             extension.include_dirs.insert(0, simulated["overlay"])
+            # Ahead of the toolkit's folder, or -lcudart would find the real runtime.
+            extension.library_dirs[:0] = [f[2:] for f in simulated["link"] if f.startswith("-L")]
             # The simulator runs PTX, which machine code alone would leave out.
             nvcc[:] = [re.sub(r"(code=\W*)sm_", r"\1compute_", f) for f in nvcc if f != "-G"]
             nvcc += simulated["nvcc"]

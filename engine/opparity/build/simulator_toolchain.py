@@ -77,6 +77,7 @@ class SimulatorToolchain(Nvcc):
         return {
             "simulated": {
                 "overlay": str(self._overlay),
+                "link": self.link_flags,
                 "nvcc": simulator.NVCC_FLAGS,
                 "capability": divmod(_PREFERRED, 10),
                 "cuda": re.findall(r"release ([\d.]+)", self._version)[0],
