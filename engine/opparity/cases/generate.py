@@ -10,7 +10,7 @@ import numpy as np
 
 from opparity import limits
 from opparity.arrays import PRECISIONS, Array, is_float, rounded
-from opparity.cases.families import FAMILIES
+from opparity.cases.families import FAMILIES, grids
 from opparity.cases.recipe import Axes, InputSlot, Recipe
 from opparity.spec.manifest import InputSpec, OpSpec, SizeSpec
 
@@ -47,11 +47,11 @@ def with_swept(name: str, attrs: dict[str, Any], op: OpSpec) -> str:
     return ", ".join([name, *(f"{key} = {attrs[key]}" for key in sorted(op.sweep))])
 
 
-def generated_cases(op: OpSpec, seed: int) -> Iterator[GeneratedCase]:
+def generated_cases(op: OpSpec, seed: int, for_cuda: bool = False) -> Iterator[GeneratedCase]:
     """Yields the cases of every family, in the order in which they are checked."""
     combinations = attribute_combinations(op)
     rng = np.random.default_rng(seed)
-    for family in FAMILIES:
+    for family in [*FAMILIES, grids.recipes] if for_cuda else FAMILIES:
         for recipe in family(Axes(op)):
             some = [combinations[rng.integers(len(combinations))]]
             for attrs in combinations if recipe.every_attribute else some:

@@ -68,6 +68,14 @@ def test_a_grid_that_grows_in_y_gets_the_case_that_a_gpu_would_refuse(blocks_for
     assert sizes[-1] == last_run
 
 
+def test_cuda_kernels_also_get_many_rows_that_are_wide():
+    op = OpSpec(reference="refs:f", inputs={"x": InputSpec(["...", "d"]), "w": InputSpec(["d"])})
+    usual, more = (list(generated_cases(op, 0, for_cuda)) for for_cuda in (False, True))
+    assert [case.name for case in more[: len(usual)]] == [case.name for case in usual]
+    inputs = make_inputs(op, more[-1].recipe, ["x", "w"], "float32", np.random.default_rng(0))
+    assert inputs["x"].shape == (1, 4099, 67)
+
+
 def test_with_ties_off_no_two_values_are_equal():
     op = OpSpec(reference="refs:f", inputs={"x": InputSpec(["d"])}, ties=False)
     arrays = [inputs["x"] for case, inputs in cases(op) if not case.recipe.nonfinite]

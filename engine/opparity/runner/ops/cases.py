@@ -18,7 +18,7 @@ from opparity.cases.recipe import Recipe
 from opparity.errors import SetupError
 from opparity.protocol.calls import Call, take_tensors
 from opparity.protocol.results import Findings
-from opparity.runner.backend import compat
+from opparity.runner.backend import compat, device
 from opparity.runner.backend.tensors import is_tensor, to_array
 from opparity.runner.loading.operators import Operator, import_named
 from opparity.runner.ops.eager import CallResult
@@ -85,7 +85,7 @@ def _generated(operator: Operator, dtype: str, seed: int) -> _Cases:
         return (lowered.index(name.lower()) if name.lower() in lowered else len(known), name)
 
     order = sorted(spec.inputs or {}, key=place)
-    for number, case in enumerate(generated_cases(spec, seed)):
+    for number, case in enumerate(generated_cases(spec, seed, device.current().runs_cuda)):
         inputs = make_inputs(spec, case.recipe, order, dtype, np.random.default_rng([seed, number]))
         if inputs is not None:
             yield case.recipe, case.name, inputs | case.attrs
