@@ -171,7 +171,8 @@ def test_cuda_code_is_skipped_and_never_passed(built):
     check = built["op/on_a_gpu/cpu/float32"]
     assert (check.verdict, check.summary) == (
         Verdict.SKIPPED,
-        "gpu_only.anything is CUDA code, and this run is for the CPU.",
+        "gpu_only.anything is CUDA code, and this run is for the CPU. "
+        "`opparity check --device cuda-sim` checks CUDA code without a GPU.",
     )
 
 
