@@ -15,7 +15,7 @@ from opparity.protocol.tasks import Request, Task
 from opparity.system import files_read
 
 # Timeouts are set with a real device in mind.
-_SIMULATOR_PATIENCE = 4
+_SIMULATOR_SLOWDOWN = 4
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Runner:
         """Runs a task to its end. A crash or a hang is a result too, and raises nothing."""
         folder = Path(tempfile.mkdtemp(prefix="task", dir=self.layers.shared))
         if DEVICES[task.context.device].is_simulated:
-            timeout *= _SIMULATOR_PATIENCE
+            timeout *= _SIMULATOR_SLOWDOWN
         request = Request(task, ranks, timeout, folder, self.layers.new())
         (folder / "request").write_bytes(request.pickled())
         try:
