@@ -270,3 +270,13 @@ def test_the_sanitizer_names_the_line_of_an_overrun(tmp_path, cache_dir):
     assert "writes 4 bytes out of bounds" in found.summary
     assert f"kernels.cc:{line} " in found.summary
     assert checks["op/lab_gelu/cpu/float32"].verdict == "equivalent"
+
+
+def test_an_input_may_have_more_dimensions_than_paddle_can_slice(tmp_path, cache_dir):
+    (tmp_path / "opparity.toml").write_text(
+        '[ops.doubled]\ncall = "ops:doubled"\nreference = "ops:scaled"\n'
+        "inputs = { x = [2, 1, 2, 1, 2, 1, 3] }"
+    )
+    (tmp_path / "ops.py").write_text("def doubled(x): return x + x\ndef scaled(x): return 2 * x")
+    (check,) = run_checks(tmp_path, RunOptions(cache_dir=cache_dir)).report.checks
+    assert check.verdict == "identical", check.summary

@@ -1,6 +1,7 @@
 """Moves values between Paddle and NumPy."""
 
 import contextlib
+import math
 from typing import Any
 
 import numpy as np
@@ -69,5 +70,7 @@ def to_tensor(array: Array, dtype: str, layout: Layout = "plain") -> Any:
     if layout == "offset":
         buffer = paddle.to_tensor(np.pad(stored.reshape(-1), 1, constant_values=7))
         return buffer[1:-1].reshape(array.shape).detach()
-    buffer = paddle.to_tensor(np.stack([stored, np.full_like(stored, 7)], axis=-1))
-    return buffer[..., 0].detach()
+    # Not by slicing, which Paddle refuses beyond six dimensions.
+    pairs = np.stack([stored, np.full_like(stored, 7)], axis=-1)
+    strides = [2 * math.prod(array.shape[axis + 1 :]) for axis in range(array.ndim)]
+    return paddle.to_tensor(pairs.reshape(-1)).as_strided(list(array.shape), strides).detach()
