@@ -184,6 +184,7 @@ def test_a_missing_or_broken_nvcc_is_the_machines_fault(build, monkeypatch, tmp_
     monkeypatch.setenv("CXX", shutil.which("g++"))
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr(prerequisites, "USUAL_NVCC", str(tmp_path / "nvcc"))
+    monkeypatch.setattr(prerequisites, "_nvcc_wheel", list)
     with pytest.raises(SetupError, match=r"needs nvcc.*CUDA_HOME"):
         build()
 
