@@ -1,5 +1,6 @@
 """Checks the CUDA zoo in the simulator, and prints each kernel that was judged wrongly."""
 
+import argparse
 import sys
 
 from benchmarks.cuda_zoo import CORRECT, FAULTY, is_judged_rightly, lay_out
@@ -10,6 +11,7 @@ from opparity_cli.local.settings import local_cache
 
 
 def main() -> int:
+    argparse.ArgumentParser(description=__doc__).parse_args()
     with temporary_folder() as folder:
         options = RunOptions(cache_dir=local_cache(), device="cuda-sim")
         report = run_checks(lay_out(folder / "zoo"), options).report

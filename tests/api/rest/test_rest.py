@@ -196,7 +196,7 @@ def test_bad_bodies_get_problem_documents(api, project):
         ({"ref": "--upload-pack=x"}, "ref: Give a branch"),
         ({"ref": "a\udc80"}, "ref"),
         ({"base": "-x"}, "base"),
-        ({"device": "tpu"}, "'cpu' or 'gpu'"),
+        ({"device": "tpu"}, "'cpu', 'gpu' or 'cuda-sim'"),
         ({"devise": "gpu"}, "devise"),
     ]:
         body = {"kind": "equivalence", "ref": "main"} | change
