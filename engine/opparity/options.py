@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from opparity.devices.registry import DEFAULT_DEVICE
+from opparity.errors import Unavailable
 from opparity.report.models import Check
 from opparity.system.project_env import ProjectEnvironment
 
@@ -72,3 +73,9 @@ class RunOptions(RunSettings):
     def __post_init__(self) -> None:
         # The runners and compilers work in other folders.
         object.__setattr__(self, "cache_dir", self.cache_dir.absolute())
+
+    def check_out(self, commit: str, folder: Path) -> CheckedOut:
+        """Fills an empty folder with a commit. Raises Unavailable or SetupError."""
+        if self.checkout is None:
+            raise Unavailable(f'It needs the commit "{commit}", and this run has no repository.')
+        return self.checkout(commit, folder)

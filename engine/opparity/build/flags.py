@@ -56,11 +56,11 @@ def extension_name(build: BuildSpec) -> str:
 
 def search(folders: Iterable[Path]) -> list[str]:
     """Makes both the linker and the loader look for libraries in `folders`."""
-    return [
-        flag
-        for folder in folders
-        for flag in (f"-L{folder}", "-Xlinker", "-rpath", "-Xlinker", str(folder))
-    ]
+    return [flag for folder in folders for flag in (f"-L{folder}", *_run_path(str(folder)))]
+
+
+def _run_path(folder: str) -> list[str]:
+    return ["-Xlinker", "-rpath", "-Xlinker", folder]
 
 
 def may_write_files(build: BuildSpec) -> bool:
@@ -80,7 +80,7 @@ def run_paths(link_flags: Sequence[str], root: Path, layer: Layer | None = None)
     folders = [root / folder for folder in named if Path(folder).name != "stubs"]
     # Only for the loader. The linker is inside the layer, and an overlay hides its own folder.
     stored = [layer.stored(os.path.realpath(each)) for each in folders] if layer else []
-    loading = [flag for each in stored for flag in ("-Xlinker", "-rpath", "-Xlinker", each)]
+    loading = [flag for each in stored for flag in _run_path(each)]
     return [*loading, *search(folders)]
 
 

@@ -158,11 +158,11 @@ class RunResources:
         return future.result()
 
     def _tree(self, commit: str) -> CheckedOut:
-        if (checkout := self._options.checkout) is None:
-            raise Unavailable(f'It needs the commit "{commit}", and this run has no repository.')
         return self._once(
             ("tree", commit),
-            lambda: checkout(commit, Path(tempfile.mkdtemp(dir=self.layers.private))),
+            lambda: self._options.check_out(
+                commit, Path(tempfile.mkdtemp(dir=self.layers.private))
+            ),
         )
 
     def _context_at(self, commit: str | None) -> TaskContext:

@@ -6,7 +6,6 @@ from opparity.devices.cpu import Cpu
 from opparity.devices.cuda import Cuda
 from opparity.errors import SetupError, Unavailable
 from opparity.system.installation import Installation, own_installation
-from opparity.system.prerequisites import find_nvcc
 
 SIMULATOR_ADVICE = "`opparity check --device cuda-sim` checks CUDA code without a GPU."
 
@@ -40,7 +39,4 @@ class CudaSimulator(Cpu):
         return {}
 
     def compilers(self) -> list[str]:
-        try:
-            return [find_nvcc()]
-        except SetupError:
-            return []
+        return Cuda().compilers()

@@ -104,11 +104,7 @@ class SandboxedRun:
     def _check_out(self, channel: Channel, name: str) -> None:
         with tempfile.TemporaryDirectory(prefix="opparity-", ignore_cleanup_errors=True) as folder:
             try:
-                if self.options.checkout is None:
-                    raise Unavailable(
-                        f'It needs the commit "{name}", and this run has no repository.'
-                    )
-                tree = self.options.checkout(name, Path(folder))
+                tree = self.options.check_out(name, Path(folder))
             except SetupError as error:
                 channel.send(
                     "unavailable" if isinstance(error, Unavailable) else "fault", str(error)
