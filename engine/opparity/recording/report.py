@@ -1,0 +1,182 @@
+"""Makes a recorded run's report from its record alone, so a killed or uploaded run has one too."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from opparity.checks.pass_verdict import limit_warnings, too_weak, weakest_power
+from opparity.protocol.results import PHASES, Findings
+from opparity.records.comparison import environment_of
+from opparity.records.events import Called, Judged, Mismatched, Noted
+from opparity.records.reader import Record
+from opparity.report.models import Check, Divergence, Report, Verdict
+from opparity.text import counted
+
+KIND = "record"
+_RANKS_NAMED = 8
+_SHOWN_ENVIRONMENT = ("opparity", "python", "platform", "paddle", "numpy", "device", "commit")
+
+
+def check_id(op: str) -> str:
+    return f"{KIND}/{op}"
+
+
+@dataclass
+class _OpOnRank:
+    """What the record says of one op on one rank, with an entry for each process."""
+
+    called: list[Called] = field(default_factory=list)
+    judged: list[Judged] = field(default_factory=list)
+
+    def gap(self) -> str | None:
+        """Why this rank cannot count as passed."""
+        reasons = [each.unwatched for each in self.called if each.unwatched]
+        reasons += [each.unjudged for each in self.judged if each.unjudged]
+        if reasons:
+            return reasons[0]
+        if not any(each.calls for each in self.judged):
+            return "None of its calls was judged."
+        has_backward = any(each.backward for each in self.called)
+        if has_backward and not any(each.backward for each in self.judged):
+            return "Its backward pass ran, and was never judged."
+        return None
+
+
+def report_of(record: Record, *, whole_run: bool = True) -> Report:
+    """Gives one check for each op, over all ranks and attempts.
+
+    Without `whole_run`, the record is one node's, and other nodes' ranks are not expected in it.
+    """
+    known = environment_of(record)
+    environment = {key: known[key] for key in _SHOWN_ENVIRONMENT if key in known}
+    if (launched := record.launched) is None:
+        return Report.of_error("The record is empty: no launch has written to it.", environment)
+    uses = _uses(record)
+    steps = max((record.span(rank).stop for rank in record.ranks), default=0)
+    mismatches = [each for launch in record.launches for each in launch.events(Mismatched)]
+    notes = [e.text for part in (*record.launches, *record.processes) for e in part.events(Noted)]
+    checks = []
+    for op in dict.fromkeys([*launched.ops, *uses, *(each.op for each in mismatches)]):
+        ranks = uses.get(op, {})
+        fields = _conclude(op, ranks, [each for each in mismatches if each.op == op])
+        fields["notes"] = list(dict.fromkeys([*fields.get("notes", []), *notes]))
+        checks.append(
+            Check(id=check_id(op), kind=KIND, subject=op, steps=steps, ranks=len(ranks), **fields)
+        )
+    return Report.of(checks + _unjudged_ranks(record, uses, whole_run), environment)
+
+
+def _uses(record: Record) -> dict[str, dict[int, _OpOnRank]]:
+    uses: dict[str, dict[int, _OpOnRank]] = {}
+    judged = {(e.process, e.op): e for each in record.launches for e in each.events(Judged)}
+    for process in record.processes:
+        for op, called in {each.op: each for each in process.events(Called)}.items():
+            use = uses.setdefault(op, {}).setdefault(process.rank, _OpOnRank())
+            use.called.append(called)
+            use.judged += filter(None, [judged.get((process.name, op))])
+    return uses
+
+
+def _conclude(op: str, ranks: dict[int, _OpOnRank], mismatches: list[Mismatched]) -> dict[str, Any]:
+    judged = [each for use in ranks.values() for each in use.judged]
+    notes = [note for each in judged for note in each.notes]
+    unsettled = _unsettled(op, ranks, judged)
+    # A known fault must not stand in for a new one, or for calls that nobody judged.
+    if new := [each for each in mismatches if each.known is None or not unsettled]:
+        return _diverged(min(new, key=_earliest)) | {"notes": notes}
+    if unsettled:
+        return {"verdict": unsettled[0], "summary": unsettled[1], "notes": notes}
+    if not ranks:
+        return {"verdict": Verdict.SKIPPED, "summary": f"The run made no call of {op}."}
+    weakest = weakest_power([Findings(power=each.power) for each in judged])
+    used_limit = any(each.used_limit for each in judged)
+    if reason := too_weak(weakest, used_limit):
+        return {"verdict": Verdict.INCONCLUSIVE, "summary": reason, "notes": notes}
+    return {
+        # Never `identical`, since most calls were not looked at.
+        "verdict": Verdict.WITHIN_LIMIT if used_limit else Verdict.EQUIVALENT,
+        "summary": _agreement(op, ranks, judged),
+        "error_ratio": max(each.error_ratio for each in judged),
+        "power": weakest and weakest[1],
+        "notes": notes + limit_warnings(weakest, used_limit),
+    }
+
+
+def _earliest(mismatch: Mismatched) -> tuple[bool, int, bool, int]:
+    return mismatch.known is not None, mismatch.step, mismatch.phase != PHASES[0], mismatch.rank
+
+
+def _diverged(first: Mismatched) -> dict[str, Any]:
+    return {
+        "verdict": Verdict.DIVERGED,
+        "summary": first.summary,
+        "first_divergence": Divergence(
+            step=first.step,
+            rank=first.rank,
+            tensor=first.tensor,
+            phase=first.phase,
+            op=first.op,
+            layer=first.layer,
+        ),
+        "evidence": first.evidence,
+        "likely_cause": first.cause,
+        "error_ratio": first.ratio,
+        "replay": first.case,
+        "known": first.known,
+    }
+
+
+def _unsettled(
+    op: str, ranks: dict[int, _OpOnRank], judged: list[Judged]
+) -> tuple[Verdict, str] | None:
+    if failure := next((each.failure for each in judged if each.failure), None):
+        return Verdict.ERROR, failure
+    gaps = {rank: gap for rank, use in sorted(ranks.items()) if (gap := use.gap())}
+    if not gaps:
+        return None
+    reason = next(iter(gaps.values()))
+    return Verdict.INCONCLUSIVE, f"{op} was not fully judged on {_named(list(gaps))}. {reason}"
+
+
+def _agreement(op: str, ranks: dict[int, _OpOnRank], judged: list[Judged]) -> str:
+    made = sum(each.calls for use in ranks.values() for each in use.called)
+    calls, backward = sum(each.calls for each in judged), sum(each.backward for each in judged)
+    how = " bit for bit" if all(each.same_bits for each in judged) else ""
+    return (
+        f"{op} agrees with its reference{how} in the {counted(calls, 'call')} that "
+        f"{'was' if calls == 1 else 'were'} judged, of {max(made, calls):,} on "
+        f"{_named(sorted(ranks))}. {backward:,} had gradients, and the last was at step "
+        f"{max(each.last_step for each in judged)}."
+    )
+
+
+def _unjudged_ranks(
+    record: Record, uses: dict[str, dict[int, _OpOnRank]], whole_run: bool
+) -> list[Check]:
+    """Gives a check for the ranks that no op's check covers, so that they do not look passed."""
+    covered = {rank for ranks in uses.values() for rank in ranks}
+    here, size = {process.rank for process in record.processes}, record.world_size
+    found = []
+    if idle := sorted(set(record.ranks) - covered):
+        summary = (
+            f"No op of the manifest was called on {_named(idle)}, so nothing was judged there."
+        )
+        found.append(("idle-ranks", Verdict.SKIPPED, summary))
+    if (absent := size - sum(rank < size for rank in here)) > 0:
+        first = [rank for rank in range(min(size, len(here) + _RANKS_NAMED)) if rank not in here]
+        summary = (
+            f"The record has nothing of {_named(first, absent)}. Run `opparity record` on every "
+            "node with the same `--name`. Upload all their records for the whole run's verdict."
+        )
+        found.append(
+            ("other-ranks", Verdict.INCONCLUSIVE if whole_run else Verdict.SKIPPED, summary)
+        )
+    return [
+        Check(id=check_id(name), kind=KIND, subject=name, verdict=verdict, summary=summary)
+        for name, verdict, summary in found
+    ]
+
+
+def _named(ranks: list[int], count: int | None = None) -> str:
+    shown, count = ranks[:_RANKS_NAMED], count or len(ranks)
+    more = f" and {count - len(shown):,} more" if count > len(shown) else ""
+    return f"{'rank' if count == 1 else 'ranks'} {', '.join(map(str, shown))}{more}"
