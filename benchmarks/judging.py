@@ -4,6 +4,7 @@ import sys
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
 from benchmarks.catalogue import ZOO, Kernel, Label
 from benchmarks.scores import Trial, answer_of
@@ -19,11 +20,11 @@ def default_cache() -> Path:
 
 
 def check(
-    globs: Sequence[str], seed: int, cache_dir: Path, root: Path = ZOO, sanitize: bool = False
+    globs: Sequence[str], seed: int, cache_dir: Path, root: Path = ZOO, **options: Any
 ) -> list[Check]:
-    report = run_checks(
-        root, RunOptions(cache_dir=cache_dir, only=globs, seed=seed, sanitize=sanitize)
-    ).report
+    """Runs the checks that match `globs`. `options` are further fields of RunOptions."""
+    run_options = RunOptions(cache_dir=cache_dir, only=globs, seed=seed, **options)
+    report = run_checks(root, run_options).report
     # A broken build fails every check, which must not count as catching every fault.
     broken = [c for c in report.checks if c.kind == "build" and c.verdict is Verdict.FAILED]
     if broken or not report.checks:
@@ -43,7 +44,8 @@ def judge(
     found: dict[Kernel, list[Check]] = {kernel: [] for kernel in kernels}
     for group, sanitize in [(plain, False), (sanitized, True)]:
         if group:
-            checks = check([kernel.checks for kernel in group], seed, cache_dir, root, sanitize)
+            globs = [kernel.checks for kernel in group]
+            checks = check(globs, seed, cache_dir, root, sanitize=sanitize)
             for kernel in group:
                 found[kernel] += [c for c in checks if fnmatchcase(c.id, kernel.checks)]
     return found
