@@ -6,6 +6,7 @@ from rich.console import Console
 from rich.text import Text
 
 from opparity.devices.registry import device_option
+from opparity.report.metrics import describe_readings
 from opparity.report.models import Check, Report, Verdict
 from opparity.report.tables import describe_known, describe_metric, differences
 from opparity.report.timings import describe_timings
@@ -58,6 +59,8 @@ def explanation(check: Check) -> list[str]:
         lines += [f"Reference: {reference}", f"Candidate: {candidate}"]
     if check.metric:
         lines.append(f"Metric: {describe_metric(check.metric)}")
+    elif check.metrics:
+        lines.append(f"Metrics: {describe_readings(check.metrics)}")
     if check.verdict is not Verdict.IDENTICAL and check.power is not None:
         lines.append(f"A relative error of {check.power:.1g} would have been caught.")
     if check.max_loss_gap:

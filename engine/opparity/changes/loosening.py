@@ -111,13 +111,20 @@ def term_changes(before: Check, after: Check) -> TermChanges:
     for key in sorted(_comparable_keys(before.terms, after.terms)):
         old, new = _value(before.terms, key), _value(after.terms, key)
         if old != new:
-            rule = _RULES.get(key.rpartition(".")[2])
-            is_looser = (
-                rule and _is_in_both(key, before.terms, after.terms) and rule.is_looser(old, new)
-            )
-            found = loosened if is_looser else other
+            found = loosened if _is_looser(key, before.terms, after.terms) else other
             found.append(f"{key} went from {_shown(old)} to {_shown(new)}.")
     return TermChanges(loosened, other)
+
+
+def _is_looser(key: str, before: Terms, after: Terms) -> bool:
+    table, _, name = key.rpartition(".")
+    old, new = _value(before, key), _value(after, key)
+    if key.startswith("workloads.") and name in ("limit", "better"):
+        # A workload's metric gates only while it has a limit.
+        was_gating = f"{table}.limit" in before
+        return was_gating and (name == "better" or new is None or _rose(old, new))
+    rule = _RULES.get(name)
+    return rule is not None and _is_in_both(key, before, after) and rule.is_looser(old, new)
 
 
 def _seen_in_the_checks(before: Check, after: Check) -> Iterator[str]:

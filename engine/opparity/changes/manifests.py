@@ -28,8 +28,8 @@ def manifest_changes(base: Manifest, head: Manifest, of_speed: bool) -> TermChan
         if key not in after:
             loosened.append(dropped(planned.id, planned.device))
             continue
-        if planned.name and _sides(base.compare[planned.name]) != _sides(
-            head.compare[planned.name]
+        if planned.name and _sides(base.comparisons[planned.name]) != _sides(
+            head.comparisons[planned.name]
         ):
             loosened.append(f"{planned.id} compares something other than before.")
         changes = term_changes(_check(planned, base, ops), _check(after[key], head, ops))
@@ -45,6 +45,7 @@ def manifest_changes(base: Manifest, head: Manifest, of_speed: bool) -> TermChan
 def asked_for(manifest: Manifest, of_speed: bool) -> dict[tuple[str, str], PlannedCheck]:
     """Returns the checks that the manifest itself does not skip, by id and device."""
     found: list[PlannedCheck] = []
+    comparisons = manifest.comparisons
     for name, device in DEVICES.items():
         with suppress(SetupError):  # It asks for none.
             if of_speed:
@@ -55,7 +56,7 @@ def asked_for(manifest: Manifest, of_speed: bool) -> dict[tuple[str, str], Plann
                     each
                     for each in plan_checks(manifest, name, ())
                     if device.is_among(each.spec(manifest).devices)
-                    and (each.name is None or device.is_among(manifest.compare[each.name].devices))
+                    and (each.name is None or device.is_among(comparisons[each.name].devices))
                 ]
     return {(each.id, each.device): each for each in found}
 
@@ -103,7 +104,7 @@ def _check(planned: PlannedCheck, manifest: Manifest, ops: list[str]) -> Check:
         sides = training_sides(workload, planned.mode or "", planned.device, planned.dtype or "")
         steps, ranks = workload.steps, sides["candidate"].ranks
     elif planned.name and not planned.is_of_an_op:
-        own = manifest.compare[planned.name].steps
+        own = manifest.comparisons[planned.name].steps
         steps = manifest.workloads[planned.subject].steps if own is None else own
     terms = {} if planned.is_of_an_op else {"calls": ops}
     check = planned.conclude(Verdict.IDENTICAL, "", terms=terms)

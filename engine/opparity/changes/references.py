@@ -52,6 +52,7 @@ def _judging_modules(manifest: Manifest) -> Iterator[tuple[str, str]]:
         first, second = [*(workload.script or []), "", ""][:2]
         script = second if first == "-m" else first.removesuffix(".py").replace("/", ".")
         named += [(f"the workload {name}", workload.factory or script.lstrip("."))]
+        named += [(f"a metric of {name}", each) for each in workload.limits if ":" in each]
     for name, compare in manifest.compare.items():
         sides = (compare, compare.reference, compare.candidate)
         functions = [*(side.factory for side in sides), compare.metric]

@@ -10,8 +10,10 @@ from opparity.checks.resources import RunResources
 from opparity.checks.side_runner import CheckResult
 from opparity.checks.training.check import judge_tensors
 from opparity.checks.training.metric import judge_metric
+from opparity.checks.training.metric_limits import judge_limits
 from opparity.checks.training.pair import WorkloadPair
 from opparity.checks.training.past_known import past_known_faults
+from opparity.checks.training.readings import keeping_metrics
 from opparity.checks.training.script import ScriptPair, judge_script
 from opparity.devices.cuda_sim import SIMULATOR_ADVICE
 from opparity.devices.registry import DEVICES
@@ -28,7 +30,7 @@ def run_check(resources: RunResources, planned: PlannedCheck) -> CheckResult:
 
 def _run_check(resources: RunResources, planned: PlannedCheck) -> CheckResult:
     manifest = resources.context.manifest
-    compare = manifest.compare[planned.name] if planned.name else None
+    compare = manifest.comparisons[planned.name] if planned.name else None
     devices = (compare or planned.spec(manifest)).devices
     device = DEVICES[planned.device]
     if not device.is_among(devices):
@@ -57,10 +59,14 @@ def _run_check(resources: RunResources, planned: PlannedCheck) -> CheckResult:
         pair = Pair(resources, planned, sides)
         return _settle(pair, lambda: judge_op_sides(pair, compare.exact))
     steps = manifest.workloads[planned.subject].steps if compare.steps is None else compare.steps
-    if compare.metric is None:
+    if planned.name in manifest.compare and compare.metric is None:
         return _train(resources, planned, sides, steps, compare.exact)
     trained = WorkloadPair(resources, planned, sides, steps)
-    return _settle(trained, lambda: judge_metric(trained, compare))
+    if compare.metric is None:
+        return _settle(trained, lambda: judge_limits(trained))
+    return _settle(
+        trained, lambda: keeping_metrics(trained, lambda: judge_metric(trained, compare))
+    )
 
 
 def _train(
@@ -75,7 +81,7 @@ def _train(
             pair = WorkloadPair(resources, planned, sides, steps)
             judge = functools.partial(judge_tensors, pair, exact)
         pair.replaced_ops = replaced_ops
-        _settle(pair, judge)
+        _settle(pair, lambda: keeping_metrics(pair, judge))
         return pair
 
     return past_known_faults(run(), run)

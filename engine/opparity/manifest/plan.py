@@ -92,7 +92,7 @@ def plan_checks(manifest: Manifest, device: str, only: Sequence[str]) -> list[Pl
         PlannedCheck(
             "compare", c.op or c.workload or "", device, name=name, compares_an_op=bool(c.op)
         )
-        for name, c in sorted(manifest.compare.items())
+        for name, c in sorted(manifest.comparisons.items())
     ]
     if not planned:
         raise SetupError(

@@ -25,7 +25,7 @@ def with_terms(check: Check, manifest: Manifest, ops_called: Collection[str]) ->
     compare = None
     if check.kind == "compare":
         name = check.id.partition("/")[2]
-        compare = manifest.compare[name]
+        compare = manifest.comparisons[name]
         terms.update(_settings(f"compare.{name}", compare))
     if check.kind == "op" or (compare and compare.op):
         terms.update(_settings(f"ops.{check.subject}", manifest.ops[check.subject]))

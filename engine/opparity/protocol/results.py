@@ -107,6 +107,7 @@ class Trace:
         unsaved: Why the model could not be saved by a route.
         ended_after: How many steps a script took, if it ended by itself before the task's.
         ignored_amp: The dtypes of the user's own `auto_cast`s that had no effect.
+        scalars: The last values of each scalar that a script logged. None is not finite.
     """
 
     first_weights: int
@@ -122,6 +123,7 @@ class Trace:
     notes: list[str] = field(default_factory=list)
     ended_after: int | None = None
     ignored_amp: list[str] = field(default_factory=list)
+    scalars: dict[str, list[float | None]] = field(default_factory=dict)
 
 
 DIGEST_COLUMNS = (

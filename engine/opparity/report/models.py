@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from opparity.report.metrics import Reading
 from opparity.report.speed import Estimate, Speed
 
 
@@ -99,6 +100,7 @@ class Check(_Record):
     power: float | None = None
     sides: dict[str, dict[str, Any]] | None = None
     metric: Metric | None = None
+    metrics: dict[str, Reading] | None = None
     speed: Speed | None = None
     evaluated: list[str] | None = None
     programs: dict[str, dict[str, int]] | None = None

@@ -16,6 +16,9 @@ Flags = dict[str, bool | int | float | str]
 Capture = Literal["hashes", "full"]
 
 METRICS = {"accuracy": "higher", "loss": "lower"}
+FINAL_LOSS = "final_loss"
+# 0.9 - 0.898 is a little more than 0.002 in binary.
+LIMIT_SLACK = 1 + 1e-9
 LEADING_SIZES = "..."
 LEAST_EFFECT = 0.05
 
@@ -148,6 +151,14 @@ class OpSpec(Limit):
 
 
 @dataclass(frozen=True)
+class MetricSpec(_Table):
+    """The table [workloads.NAME.metrics.METRIC]: a metric that is followed across commits."""
+
+    limit: float | None = None
+    better: Literal["higher", "lower"] | None = None
+
+
+@dataclass(frozen=True)
 class WorkloadSpec(_Table):
     """The table [workloads.NAME]: a model to train, from a factory or a script."""
 
@@ -167,6 +178,12 @@ class WorkloadSpec(_Table):
     capture: Capture = "hashes"
     layers: list[str] = field(default_factory=list)
     least_effect: float = LEAST_EFFECT
+    metrics: dict[str, MetricSpec] = field(default_factory=dict)
+
+    @property
+    def limits(self) -> dict[str, float]:
+        """The limit of each metric that has one."""
+        return {name: each.limit for name, each in self.metrics.items() if each.limit is not None}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -226,6 +243,20 @@ class Manifest(_Table):
     workloads: dict[str, WorkloadSpec] = field(default_factory=dict)
     compare: dict[str, CompareSpec] = field(default_factory=dict)
     known: list[KnownSpec] = field(default_factory=list)
+
+    @property
+    def comparisons(self) -> dict[str, CompareSpec]:
+        """Those of [compare], and one with the base commit for each workload that has limits."""
+        return self.compare | {
+            f"{name}/metrics": CompareSpec(
+                workload=name,
+                mode=None if "dygraph" in workload.modes else next(iter(workload.modes), None),
+                devices=workload.devices,
+                reference=SideSpec(commit="base"),
+            )
+            for name, workload in self.workloads.items()
+            if workload.limits
+        }
 
     @property
     def import_folders(self) -> list[str]:

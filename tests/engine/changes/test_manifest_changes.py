@@ -171,3 +171,22 @@ def test_edits_are_followed_through_imports_and_shadows(tree, tmp_path):
     (head := tree(files)).joinpath("models.py").unlink()
     (head / "models.py").symlink_to(tmp_path / "outside.py")
     assert len(edited({}, head)) == 1
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_looser"),
+    [
+        ("{ limit = 0.1 }", "{ limit = 0.2 }", True),
+        ("{ limit = 0.1 }", "{}", True),
+        ("{ limit = 0 }", '{ limit = 0, better = "lower" }', True),
+        ("{ limit = 0.1 }", "{ limit = 0 }", False),
+        ("{}", '{ limit = 0.5, better = "higher" }', False),
+    ],
+)
+@pytest.mark.parametrize("other", ["", "metrics.loss.limit = 1"])
+def test_a_limit_across_commits_may_only_be_added_or_narrowed(tree, other, old, new, is_looser):
+    texts = (
+        BASE.replace("steps = 50", f"metrics.accuracy = {each}\n{other}") for each in (old, new)
+    )
+    base, head = (load_manifest(tree({"opparity.toml": text})) for text in texts)
+    assert bool(manifest_changes(base, head, False).loosened) is is_looser

@@ -10,12 +10,9 @@ from opparity.executor.task_result import TaskResult
 from opparity.protocol.results import Evaluated, MetricValue
 from opparity.protocol.tasks import EvaluateTask
 from opparity.report.models import Check, Divergence, Metric, Verdict
-from opparity.spec.manifest import METRICS, CompareSpec
+from opparity.spec.manifest import LIMIT_SLACK, METRICS, CompareSpec
 from opparity.spec.sides import SideSettings
 from opparity.text import counted
-
-# 0.9 - 0.898 is a little more than 0.002 in binary.
-_SLACK = 1 + 1e-9
 
 
 def judge_metric(pair: WorkloadPair, compare: CompareSpec) -> Check:
@@ -55,7 +52,7 @@ def judge_metric(pair: WorkloadPair, compare: CompareSpec) -> Check:
     )
     value = "not finite" if found.value is None else f"{found.value:.6g}"
     measured = f"The {name} is {value} against {baseline:.6g} on {counted(found.samples, 'sample')}"
-    if loss_of(found) > limit * _SLACK:
+    if loss_of(found) > limit * LIMIT_SLACK:
         step, rank = max(pair.steps - 1, 0), measures.index(found)
         return pair.conclude(
             Verdict.DIVERGED,

@@ -71,6 +71,7 @@ class WorkloadPair(Pair):
 
     Attributes:
         runs: Each side's last free run.
+        has_scalars: Whether any of its runs has logged a scalar.
         known: The faults that judging goes past. None until one of them has shown.
         replaced_ops: The ops with a known fault, whose references the candidate calls instead.
     """
@@ -84,7 +85,7 @@ class WorkloadPair(Pair):
         self.replaced_ops: frozenset[str] = frozenset()
         self.spec, self.steps = resources.context.manifest.workloads[planned.subject], steps
         self.measured.steps, self.measured.ranks = steps, self.candidate.ranks
-        self.was_shadowed = False
+        self.was_shadowed = self.has_scalars = False
         self._ignored_amp: set[str] = set()
 
     @property
@@ -140,16 +141,18 @@ class WorkloadPair(Pair):
             whole_steps=True,
         )
 
-    def trained(self, task_result: TaskResult) -> Trained:
+    def trained(self, task_result: TaskResult, steps: int | None = None) -> Trained:
+        steps = steps or self.steps
         run = [
             RankRun(
                 task_result.read(Trace, rank),
-                task_result.array(rank, "losses", (self.steps,)),
-                task_result.array(rank, "digests", (self.steps, len(DIGEST_COLUMNS))),
+                task_result.array(rank, "losses", (steps,)),
+                task_result.array(rank, "digests", (steps, len(DIGEST_COLUMNS))),
             )
             for rank in task_result.ranks
         ]
         self._ignored_amp.update(*(rank.trace.ignored_amp for rank in run))
+        self.has_scalars |= any(rank.trace.scalars for rank in run)
         return Trained(task_result, run)
 
     def conclude(self, verdict: Verdict, summary: str, **fields: Unpack[VerdictFields]) -> Check:

@@ -100,6 +100,11 @@ DESCRIPTIONS: dict[type, dict[str, str]] = {
         "capture": '"full" keeps the losses and activations of every step.',
         "layers": 'Layers whose outputs are compared and captured too, as in "blocks.*".',
         "least_effect": _LEAST_EFFECT,
+        "metrics": "Metrics to measure, or to hold to a limit across commits, by name.",
+    },
+    manifest.MetricSpec: {
+        "limit": "How much worse than at the base commit it may be, as an absolute amount.",
+        "better": "Which way it improves, if its name does not say.",
     },
     manifest.SideSpec: _TRAINING
     | {

@@ -61,7 +61,7 @@ def _table_faults(manifest: Manifest) -> Faults:
     for name, workload in manifest.workloads.items():
         yield from id_part(f"workloads.{name}", name)
         yield from workload_faults(f"workloads.{name}", workload)
-        if not workload.modes and all(c.workload != name for c in manifest.compare.values()):
+        if not workload.modes and name not in (c.workload for c in manifest.comparisons.values()):
             yield f"workloads.{name}.modes", "expected at least one, since no comparison uses it."
     for name, compare in manifest.compare.items():
         yield from id_part(f"compare.{name}", name)

@@ -1,12 +1,13 @@
 """Rules for [workloads.NAME], and for any side that runs one."""
 
+import math
 import re
 
 from opparity import limits
 from opparity.devices.registry import DEFAULT_DEVICE
 from opparity.manifest.validation.scripts import script_faults
 from opparity.manifest.validation.values import Faults, filled, import_path, positive, within
-from opparity.spec.manifest import WorkloadSpec
+from opparity.spec.manifest import FINAL_LOSS, METRICS, WorkloadSpec
 from opparity.spec.modes import MODES, OPTIONS
 from opparity.spec.sides import SideSettings, training_sides
 
@@ -27,6 +28,16 @@ def workload_faults(key: str, workload: WorkloadSpec) -> Faults:
     for mode in workload.modes:
         sides = training_sides(workload, mode, DEFAULT_DEVICE, "float32")
         yield from side_faults(key, sides["candidate"])
+    yield from _metric_faults(f"{key}.metrics", workload)
+
+
+def _metric_faults(key: str, workload: WorkloadSpec) -> Faults:
+    for name, metric in workload.metrics.items():
+        if workload.factory and name not in (FINAL_LOSS, *METRICS) and any(import_path("", name)):
+            yield f"{key}.{name}", f'expected "{FINAL_LOSS}", "accuracy", "loss" or "module:name".'
+        if metric.limit is not None and not 0 <= metric.limit < math.inf:
+            expected = f"expected a finite number of at least 0, found {metric.limit}."
+            yield f"{key}.{name}.limit", expected
 
 
 def side_faults(key: str, side: SideSettings) -> Faults:
