@@ -81,6 +81,11 @@ class Recipe:
     every_attribute: bool = False
     ramp: str | None = None
 
+    @property
+    def ordinary(self) -> bool:
+        """Whether its values are plain ones, on which a check's power is stated."""
+        return self.draw is InputSlot.normal and not self.coarse
+
 
 class Axes:
     """The axes of an op's inputs, as the manifest declares them. A named axis can take any size."""

@@ -59,6 +59,7 @@ class Call:
     keep_ties: bool = False
     static: bool = False
     coarse: bool = False
+    ordinary: bool = False
     seed: int = 0
 
     @property

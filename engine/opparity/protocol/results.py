@@ -166,7 +166,10 @@ class Evaluated:
 
 @dataclass(frozen=True)
 class Mismatch:
-    """A result outside its tolerance. `claim` completes a sentence that begins with the op."""
+    """A result outside its tolerance. `claim` completes a sentence that begins with the op.
+
+    One that `spans_calls` shows only over many calls together, so no single call replays it.
+    """
 
     claim: str
     tensor: str
@@ -179,6 +182,7 @@ class Mismatch:
     step: int | None = None
     rank: int | None = None
     case_name: str | None = None
+    spans_calls: bool = False
 
     def on_its_case(self, op: str) -> str:
         return f"{op}{self.claim} on {self.case_name}."
@@ -210,8 +214,8 @@ class ErrorTable:
 class Findings:
     """What a task found when it compared the candidate with the reference.
 
-    It stops at the first mismatch. `power` has, for each tensor, the smallest relative error that
-    would have been caught.
+    It stops at the first mismatch. `power` has, for each tensor, a relative error that would have
+    been caught. `beyond_power` says, for some of them, on which calls that does not hold.
     """
 
     mismatch: Mismatch | None = None
@@ -222,6 +226,7 @@ class Findings:
     error_ratio: float = 0.0
     relative_error: float = 0.0
     power: dict[str, float] = field(default_factory=dict)
+    beyond_power: dict[str, str] = field(default_factory=dict)
     unseen_ops: list[str] = field(default_factory=list)
     drew_random_numbers: bool = False
     errors: ErrorTable | None = None

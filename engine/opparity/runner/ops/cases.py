@@ -24,7 +24,7 @@ from opparity.runner.loading.operators import Operator, import_named
 from opparity.runner.ops.eager import CallResult
 from opparity.text import nearest
 
-_PASSED_ON = ("layout", "keep_ties", "static", "coarse")
+_PASSED_ON = ("layout", "keep_ties", "static", "coarse", "ordinary")
 
 
 def op_calls(operator: Operator, dtype: str, seed: int) -> Iterator[tuple[Recipe, Call]]:
