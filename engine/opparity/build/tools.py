@@ -55,6 +55,7 @@ def run_tool(
         return result
     log = result.stderr
     for pattern, fault in _MACHINE_FAULTS.items():
-        if line := re.search(f".*({pattern}).*", log):
+        # Tried only at a line's start, since nvcc quotes whole expanded macros.
+        if line := re.search(f"(?m)^.*({pattern}).*", log):
             raise SetupError(f"{fault}: {line[0].strip()[-300:]}")
     raise CompileError(log)
