@@ -17,7 +17,7 @@ from opparity.build.setup_script import SetupScript, Target
 from opparity.build.simulator_parts import SimulatorParts
 from opparity.build.sources import Sources, find_sources
 from opparity.build.submodules import missing_submodules, require_submodules
-from opparity.build.toolchain import Toolchain, ToolchainFactory
+from opparity.build.toolchain import FAST_MATH, Toolchain, ToolchainFactory
 from opparity.build.tools import CompileError
 from opparity.errors import SetupError
 from opparity.protection.layer import Layer
@@ -52,7 +52,8 @@ class BuildResult:
 
     @classmethod
     def of(cls, path: Path | None, left_out: list[str], tools: dict[str, str]) -> "BuildResult":
-        return cls([BuiltLibrary(path, [], bool(left_out))], left_out, tools)
+        library = BuiltLibrary(path, [], bool(left_out), has_fast_math=FAST_MATH in tools)
+        return cls([library], left_out, tools)
 
     @classmethod
     def together(cls, parts: Sequence["BuildResult"]) -> "BuildResult":

@@ -18,6 +18,7 @@ from opparity.build.architectures import (
 )
 from opparity.build.cache import cached, content_key
 from opparity.build.compiler import Compiler, names_unhashed_files
+from opparity.build.toolchain import FAST_MATH
 from opparity.build.tools import CompileError
 from opparity.devices.nvidia import find_gpus
 from opparity.errors import SetupError
@@ -52,9 +53,6 @@ class _NotWhatWasHashed(Exception):
 
 class Nvcc:
     """This `Toolchain` compiles .cu files for the machine's GPUs, through the build cache."""
-
-    # Whether to try without the headers of Paddle's graph passes first, which halves the time.
-    _tries_fewest_headers = False
 
     def __init__(
         self,
@@ -92,10 +90,11 @@ class Nvcc:
             *paddle_flags.search(folder for folder in folders if folder.name != "stubs"),
             "-lcudart",
         ]
-        self.architecture_flags = self._architecture_flags()
+        self.architecture_flags: list[str] = []
+        self._choose_target()
 
     def compile(self, source: str) -> Path:
-        """Compiles without Python's headers, which is faster, and failing that as Paddle does."""
+        """Compiles with fewer headers, which is faster, and failing that as Paddle does."""
         source, own = paddle_flags.as_operand(source), self._build.nvcc_flags
         flags = [
             *([] if any(re.match("--?std", flag) for flag in own) else [paddle_flags.STANDARD]),
@@ -105,15 +104,11 @@ class Nvcc:
             *self.architecture_flags,
             *own,
         ]
-        quick = [*flags, paddle_flags.NO_PYTHON]
-        if self._tries_fewest_headers:
-            with contextlib.suppress(CompileError):
-                fewest = self._host.with_fewest_headers(flags)
-                return self._compile(source, fewest, has_fewer_headers=True)
         if not self._installation.has_python_headers:
-            return self._compile(source, quick)
-        with contextlib.suppress(CompileError):
-            return self._compile(source, quick, has_fewer_headers=True)
+            flags.append(paddle_flags.NO_PYTHON)
+        for quicker in self._with_fewer_headers(flags):
+            with contextlib.suppress(CompileError):
+                return self._compile(source, quicker, has_fewer_headers=True)
         return self._compile(source, flags)
 
     def error_probe(self) -> Path:
@@ -127,8 +122,9 @@ class Nvcc:
             ) from None
 
     def describe(self, flags: Sequence[str]) -> dict[str, str]:
-        architectures = planned_architectures(self._plan(os.devnull, flags))
-        return {"nvcc": self._version, "architectures": architectures}
+        plan = self._plan(os.devnull, flags)
+        entries = {"nvcc": self._version, "architectures": planned_architectures(plan)}
+        return entries | ({FAST_MATH: "on"} if re.search(r" -prec_(div|sqrt)=0", plan) else {})
 
     def script_settings(self) -> dict[str, Any]:
         return {}
@@ -137,10 +133,14 @@ class Nvcc:
     def explaining(self) -> Iterator[None]:
         yield
 
-    def _architecture_flags(self) -> list[str]:
-        if any(map(ARCHITECTURE_FLAG.match, self._build.nvcc_flags)):
-            return []
-        return architecture_flags(find_gpus(), self._supported)
+    def _choose_target(self) -> None:
+        """Sets the flags that depend on what will run the kernels."""
+        if not any(map(ARCHITECTURE_FLAG.match, self._build.nvcc_flags)):
+            self.architecture_flags = architecture_flags(find_gpus(), self._supported)
+
+    def _with_fewer_headers(self, flags: list[str]) -> list[list[str]]:
+        """The flags to try first, in order."""
+        return [] if paddle_flags.NO_PYTHON in flags else [[*flags, paddle_flags.NO_PYTHON]]
 
     def _compile(self, source: str, flags: list[str], has_fewer_headers: bool = False) -> Path:
         """Compiles through the cache.

@@ -19,11 +19,11 @@ PADDLE_HEADER = "paddle/extension.h"
 PREFIX_HEADER = f'{_C_HEADERS}#include "{PADDLE_HEADER}"\n'
 # Stands for Paddle's header, so that only the code after that one gets the C headers.
 WITH_C_HEADERS = f"#include_next <{PADDLE_HEADER}>\n{_C_HEADERS}"
-# Stands for each of the headers for graph passes, and brings in the standard ones that they do.
-INSTEAD_OF_PASSES = "".join(
-    f"#include <{name}>\n"
-    for name in ("any", "atomic", "list", "optional", "set", "thread", "unordered_set", "variant")
-)
+# Real sources count on these, which the graph passes and pybind11 bring in.
+_STANDARD_HEADERS = "any atomic deque list map optional set thread unordered_set variant"
+_STANDARD_HEADERS += " inttypes.h sys/stat.h sys/time.h"
+# Stands for each of the headers for graph passes.
+INSTEAD_OF_PASSES = "".join(f"#include <{name}>\n" for name in _STANDARD_HEADERS.split())
 END_OF_PROBE = "#include <the probe ends here>\n"
 
 _LINE_MARKER = re.compile(rb'# \d+ "(.*)"([ \d]*)')

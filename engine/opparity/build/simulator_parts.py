@@ -40,16 +40,19 @@ class SimulatorParts:
         self._compiler = find_compiler()
         self._version = run_tool([self._compiler, "--version"], Path("/"), stop).stdout
 
-    def overlay(self) -> Path:
-        """The include folder that goes ahead of Paddle's."""
+    def overlay(self, cuda_headers: Sequence[Path]) -> Path:
+        """The include folder that goes ahead of Paddle's. It gets copies of `cuda_headers`."""
 
         def make(draft: Path) -> None:
             for name, text in overlay_headers(self._installation.paddle / "include").items():
                 (draft / name).parent.mkdir(parents=True, exist_ok=True)
                 (draft / name).write_text(text)
+            for header in cuda_headers:
+                shutil.copy(header, draft)
 
         ours = [_digest(paddle_shim.FOLDER, pattern) for pattern in ("overlay.py", "headers/*")]
-        return self._cached([self._installation.paddle_build, *ours], make)
+        copied = map(Path.read_bytes, cuda_headers)
+        return self._cached([self._installation.paddle_build, *ours, *copied], make)
 
     def link_flags(self, cuda_flags: Sequence[str], cuda_version: str) -> list[str]:
         """The flags that link an op to the simulator. `cuda_flags` find the toolkit's headers."""

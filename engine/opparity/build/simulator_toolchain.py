@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import threading
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,13 +10,12 @@ from typing import Any
 
 from opparity import simulator
 from opparity.build.architectures import ARCHITECTURE_FLAG
-from opparity.build.compiler import Compiler
+from opparity.build.flags import NO_PYTHON
 from opparity.build.nvcc import Nvcc
 from opparity.build.simulator_parts import SimulatorParts
 from opparity.build.tools import CompileError
 from opparity.errors import Unavailable
-from opparity.spec.manifest import BuildSpec
-from opparity.system.installation import Installation
+from opparity.system.prerequisites import wheel_toolkits
 
 # Of several architectures in the user's flags, the one that this GPU would load is simulated.
 _PREFERRED = 80
@@ -40,38 +38,13 @@ class SimulatorToolchain(Nvcc):
     Paddle's own build does.
     """
 
-    _tries_fewest_headers = True
-
-    def __init__(
-        self,
-        root: Path,
-        build: BuildSpec,
-        installation: Installation,
-        cache_dir: Path,
-        stop: threading.Event,
-        host: Compiler,
-    ) -> None:
-        super().__init__(root, build, installation, cache_dir, stop, host)
-        parts = SimulatorParts(installation, cache_dir, stop)
-        self.link_flags = parts.link_flags(self.include_flags, self._version)
-        self._overlay = parts.overlay()
-        self.include_flags = [f"-I{self._overlay}", *self.include_flags]
-
-        own, naming = split_architectures(build.nvcc_flags)
-        self._architecture = (
-            named_architecture(naming, self._supported) or self._default_architecture()
-        )
-        target = f"compute_{self._architecture}"
-        self.architecture_flags = [f"-gencode=arch={target},code={target}", *simulator.NVCC_FLAGS]
-        folders = [*build.include_dirs, str(self._overlay)]
-        self._build = replace(build, nvcc_flags=own, include_dirs=folders)
-
     def error_probe(self) -> Path:
         """An empty object: the simulator reports errors itself, and in more detail."""
         return self._host.compile_text("", [])
 
     def describe(self, flags: Sequence[str]) -> dict[str, str]:
-        return {"nvcc": self._version, "architectures": f"compute_{self._architecture}"}
+        own, _ = split_architectures(flags)
+        return super().describe([self.architecture_flags[0], *own])
 
     def script_settings(self) -> dict[str, Any]:
         return {
@@ -96,8 +69,34 @@ class SimulatorToolchain(Nvcc):
                 ) from None
             raise
 
-    def _architecture_flags(self) -> list[str]:
-        return []
+    def _choose_target(self) -> None:
+        parts = SimulatorParts(self._installation, self._cache_dir, self._stop)
+        self.link_flags = parts.link_flags(self.include_flags, self._version)
+        self._overlay = parts.overlay(self._headers_only_in_wheels())
+        self.include_flags = [f"-I{self._overlay}", *self.include_flags]
+
+        own, naming = split_architectures(self._build.nvcc_flags)
+        named = named_architecture(naming, self._supported)
+        target = f"compute_{named or self._default_architecture()}"
+        self.architecture_flags = [f"-gencode=arch={target},code={target}", *simulator.NVCC_FLAGS]
+        folders = [*self._build.include_dirs, str(self._overlay)]
+        self._build = replace(self._build, nvcc_flags=own, include_dirs=folders)
+
+    def _headers_only_in_wheels(self) -> list[Path]:
+        """The extra's headers of curand and nvml, if the machine's own toolkit lacks them."""
+        folders = [Path(flag.removeprefix("-I")) for flag in self.include_flags]
+        return [
+            header
+            for toolkit in wheel_toolkits()
+            for pattern in ("curand*.h", "nvml.h")
+            for header in sorted(Path(toolkit, "include").glob(pattern))
+            if not any((folder / header.name).exists() for folder in folders)
+        ]
+
+    def _with_fewer_headers(self, flags: list[str]) -> list[list[str]]:
+        """Leaves out Paddle's graph passes, which halves the time, and at first Python too."""
+        fewest = self._host.with_fewest_headers(flags)
+        return [fewest] if NO_PYTHON in flags else [fewest, [f for f in fewest if f != NO_PYTHON]]
 
     def _default_architecture(self) -> str:
         return str(re.findall(r"-D__CUDA_ARCH__=(\d+)0", self._plan(os.devnull, []))[0])

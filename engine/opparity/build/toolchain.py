@@ -12,6 +12,9 @@ from opparity.devices.base import Device
 from opparity.spec.manifest import BuildSpec
 from opparity.system.installation import Installation
 
+# The entry of `Toolchain.describe` for a build with approximate division or square roots.
+FAST_MATH = "fast_math"
+
 
 class Toolchain(Protocol):
     """A toolchain compiles one library's .cu files, and says how to build the rest beside them.

@@ -131,7 +131,8 @@ class BuildServer:
             return BuildReply(
                 fault=check.summary, is_the_sources_fault=not is_skipped, is_unsupported=is_skipped
             )
-        return BuildReply(str(built.library) if built.library else None, bool(built.left_out))
+        path = str(built.library) if built.library else None
+        return BuildReply(path, bool(built.left_out), built.libraries[0].has_fast_math)
 
 
 def _answer(request: Path, build: Callable[[Path], BuildReply]) -> None:

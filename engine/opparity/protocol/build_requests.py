@@ -42,6 +42,7 @@ class BuildReply:
 
     path: str | None = None
     lacks_cuda: bool = False
+    has_fast_math: bool = False
     fault: str | None = None
     is_the_sources_fault: bool = False
     is_unsupported: bool = False

@@ -25,13 +25,15 @@ class BuiltLibrary:
     """A compiled library of the run. `names` are those under which the user's code imports it.
 
     It `lacks_cuda` if its CUDA sources were left out, and has no `path` if it has no others. Once
-    it has been described, `protos` has Paddle's definitions of its ops, in hexadecimal.
+    it has been described, `protos` has Paddle's definitions of its ops, in hexadecimal. It
+    `has_fast_math` if nvcc was told to divide or to take square roots approximately.
     """
 
     path: Path | None
     names: list[str]
     lacks_cuda: bool = False
     protos: list[str] | None = None
+    has_fast_math: bool = False
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,8 @@ def find_compiler() -> str:
 
 def find_nvcc() -> str:
     home = os.environ.get("CUDA_HOME")
-    for name in [*([f"{home}/bin/nvcc"] if home else []), "nvcc", USUAL_NVCC, *_nvcc_wheel()]:
+    in_wheels = [f"{folder}/bin/nvcc" for folder in wheel_toolkits()]
+    for name in [*([f"{home}/bin/nvcc"] if home else []), "nvcc", USUAL_NVCC, *in_wheels]:
         if path := shutil.which(name):
             return os.path.abspath(path)
     raise SetupError(
@@ -42,11 +43,11 @@ def find_nvcc() -> str:
     )
 
 
-def _nvcc_wheel() -> list[str]:
-    """Where NVIDIA's wheels, which the [cuda-sim] extra installs, would have put nvcc."""
+def wheel_toolkits() -> list[str]:
+    """Where NVIDIA's wheels, which the [cuda-sim] extra installs, would have put their toolkit."""
     spec = importlib.util.find_spec("nvidia")
     folders = spec.submodule_search_locations if spec else None
-    return [f"{folder}/cu13/bin/nvcc" for folder in folders or ()]
+    return [f"{folder}/cu13" for folder in folders or ()]
 
 
 def require_prerequisites() -> None:

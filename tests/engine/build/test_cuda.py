@@ -154,6 +154,14 @@ def test_the_key_covers_a_flag_that_only_the_device_compiler_sees(build):
     assert build(nvcc_flags=["--fmad=false"])[1] == 1
 
 
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [([], False), (["--use_fast_math"], True), (["-prec-div", "false"], True)],
+)
+def test_a_library_has_fast_math_if_its_division_is_approximate(build, flags, expected):
+    assert build(nvcc_flags=flags)[0].libraries[0].has_fast_math is expected
+
+
 def test_it_builds_for_the_gpus_unless_the_flags_name_an_architecture(build, monkeypatch):
     pretend(monkeypatch, (8, 0), (8, 0), (8, 5))
     built, compiled = build()
@@ -184,7 +192,7 @@ def test_a_missing_or_broken_nvcc_is_the_machines_fault(build, monkeypatch, tmp_
     monkeypatch.setenv("CXX", shutil.which("g++"))
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr(prerequisites, "USUAL_NVCC", str(tmp_path / "nvcc"))
-    monkeypatch.setattr(prerequisites, "_nvcc_wheel", list)
+    monkeypatch.setattr(prerequisites, "wheel_toolkits", list)
     with pytest.raises(SetupError, match=r"needs nvcc.*CUDA_HOME"):
         build()
 

@@ -46,6 +46,7 @@ class Libraries:
         ops: The ops that are loaded, by name.
         ops_of: Their names, by the path of their library.
         functions: The functions that pybind11 exports, by name.
+        with_fast_math: The names of the ops and functions whose library has fast math.
         refusal: Why a library was kept out. The user's code may have caught it.
         op_tree: Where the ops' code is, if that is another tree than the references'.
     """
@@ -56,6 +57,7 @@ class Libraries:
         self.ops: dict[str, Function] = {}
         self.ops_of: dict[Path | None, list[str]] = {None: []}
         self.functions: dict[str, Function] = {}
+        self.with_fast_math: set[str] = set()
         self.refusal: Exception | None = None
         self._context, self.side, self._folder = context, side, folder
         self._built_by_load: dict[str, ModuleType] = {}
@@ -94,6 +96,8 @@ class Libraries:
         for key, value in list(vars(module).items()):
             if isinstance(value, BuiltinFunctionType):
                 self.functions[key] = vars(module)[key] = _counted(key, value)
+        if library.has_fast_math:
+            self.with_fast_math |= vars(module).keys() & {*self.ops, *self.functions}
         return module
 
     def _handle_load(self, arguments: dict[str, Any]) -> ModuleType:
@@ -140,7 +144,7 @@ class Libraries:
         if reply.fault is not None:
             raise (BrokenLibrary if reply.is_the_sources_fault else SetupError)(reply.fault)
         path = Path(reply.path) if reply.path else None
-        return BuiltLibrary(path, [request.name], reply.lacks_cuda)
+        return BuiltLibrary(path, [request.name], reply.lacks_cuda, None, reply.has_fast_math)
 
     def _examine_extension(self, path: Path) -> None:
         """Checks a pybind11 module, which is imported without registering with Paddle."""

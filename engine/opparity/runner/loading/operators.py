@@ -114,6 +114,12 @@ class Operator:
         with self._in_its_tree():
             return wrapped_ops(self.candidate, self._call, self.library_ops)
 
+    @property
+    def has_fast_math(self) -> bool:
+        """Whether the candidate runs a kernel that was built with approximate division."""
+        names = self._libraries.with_fast_math
+        return bool(names) and not names.isdisjoint(self.wraps)
+
     def _in_its_tree(self) -> contextlib.AbstractContextManager[None]:
         return self.tree.entered() if self.tree else contextlib.nullcontext()
 

@@ -16,6 +16,8 @@ from opparity.runner.ops.numpy_reference import evaluate_numpy, is_numpy
 from opparity.runner.ops.sensitivity import Sensitivity
 
 _SINGLE = PRECISIONS["float32"]
+# A division under fast math errs by up to 2 ulps, where a rounding errs by half of one.
+_FAST_MATH_UNITS = 4
 
 
 class ReferenceRejected(Exception):
@@ -48,6 +50,8 @@ class Reference:
         self._has_run = False
         # Whether it computes in float32 whatever it is given. None until a call has shown it.
         self.computes_in_float32: bool | None = None
+        # For a process that has not loaded the candidate, and so cannot ask it.
+        self.judges_fast_math = False
         self._is_random: bool | None = None
 
     def run(self, call: Call, random: RandomState) -> tuple[CallResult, dict[Key, Array]]:
@@ -119,7 +123,10 @@ class Reference:
             for name, dtype in call.dtypes.items()
             if is_float(dtype) and PRECISIONS[dtype].unit <= _SINGLE.unit < working.unit
         }
-        drifts = [*sensitivity.drifts(working.unit * (2 if is_widest else 1), finer), uncertainty]
+        units = 2 if is_widest else 1
+        if working is _SINGLE and (self.judges_fast_math or self._operator.has_fast_math):
+            units = _FAST_MATH_UNITS
+        drifts = [*sensitivity.drifts(working.unit * units, finer), uncertainty]
         noise = sensitivity.noise() if is_double else {}
         terms, scales = sensitivity.terms(), self._scales(call, exact)
         tensors = {}

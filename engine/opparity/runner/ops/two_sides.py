@@ -36,6 +36,9 @@ from opparity.text import counted
 
 Results = dict[Key, Array]
 
+# A file by which either side tells the last stage that its op was built with fast math.
+_FAST_MATH = "fast_math"
+
 
 def run_op_side(task: OpSideTask, rank_context: RankContext) -> Findings:
     """Performs an OpSideTask, which is one of the comparison's three stages."""
@@ -44,9 +47,11 @@ def run_op_side(task: OpSideTask, rank_context: RankContext) -> Findings:
     heartbeat.advance("setup", side=task.side.role)
     if task.purpose == "judge":
         return _judge(task, operator)
-    if task.side.role == "reference":
-        return _record_cases(task, operator)
-    return _record_differences(task, operator)
+    record = _record_cases if task.side.role == "reference" else _record_differences
+    findings = record(task, operator)
+    if operator.has_fast_math:
+        (task.folder / _FAST_MATH).touch()
+    return findings
 
 
 def _record_cases(task: OpSideTask, operator: Operator) -> Findings:
@@ -121,6 +126,7 @@ def _record_differences(task: OpSideTask, operator: Operator) -> Findings:
 def _judge(task: OpSideTask, operator: Operator) -> Findings:
     """Stage 3: judges the results that differ, by the tolerance that the op's reference gives."""
     findings, reference = Findings(), Reference(operator)
+    reference.judges_fast_math = (task.folder / _FAST_MATH).exists()
     if _coarser_dtype(task) == "float64" and any(
         side.mode == "static" and (side.ops == "reference" or operator.signature is None)
         for side in (task.side, task.other)

@@ -264,6 +264,29 @@ def test_approximations_use_their_bound_and_keep_to_it(simulator):
         assert 0.9 < np.max(abs(decode(raw, "f32") - exact) / bound) <= 1.0001, instruction
 
 
+def test_approximations_lean_to_neither_side_near_their_limits(simulator):
+    rng = np.random.default_rng(0)
+    a, b = np.float32([rng.uniform(4.5, 7, 4000), rng.uniform(4e-4, 1e-3, 4000)])
+    table = {
+        "tanh.approx.f32 d32, a32": np.tanh(a.astype(float)),
+        "cos.approx.f32 d32, b32": np.cos(b.astype(float)),
+    }
+    for instruction, raw in simulator.evaluate(list(table), a, b).items():
+        errors = decode(raw, "f32") - table[instruction]
+        assert decode(raw, "f32").max() <= 1
+        assert abs(errors.mean()) < 0.1 * errors.std(), instruction
+
+
+def test_an_approximate_quotient_is_a_product_with_the_reciprocal(simulator):
+    n = np.arange(1, 2**12, dtype=np.float32)
+    significands = 2 * np.frexp(n)[0]
+    instructions = ["div.approx.f32 d32, a32, a32", "rcp.approx.f32 d32, b32"]
+    raw = simulator.evaluate(instructions, n, significands).values()
+    quotients, reciprocals = (decode(each, "f32") for each in raw)
+    np.testing.assert_array_equal(quotients, significands * reciprocals)
+    assert 0.1 < np.mean(quotients != 1) < 0.5
+
+
 def test_approximations_are_exact_at_special_values(simulator):
     x = np.float32([0, -0.0, 1, 4, 0.25, np.inf, -np.inf, np.nan])
     table = {

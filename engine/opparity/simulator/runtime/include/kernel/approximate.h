@@ -2,7 +2,7 @@
 //
 // An exact result would pass a kernel that a GPU fails. So each result is moved by a part of the
 // documented bound, which a hash of the input chooses. The same input always gives the same result,
-// though not the one that a GPU gives.
+// though not the one that a GPU gives. Over many inputs, the errors lean to neither side.
 #pragma once
 
 #include "floats.h"
@@ -45,7 +45,10 @@ SIM_INLINE f32 unless_exact(f64 bound, f64 exact, f32 input) {
   return nearest<To>(exact) == exact ? f32(exact) : within<To>(bound, exact, bits_of(input));
 }
 
-SIM_INLINE f32 clamp_to_unit(f32 x) { return x > 1 ? 1 : x < -1 ? -1 : x; }
+// For a result between -1 and 1. Clamping it afterwards would leave only the errors toward zero.
+SIM_INLINE f64 inside_unit(f64 bound, f64 exact) {
+  return minimum(bound, 1 - __builtin_fabs(exact));
+}
 
 inline f32 approximate_ex2(f32 x) {
   f64 exact = __builtin_exp2(x);
@@ -63,7 +66,7 @@ inline f32 approximate_lg2(f32 x) {
 SIM_INLINE f32 approximate_wave(f64 exact, f32 x) {
   if (x == 0) return f32(exact);
   f64 size = __builtin_fabs(x);
-  return clamp_to_unit(within(size <= 6.2832 ? 6.74e-7 : size * 0x1p-23, exact, bits_of(x)));
+  return within(inside_unit(size <= 6.2832 ? 6.74e-7 : size * 0x1p-23, exact), exact, bits_of(x));
 }
 
 inline f32 approximate_sin(f32 x) { return approximate_wave(__builtin_sin(x), x); }
@@ -71,8 +74,8 @@ inline f32 approximate_cos(f32 x) { return approximate_wave(__builtin_cos(x), x)
 
 inline f32 approximate_tanh(f32 x) {
   f64 exact = __builtin_tanh(x);
-  if (__builtin_fabsf(f32(exact)) == 1 || __builtin_fabsf(x) < 0x1p-126f) return f32(exact);
-  return clamp_to_unit(within(0x1p-11 * __builtin_fabs(exact), exact, bits_of(x)));
+  if (__builtin_fabsf(x) < 0x1p-126f) return f32(exact);
+  return within(inside_unit(0x1p-11 * __builtin_fabs(exact), exact), exact, bits_of(x));
 }
 
 inline f32 approximate_rcp(f32 x) {
@@ -90,12 +93,13 @@ inline f32 approximate_rsqrt(f32 x) {
   return unless_exact(1.277e-7 * exact, exact, x);  // 2^-22.9
 }
 
-// A GPU multiplies by a reciprocal, so even 6 / 3 need not be exact.
+// The manual has a GPU multiply by the approximate reciprocal. So even 7 / 7 need not be exact, and
+// quotients with one divisor share most of their error.
 inline f32 approximate_full_div(f32 a, f32 b) {
   f64 exact = f64(a) / b;
-  bool power_of_two = !(bits_of(b) << 9);
-  if (power_of_two) return f32(exact);
-  return within(2 * ulp(exact), exact, u64(bits_of(a)) << 32 | bits_of(b));
+  f32 significand = as_f32(bits_of(1.0f) | bits_of(b) << 9 >> 9);
+  f32 product = exact * (f64(significand) * approximate_rcp(significand));
+  return __builtin_fabs(product - exact) <= 2 * ulp(exact) ? product : f32(exact);
 }
 
 // The reciprocal of so large a divisor is flushed to zero.
@@ -115,7 +119,7 @@ inline f32 approximate_half_tanh(f32 x) {
   f64 exact = __builtin_tanh(x);
   f64 bound = Half::FRACTION_BITS == F16::FRACTION_BITS ? 4.926e-4 : 0x1p-8;  // 2^-10.987
   // The bound is absolute, and is reached near 1. Near 0 it would change the result's sign.
-  return clamp_to_unit(unless_exact<Half>(bound * __builtin_fabs(exact), exact, x));
+  return unless_exact<Half>(inside_unit(bound * __builtin_fabs(exact), exact), exact, x);
 }
 
 // The two float64 approximations read and write only the upper half of a number.
