@@ -7,7 +7,7 @@ from opparity.report.models import Report, Verdict
 from opparity_cli.demo.history import commit_all, start_repository
 from opparity_cli.demo.story import Edit
 
-_MANIFEST = """\
+MANIFEST = """\
 [build]
 sources = ["ops/rms_norm.cc", "ops/rms_norm.cu"]
 
@@ -22,7 +22,7 @@ _BARRIER = f"  __syncthreads();\n{_AFTER_THE_BARRIER}"
 
 def repository_with_a_race(folder: Path) -> Path:
     repository = start_repository(folder)
-    Edit(MANIFEST_NAME, _MANIFEST).apply(repository)
+    Edit(MANIFEST_NAME, MANIFEST).apply(repository)
     Edit("ops/rms_norm.cuh", _AFTER_THE_BARRIER, _BARRIER).apply(repository)
     commit_all(repository, "Drop a barrier from the sum of a row")
     return repository

@@ -6,7 +6,7 @@ from opparity.checks.failures import failure
 from opparity.checks.measurements import Measurements
 from opparity.checks.resources import RunResources
 from opparity.checks.side_runner import REFERENCE_TIMEOUT, CheckResult, SideRunner
-from opparity.checks.simulation import Launches
+from opparity.checks.simulation import Launches, launching_role
 from opparity.devices.registry import DEVICES
 from opparity.errors import SetupError, Unavailable
 from opparity.executor.task_result import TaskResult
@@ -114,12 +114,8 @@ class Pair:
         return EarlyVerdict(self.conclude(verdict, summary, **fields))
 
     def with_proof_of_launches(self, check: Check) -> Check:
-        """In a simulated run, a pass needs kernels from the side that is there to launch them."""
-        if not DEVICES[self.planned.device].is_simulated:
-            return check
-        candidate = self.candidate
-        should_launch = DEVICES[candidate.device].is_simulated and candidate.ops == "custom"
-        return self._launches["candidate" if should_launch else "reference"].applied_to(check)
+        role = launching_role(self.planned, self.candidate)
+        return self._launches[role].applied_to(check) if role else check
 
     def _send(self, task: SideTask, timeout: float) -> TaskResult:
         side, early = task.side, self.resources.prefetched.take(task)

@@ -202,8 +202,7 @@ class RunResources:
         config = RunnerConfig(
             self.installation(side.runtime),
             side.runtime or (PROJECT_RUNTIME if self._project_env.python else None),
-            # Paddle itself knows nothing of the simulator.
-            Cpu.name if DEVICES[side.device].is_simulated else side.device,
+            DEVICES[side.device].runs_on,
             side.threads,
             MODES[side.mode].old_ir,
             tuple(sorted(side.flags.items())),

@@ -9,6 +9,7 @@ from opparity.executor.task_result import TaskResult
 from opparity.manifest.plan import PlannedCheck
 from opparity.protocol.simulation import Finding
 from opparity.report.models import Check, Verdict
+from opparity.spec.sides import Side, SideSettings
 from opparity.system.elf import demangled
 
 _SHOWN = 4
@@ -47,7 +48,7 @@ def simulator_failure(
     """
     root = task_result.request.task.context.root
     found = [each for each in task_result.simulator_findings() if each.kind != "note"]
-    if not found and DEVICES[planned.device].is_simulated:
+    if not found and _is_simulated(planned.device):
         # The loader ends a process that calls a function which the simulator lacks.
         said = f"{task_result.log()} {getattr(task_result.raised(), 'message', '')}"
         missing = map(demangled, re.findall(r"undefined symbol: (\w+)", said))
@@ -113,11 +114,23 @@ class Launches:
 
 def with_proof_of_launches(check: Check, task_result: TaskResult) -> Check:
     """Applies `Launches` to a check that had one task."""
-    if not task_result.is_simulated:
+    if not _is_simulated(task_result.request.task.context.device):
         return check
     launches = Launches()
     launches.add(task_result)
     return launches.applied_to(check)
+
+
+def launching_role(planned: PlannedCheck, candidate: SideSettings) -> Side | None:
+    """The side of a check that must launch kernels for it to pass, if the run is simulated."""
+    if not _is_simulated(planned.device):
+        return None
+    is_candidates = _is_simulated(candidate.device) and candidate.ops == "custom"
+    return "candidate" if is_candidates else "reference"
+
+
+def _is_simulated(device: str) -> bool:
+    return DEVICES[device].is_simulated
 
 
 def _site(finding: Finding, root: Path) -> str:

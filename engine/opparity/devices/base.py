@@ -26,6 +26,8 @@ class Device:
         has_amp: `paddle.amp.auto_cast` has an effect on it.
         has_streams: Paddle can run ops on a stream other than the default.
         is_simulated: Its CUDA kernels run in `opparity.simulator`, on tensors that are on the CPU.
+            Only the simulator's own parts ask for this.
+        timeout_factor: How many times its `timeout` a check may take on it.
         why_no_benchmarks: A sentence, if times that are measured on it mean nothing.
     """
 
@@ -42,6 +44,7 @@ class Device:
     has_amp: bool
     has_streams: bool
     is_simulated: bool = False
+    timeout_factor: float = 1
     why_no_benchmarks: str | None = None
 
     @property
@@ -53,6 +56,11 @@ class Device:
     def runs_cuda(self) -> bool:
         """Whether the kernels of .cu files run on it."""
         return self.toolchain is not None
+
+    @property
+    def runs_on(self) -> str:
+        """The name of the device whose runner processes and workers serve it."""
+        return self.name
 
     def is_among(self, names: Collection[str]) -> bool:
         """Whether a manifest that lists these devices includes this one."""

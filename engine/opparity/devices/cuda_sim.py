@@ -18,9 +18,14 @@ class CudaSimulator(Cpu):
     counts_as = Cuda.name
     toolchain = "opparity.build.simulator_toolchain:SimulatorToolchain"
     is_simulated = True
+    timeout_factor = 4
     why_no_benchmarks = (
         "The CUDA simulator's times say nothing about a GPU's. Run benchmarks with `--device gpu`."
     )
+
+    @property
+    def runs_on(self) -> str:
+        return Cpu.name
 
     def require(self, installation: Installation | None = None) -> dict[str, Any]:
         installation = installation or own_installation()

@@ -14,9 +14,6 @@ from opparity.protocol.results import Position, TaskExit
 from opparity.protocol.tasks import Request, Task
 from opparity.system import files_read
 
-# Timeouts are set with a real device in mind.
-_SIMULATOR_SLOWDOWN = 4
-
 
 @dataclass(frozen=True)
 class Runner:
@@ -32,8 +29,7 @@ class Runner:
     def run(self, task: Task, *, timeout: float, ranks: int = 1) -> TaskResult:
         """Runs a task to its end. A crash or a hang is a result too, and raises nothing."""
         folder = Path(tempfile.mkdtemp(prefix="task", dir=self.layers.shared))
-        if DEVICES[task.context.device].is_simulated:
-            timeout *= _SIMULATOR_SLOWDOWN
+        timeout *= DEVICES[task.context.device].timeout_factor
         request = Request(task, ranks, timeout, folder, self.layers.new())
         (folder / "request").write_bytes(request.pickled())
         try:

@@ -23,7 +23,7 @@ def devices_served(device: str) -> list[str]:
     """The devices whose jobs a worker takes. One for the CPU simulates too, if it has the tools."""
     served = [device]
     for other in DEVICES.values():
-        if other.is_simulated and other.name != device and other.can_host(DEVICES[device]):
+        if other.runs_on == device != other.name:
             with contextlib.suppress(SetupError):
                 other.require()
                 served.append(other.name)
