@@ -11,7 +11,7 @@ from opparity import __version__
 from opparity.checks.artifacts import ArtifactCollector
 from opparity.checks.dispatch import run_check
 from opparity.checks.failures import failure
-from opparity.checks.op import conclude_op
+from opparity.checks.op_verdict import conclude_op
 from opparity.checks.resources import RunResources
 from opparity.checks.side_runner import CheckResult
 from opparity.checks.simulation import with_proof_of_launches

@@ -2,7 +2,7 @@
 
 from opparity.checks.dispatch import run_check
 from opparity.checks.failures import failure
-from opparity.checks.op import conclude_op
+from opparity.checks.op_verdict import conclude_op
 from opparity.checks.resources import RunResources
 from opparity.manifest.benchmark_plan import Benchmark
 from opparity.manifest.plan import PlannedCheck

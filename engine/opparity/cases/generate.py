@@ -21,12 +21,18 @@ _REDRAWS = 20
 
 
 @dataclass(frozen=True)
-class GeneratedCase:
-    """A recipe with the attributes to call it with. The arrays are made only when needed."""
+class Case:
+    """A recipe with the attributes to call it with. The arrays are made only when needed.
 
+    Attributes:
+        number: Its place among the op's cases, which decides its random values.
+        supplied: The arguments from the user's `cases` function, in place of drawn ones.
+    """
+
+    number: int
     recipe: Recipe
     attrs: dict[str, Any]
-    name: str
+    supplied: dict[str, Any] | None = None
 
 
 def attribute_combinations(op: OpSpec) -> list[dict[str, Any]]:
@@ -47,15 +53,15 @@ def with_swept(name: str, attrs: dict[str, Any], op: OpSpec) -> str:
     return ", ".join([name, *(f"{key} = {attrs[key]}" for key in sorted(op.sweep))])
 
 
-def generated_cases(op: OpSpec, seed: int, for_cuda: bool = False) -> Iterator[GeneratedCase]:
+def generated_cases(op: OpSpec, seed: int, for_cuda: bool = False) -> Iterator[Case]:
     """Yields the cases of every family, in the order in which they are checked."""
     combinations = attribute_combinations(op)
-    rng = np.random.default_rng(seed)
+    rng, numbers = np.random.default_rng(seed), itertools.count()
     for family in [*FAMILIES, grids.recipes] if for_cuda else FAMILIES:
         for recipe in family(Axes(op)):
             some = [combinations[rng.integers(len(combinations))]]
             for attrs in combinations if recipe.every_attribute else some:
-                yield GeneratedCase(recipe, attrs, with_swept(recipe.name, attrs, op))
+                yield Case(next(numbers), recipe, attrs)
 
 
 def make_inputs(
@@ -63,12 +69,12 @@ def make_inputs(
 ) -> dict[str, Any] | None:
     """Draws a recipe's arrays, by input name. Returns None if it does not fit the op or dtype."""
     axes = Axes(op)
-    sizes = _sizes(axes, recipe)
+    sizes = axis_sizes(axes, recipe)
     inputs: dict[str, Any] = {}
     earlier: list[Array] = []
     for name in order:
         spec = axes.inputs[name]
-        shape = tuple(sizes[a] if isinstance(a, str) else a for a in axes.of(spec, recipe.leading))
+        shape = axes.shape(spec, sizes, recipe.leading)
         if math.prod(shape) > _MAX_ELEMENTS and recipe.ramp:
             return None
         elements = math.prod(shape) * (spec.count or 1)
@@ -88,7 +94,8 @@ def make_inputs(
     return inputs
 
 
-def _sizes(axes: Axes, recipe: Recipe) -> dict[str, int]:
+def axis_sizes(axes: Axes, recipe: Recipe) -> dict[str, int]:
+    """Returns the size that a recipe gives each named axis, inside the manifest's bounds."""
     others = itertools.cycle(recipe.other_sizes or _USUAL_SIZES)
     sizes = {}
     for axis in axes.free(recipe.leading):

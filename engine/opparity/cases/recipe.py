@@ -107,6 +107,9 @@ class Axes:
         count = self.usual_leading if leading is None else leading
         return [*(f"{LEADING_SIZES}{i}" for i in reversed(range(count))), *spec.shape[1:]]
 
+    def shape(self, spec: InputSpec, sizes: dict[str, int], leading: int | None) -> tuple[int, ...]:
+        return tuple(sizes[a] if isinstance(a, str) else a for a in self.of(spec, leading))
+
     def free(self, leading: int | None = None) -> list[str]:
         """Lists the named axes: innermost first, then by name, so that key order never matters."""
         depths: dict[str, int] = {}

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from opparity.checks.op import diverged_on_a_case
+from opparity.checks.op_verdict import diverged_on_a_case
 from opparity.checks.pair import Pair
 from opparity.checks.pass_verdict import too_weak, weakest_power
 from opparity.manifest.known import known_divergences
@@ -49,6 +49,8 @@ def judge_op_sides(pair: Pair, exact: bool) -> Check:
             pair.measured.error_ratio = judged.error_ratio
     if known_mismatches:
         return diverged(known_mismatches[0])
+    if findings.inconclusive_reasons:
+        return pair.conclude(Verdict.INCONCLUSIVE, findings.inconclusive_reasons[0])
     weakest = weakest_power([findings])
     if (reason := too_weak(weakest, used_limit=False)) or weakest is None:
         hint = ["If the op draws random numbers, set `exact = true`."] * (not same_bits)

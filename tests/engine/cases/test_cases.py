@@ -18,8 +18,8 @@ GATHER = OpSpec(
 
 
 def cases(op, dtype="float32", seed=0):
-    for number, case in enumerate(generated_cases(op, seed)):
-        rng = np.random.default_rng([seed, number])
+    for case in generated_cases(op, seed):
+        rng = np.random.default_rng([seed, case.number])
         if inputs := make_inputs(op, case.recipe, sorted(op.inputs), dtype, rng):
             yield case, inputs
 
@@ -71,7 +71,7 @@ def test_a_grid_that_grows_in_y_gets_the_case_that_a_gpu_would_refuse(blocks_for
 def test_cuda_kernels_also_get_many_rows_that_are_wide():
     op = OpSpec(reference="refs:f", inputs={"x": InputSpec(["...", "d"]), "w": InputSpec(["d"])})
     usual, more = (list(generated_cases(op, 0, for_cuda)) for for_cuda in (False, True))
-    assert [case.name for case in more[: len(usual)]] == [case.name for case in usual]
+    assert [c.recipe.name for c in more[: len(usual)]] == [c.recipe.name for c in usual]
     inputs = make_inputs(op, more[-1].recipe, ["x", "w"], "float32", np.random.default_rng(0))
     assert inputs["x"].shape == (1, 4099, 67)
 
@@ -107,7 +107,7 @@ def test_offsets_divide_the_rows_and_only_the_last_cases_leave_some_out():
         assert offsets.dtype == np.int32
         assert (np.diff(offsets, prepend=0, append=rows) >= 0).all()
         covered.append((offsets[0] == 0, offsets[-1] == rows))
-        has_empty |= {case.name} if (np.diff(offsets) == 0).any() else set()
+        has_empty |= {case.recipe.name} if (np.diff(offsets) == 0).any() else set()
     assert set(covered[:-2]) == {(True, True)}
     assert covered[-2:] == [(True, False), (False, True)]
     assert "empty segments" in has_empty

@@ -2,9 +2,10 @@
 
 An op check passes through these, from the outermost to the innermost:
 
-1. `opparity.checks.op.check_op`, in the engine, sends an OpTask and words the verdict.
-2. `check.run_op_check` receives the task in the runner, and loops over the op's `cases`.
-3. `check.OpCheck` adds incoming gradients to each case, and keeps count of those left out.
+1. `opparity.checks.op.check_op`, in the engine, sends an OpTask. `op_verdict` words the verdict.
+2. `check.run_op_check` receives the task in the runner, and loops over the op's cases.
+   `cases.CaseSource` makes their calls, and `left_out` keeps count of those that do not run.
+3. `check.OpCheck` adds `gradients` to each call, and collects the findings.
 4. `case_check.CaseCheck` calls the op on one case: eagerly, in static mode, and once again.
 5. `compare_call.CallComparator` compares all the results of one call with the reference's.
 6. `opparity.judge.comparison.compare` measures one tensor against its tolerance.

@@ -1,161 +1,215 @@
 """Makes the calls of an op check, from the manifest's `inputs` or the user's `cases` function."""
 
 import dataclasses
-from collections.abc import Iterator
-from typing import Any
+import itertools
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from opparity import limits
-from opparity.arrays import Array, is_float, rounded
+from opparity.cases.fitting import SizeFitter
 from opparity.cases.generate import (
+    Case,
     attribute_combinations,
     generated_cases,
     make_inputs,
     with_swept,
 )
-from opparity.cases.recipe import Recipe
-from opparity.errors import SetupError
-from opparity.protocol.calls import Call, take_tensors
-from opparity.protocol.results import Findings
+from opparity.cases.ramp import Ramp
+from opparity.cases.recipe import Axes, Recipe
+from opparity.protocol.calls import Call
+from opparity.runner import heartbeat
 from opparity.runner.backend import compat, device
-from opparity.runner.backend.tensors import is_tensor, to_array
-from opparity.runner.loading.operators import Operator, import_named
+from opparity.runner.loading.operators import Operator
+from opparity.runner.ops.arguments import as_call, supplied_cases, with_attributes
+from opparity.runner.ops.case_check import random_state
 from opparity.runner.ops.eager import CallResult
-from opparity.text import nearest
+from opparity.runner.ops.left_out import LeftOut
+from opparity.runner.ops.reference import Reference, ReferenceRejected
+from opparity.spec.manifest import OpSpec
 
-_PASSED_ON = ("layout", "keep_ties", "static", "coarse", "ordinary")
-
-
-def op_calls(operator: Operator, dtype: str, seed: int) -> Iterator[tuple[Recipe, Call]]:
-    """Yields each case as a call. Incoming gradients come later, as they need output shapes."""
-    source = _generated if operator.spec.inputs is not None else _supplied
-    for number, (recipe, name, arguments) in enumerate(source(operator, dtype, seed)):
-        call = as_call(operator, name, arguments, dtype)
-        options: dict[str, Any] = {k: getattr(recipe, k) for k in _PASSED_ON}
-        yield recipe, dataclasses.replace(call, seed=(seed * 100_003 + number) % 2**32, **options)
+_PASSED_ON = ("layout", "keep_ties", "static", "coarse")
+NO_EMPTY_TENSORS = "Not run: empty tensors, which no custom op can return on Paddle 2."
 
 
-def skip_if_unsupported(call: Call, findings: Findings) -> bool:
-    """Returns True, and leaves a note, if this version of Paddle cannot run the call."""
-    if compat.HAS_EMPTY_TENSORS or all(array.size for array in call.inputs.values()):
-        return False
-    findings.note("Not run: empty tensors, which no custom op can return on Paddle 2.")
-    return True
+class MadeCase(NamedTuple):
+    """A case whose recipe has its final sizes, with its call and the reference's outputs."""
+
+    case: Case
+    call: Call
+    forward: CallResult
 
 
-def with_gradients(
-    operator: Operator, recipe: Recipe, call: Call, forward: CallResult, second: bool
-) -> Call | None:
-    """Adds random incoming gradients to a call, shaped like the outputs in `forward`.
+class _TooSlow(Exception):
+    """A case of a growing series would take too long."""
 
-    Returns None if the recipe singles out an input or an output, and the op has too few.
+
+class CaseSource:
+    """Lists an op's cases, and makes those that lie inside the reference's domain.
+
+    A case depends only on its number and the seed, so a fresh process can make any one again.
     """
-    rng = np.random.default_rng([call.seed, 1])
-    dtype = next((call.dtypes[name] for name in call.wanted), "float32")
-    gain = float(np.clip(recipe.gain, 1e-2, 10)) if dtype == "float16" else recipe.gain
-    incoming = {
-        name: rounded(gain * rng.standard_normal(output.shape), dtype)
-        for name, output in forward.outputs().items()
-        if name in forward.differentiable and not operator.output_spec(name).no_grad and call.wanted
-    }
-    if (position := recipe.unused_output) is not None:
-        if len(incoming) <= max(position, 1):
+
+    def __init__(
+        self, operator: Operator, reference: Reference, left_out: LeftOut, dtype: str, seed: int
+    ) -> None:
+        self._operator, self._reference, self._left_out = operator, reference, left_out
+        self._dtype, self._seed = dtype, seed
+        self._spec = _in_argument_order(operator)
+        self._fitter = SizeFitter(Axes(self._spec), self._accepts)
+        self._ramps: dict[str | None, Ramp] = defaultdict(Ramp)
+        self._ramp = Ramp()
+        self._made: set[str] = set()
+
+    def cases(self) -> Iterator[Case]:
+        if self._spec.inputs is None:
+            return self._supplied()
+        return generated_cases(self._spec, self._seed, device.current().runs_cuda)
+
+    def calls(self, cases: Iterable[Case]) -> Iterator[MadeCase]:
+        """Makes each case. The time until the next is asked for counts as the case's cost."""
+        for case in cases:
+            recipe, began = case.recipe, time.process_time()
+            heartbeat.advance(
+                "cases",
+                side="reference",
+                case=case.number,
+                case_name=recipe.name,
+                lenient=recipe.lenient,
+            )
+            device.tallest_grid()  # Forgets those of earlier cases.
+            if (made := self._make(case)) is not None:
+                yield made
+                if recipe.ramp:
+                    seconds, grid = time.process_time() - began, device.tallest_grid()
+                    self._ramps[recipe.ramp].record(_elements(made.call), seconds, grid)
+            heartbeat.advance("cases", side="reference", lenient=False)
+
+    def draw(self, case: Case) -> Call | None:
+        """Makes a case's call without the reference. None if it does not fit the op or dtype."""
+        if case.supplied is None:
+            rng = np.random.default_rng([self._seed, case.number])
+            order = list(self._spec.inputs or {})
+            if (inputs := make_inputs(self._spec, case.recipe, order, self._dtype, rng)) is None:
+                return None
+        arguments = with_attributes(inputs if case.supplied is None else case.supplied, case.attrs)
+        name = with_swept(case.recipe.name, case.attrs | arguments, self._spec)
+        call = as_call(self._operator, name, arguments, self._dtype)
+        options: dict[str, Any] = {key: getattr(case.recipe, key) for key in _PASSED_ON}
+        seed = (self._seed * 100_003 + case.number) % 2**32
+        return dataclasses.replace(call, seed=seed, **options)
+
+    def _make(self, case: Case) -> MadeCase | None:
+        if (call := self.draw(case)) is None or self._is_repeated(case, call):
             return None
-        del incoming[list(incoming)[position]]
-    if (position := recipe.only_gradient) is not None:
-        if len(call.wanted) <= max(position, 1):
+        if is_unsupported(call):
+            self._left_out.note(NO_EMPTY_TENSORS)
             return None
-        call = dataclasses.replace(call, wanted=[call.wanted[position]])
-    seconds = {
-        name: rounded(rng.standard_normal(call.inputs[name].shape), call.dtypes[name])
-        for name in (call.wanted if second and incoming else [])
-    }
-    return dataclasses.replace(call, incoming=incoming, second=seconds)
+        self._ramp = self._ramps[case.recipe.ramp]
+        try:
+            return self._inside_the_domain(case, call)
+        except _TooSlow:
+            self._left_out.too_slow.append(with_shapes(call).name)
+        except ReferenceRejected as rejection:
+            self._left_out.rejected(case, with_shapes(call).name, rejection)
+        return None
+
+    def _inside_the_domain(self, case: Case, call: Call) -> MadeCase | None:
+        """Runs the reference on the call, or failing that on the nearest sizes that it takes."""
+        try:
+            forward = self._forward(call)
+            # Only the cases that vary a size are meant to leave nothing to compare.
+            if case.recipe.coarse or _gives_something(call, forward):
+                return MadeCase(case, call, forward)
+            if (fitted := self._fitted(case)) is None:
+                return MadeCase(case, call, forward)
+        except ReferenceRejected:
+            if (fitted := self._fitted(case)) is None:
+                raise
+        if (again := self.draw(fitted)) is None or self._is_repeated(fitted, again):
+            return None
+        return MadeCase(fitted, again, self._forward(again))
+
+    def _fitted(self, case: Case) -> Case | None:
+        """Returns the case with other sizes, if its own are the reason for a refusal."""
+        recipe = self._fitter.fitted(case.recipe, case.attrs) if case.supplied is None else None
+        if recipe is None or recipe is case.recipe:
+            return None
+        return dataclasses.replace(case, recipe=recipe)
+
+    def _accepts(self, recipe: Recipe, attrs: dict[str, Any]) -> bool:
+        call = self.draw(Case(0, recipe, attrs))
+        try:
+            return call is not None and _gives_something(call, self._forward(call))
+        except ReferenceRejected:
+            return False
+
+    def _forward(self, call: Call) -> CallResult:
+        if self._ramp.is_too_slow(_elements(call)):
+            raise _TooSlow
+        heartbeat.advance("cases", case_name=with_shapes(call).name)
+        return self._reference.forward(call, random_state(call))
+
+    def _is_repeated(self, case: Case, call: Call) -> bool:
+        """Whether an earlier case of its series had the same sizes, as bounds on them can cause."""
+        recipe = case.recipe
+        key = repr([recipe.ramp, recipe.coarse, call.attributes, _shapes(call)])
+        is_repeated = recipe.ramp is not None and key in self._made
+        self._made.add(key)
+        return is_repeated
+
+    def _supplied(self) -> Iterator[Case]:
+        spec, numbers = self._spec, itertools.count()
+        cases = supplied_cases(self._operator, self._dtype, np.random.default_rng(self._seed))
+        for position, (title, arguments) in enumerate(cases):
+            name = f'case "{title}"'
+            recipes = [Recipe(name)]
+            if position == 0:
+                recipes += [Recipe(f"{name} as an offset view", layout="offset")]
+                recipes += [Recipe(f"{name} as a strided view", layout="strided")]
+                recipes += [
+                    Recipe(f"{name} with one input's gradient alone", only_gradient=index)
+                    for index in range(len(arguments))
+                ]
+                recipes += [Recipe(f"{name} in static mode", static=True)] if spec.static else []
+            for attrs, recipe in itertools.product(attribute_combinations(spec), recipes):
+                yield Case(next(numbers), recipe, attrs, arguments)
 
 
-_Cases = Iterator[tuple[Recipe, str, dict[str, Any]]]
+def is_unsupported(call: Call) -> bool:
+    """Whether this version of Paddle cannot run the call."""
+    return not compat.HAS_EMPTY_TENSORS and not all(array.size for array in call.inputs.values())
 
 
-def _generated(operator: Operator, dtype: str, seed: int) -> _Cases:
-    spec, known = operator.spec, operator.positional_names
-    lowered = [name.lower() for name in known]
+def with_shapes(call: Call) -> Call:
+    """Appends the inputs' shapes to the call's name."""
+    shapes = ", ".join(f"{name} {shape}" for name, shape in _shapes(call).items())
+    return dataclasses.replace(call, name=f"{call.name} ({shapes})")
+
+
+def _shapes(call: Call) -> dict[str, list[int]]:
+    return {name: list(array.shape) for name, array in call.inputs.items()}
+
+
+def _elements(call: Call) -> int:
+    return sum(array.size for array in call.inputs.values())
+
+
+def _gives_something(call: Call, forward: CallResult) -> bool:
+    """False if inputs with elements give only empty outputs, as a filter that is too long may."""
+    outputs = forward.outputs().values()
+    is_empty = bool(outputs) and not any(array.size for array in outputs)
+    return not is_empty or not all(array.size for array in call.inputs.values())
+
+
+def _in_argument_order(operator: Operator) -> OpSpec:
+    """Returns the op's table with its inputs in the op's order, so that key order never matters."""
+    spec, known = operator.spec, [name.lower() for name in operator.positional_names]
 
     def place(name: str) -> tuple[int, str]:
-        return (lowered.index(name.lower()) if name.lower() in lowered else len(known), name)
+        return (known.index(name.lower()) if name.lower() in known else len(known), name)
 
-    order = sorted(spec.inputs or {}, key=place)
-    for number, case in enumerate(generated_cases(spec, seed, device.current().runs_cuda)):
-        inputs = make_inputs(spec, case.recipe, order, dtype, np.random.default_rng([seed, number]))
-        if inputs is not None:
-            yield case.recipe, case.name, inputs | case.attrs
-
-
-def supplied_cases(
-    operator: Operator, dtype: str, rng: np.random.Generator
-) -> Iterator[tuple[str, dict[str, Any]]]:
-    path = operator.spec.cases or ""
-    for case in import_named(f"ops.{operator.name}.cases", path)(rng, dtype):
-        if not (isinstance(case, tuple) and len(case) == 2 and isinstance(case[1], dict)):
-            raise SetupError(f"{path} must yield (case name, {{argument: value}}) pairs.")
-        yield case
-
-
-def with_attributes(arguments: dict[str, Any], attrs: dict[str, Any]) -> dict[str, Any]:
-    """Adds the manifest's attributes to a case's arguments, unless the case sets them itself."""
-    given = {key.lower() for key in arguments}
-    return {k: v for k, v in attrs.items() if k.lower() not in given} | arguments
-
-
-def _supplied(operator: Operator, dtype: str, seed: int) -> _Cases:
-    spec = operator.spec
-    for number, case in enumerate(supplied_cases(operator, dtype, np.random.default_rng(seed))):
-        name, arguments = f'case "{case[0]}"', case[1]
-        recipes = [Recipe(name)]
-        if number == 0:
-            recipes += [Recipe(f"{name} as an offset view", layout="offset")]
-            recipes += [Recipe(f"{name} as a strided view", layout="strided")]
-            recipes += [
-                Recipe(f"{name} with one input's gradient alone", only_gradient=index)
-                for index in range(len(arguments))
-            ]
-            recipes += [Recipe(f"{name} in static mode", static=True)] if spec.static else []
-        for attrs in attribute_combinations(spec):
-            merged = with_attributes(arguments, attrs)
-            for recipe in recipes:
-                yield recipe, with_swept(recipe.name, attrs | arguments, spec), merged
-
-
-def as_call(operator: Operator, name: str, arguments: dict[str, Any], dtype: str) -> Call:
-    """Turns a case's named arguments into a Call, with its arrays rounded to `dtype`."""
-    if operator.signature is not None:
-        arguments = {key.lower(): value for key, value in arguments.items()}
-        for key in arguments.keys() - set(operator.positional_names):
-            raise SetupError(
-                f"opparity.toml: ops.{operator.name}: the op has no argument `{key}`. "
-                + nearest(key, operator.positional_names)
-            )
-    found: dict[str, Any] = {}
-    held = {key: take_tensors(value, key, _is_array, found) for key, value in arguments.items()}
-    args, kwargs = operator.bind((), held)
-    inputs, dtypes = {}, {}
-    declared = {key.lower(): spec.dtype for key, spec in (operator.spec.inputs or {}).items()}
-    for key, value in found.items():
-        array: Array = to_array(value) if is_tensor(value) else value
-        limits.TENSOR_ELEMENTS.require(array.size, f"The input {key} of {name}")
-        # NumPy draws in float64, and holds bfloat16 in float32.
-        takes_dtype = array.dtype.name in ("float64", "float32" if dtype == "bfloat16" else dtype)
-        own = declared.get(key.partition("[")[0].lower())
-        dtypes[key] = own or (dtype if takes_dtype else str(array.dtype))
-        inputs[key] = rounded(array, dtypes[key])
-    floats = set(filter(is_float, dtypes.values()))
-    if floats and dtype not in floats and operator.spec.cases:
-        raise SetupError(
-            f"{operator.spec.cases} gave no {dtype} input in {name}. Use its `dtype` argument."
-        )
-    wanted = [key for key in inputs if operator.is_differentiable(key, dtypes[key])]
-    return Call(operator.name, name, args, kwargs, inputs, dtypes, wanted)
-
-
-def _is_array(value: Any) -> bool:
-    return isinstance(value, np.ndarray) or is_tensor(value)
+    inputs = spec.inputs and {name: spec.inputs[name] for name in sorted(spec.inputs, key=place)}
+    return dataclasses.replace(spec, inputs=inputs)

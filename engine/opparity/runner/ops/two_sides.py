@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import time
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from opparity.arrays import PRECISIONS, Array, is_float, rms, rounded, same_values
-from opparity.cases.ramp import Ramp
-from opparity.errors import SetupError, Unavailable
+from opparity.cases.generate import Case
+from opparity.errors import Unavailable
 from opparity.judge.causes import Symptoms, likely_cause
 from opparity.judge.comparison import TensorComparison, compare
 from opparity.judge.tolerance import ExpectedTensor
@@ -25,14 +24,15 @@ from opparity.runner.backend import device
 from opparity.runner.exchange import load_tables, save_tables
 from opparity.runner.loading.operators import Operator, load_operators
 from opparity.runner.ops.case_check import random_state
-from opparity.runner.ops.cases import op_calls, skip_if_unsupported, with_gradients
+from opparity.runner.ops.cases import NO_EMPTY_TENSORS, CaseSource, is_unsupported
 from opparity.runner.ops.eager import evaluate_eager
+from opparity.runner.ops.gradients import with_gradients
+from opparity.runner.ops.left_out import LeftOut
 from opparity.runner.ops.reference import Reference, ReferenceRejected
 from opparity.runner.ops.static import WrongInference, evaluate_static
 from opparity.runner.rank_context import RankContext
 from opparity.spec.manifest import Limit
 from opparity.spec.sides import tests_the_ops
-from opparity.text import counted
 
 Results = dict[Key, Array]
 
@@ -57,50 +57,39 @@ def run_op_side(task: OpSideTask, rank_context: RankContext) -> Findings:
 def _record_cases(task: OpSideTask, operator: Operator) -> Findings:
     """Stage 1: the reference's side saves each case with its own results."""
     findings, reference = Findings(), Reference(operator)
-    ramps: dict[str | None, Ramp] = defaultdict(Ramp)
-    left_out = []
-    calls = op_calls(operator, _coarser_dtype(task), task.context.seed)
-    for number, (recipe, call) in enumerate(calls):
-        elements = sum(array.size for array in call.inputs.values())
-        if recipe.lenient or recipe.nonfinite or recipe.static:
-            continue
-        if skip_if_unsupported(call, findings):
-            continue
-        if ramps[recipe.ramp].is_too_slow(elements):
-            left_out.append(f"{call.name}, which would take too long")
-            continue
-        heartbeat.advance("cases", case=number, case_name=call.name)
-        began = time.process_time()
-        try:
-            forward = reference.forward(call, random_state(call))
-        except ReferenceRejected as rejection:
-            left_out.append(f"{call.name}, where the op's reference raised {rejection}")
-            continue
+    left_out = LeftOut(operator, findings)
+    source = CaseSource(operator, reference, left_out, _coarser_dtype(task), task.context.seed)
+    for case, call, forward in source.calls(filter(_suits_two_sides, source.cases())):
         if reference.is_numpy and "reference" in (task.side.ops, task.other.ops):
             raise Unavailable(f"The reference of {task.op} is NumPy, which no side can run.")
-        if (prepared := with_gradients(operator, recipe, call, forward, second=False)) is None:
+        heartbeat.advance("cases", case_name=call.name)
+        prepared = with_gradients(operator, case.recipe, call, forward, second=False)
+        if prepared is None:
             continue
         results = _results(task, operator, prepared)
         header, tables = call_parts(prepared)
-        save_tables(task.folder / f"case{number:06}", tables, header)
-        _save_results(task.folder / f"reference{number:06}", results)
+        save_tables(task.folder / f"case{case.number:06}", tables, header)
+        _save_results(task.folder / f"reference{case.number:06}", results)
         findings.compared += 1
+        left_out.ran(case)
         if any(values.size and rms(values) for values in results.values()):
             findings.power["the results"] = 2 * task.side.unit
-        if recipe.ramp:
-            ramps[recipe.ramp].record(elements, time.process_time() - began)
-    if left_out and not findings.compared:
-        raise SetupError(f"No case of {task.op} could be run, from {left_out[0]} on.")
-    if left_out:
-        findings.note(f"Not run: {counted(len(left_out), 'case')}, such as {left_out[0]}.")
+    left_out.conclude()
     return findings
+
+
+def _suits_two_sides(case: Case) -> bool:
+    """Only an op check can excuse a failure, and a side has its own mode."""
+    recipe = case.recipe
+    return not (recipe.lenient or recipe.nonfinite or recipe.static)
 
 
 def _record_differences(task: OpSideTask, operator: Operator) -> Findings:
     """Stage 2: the candidate's side runs the saved cases, and saves the results that differ."""
     findings, reference = Findings(), Reference(operator)
     for number, call in _cases(task, "case"):
-        if skip_if_unsupported(call, findings):
+        if is_unsupported(call):
+            findings.note(NO_EMPTY_TENSORS)
             continue
         if operator.spec.call and tests_the_ops(task.other, task.side):
             # Only this side has the op, and so can see whether the reference calls it.

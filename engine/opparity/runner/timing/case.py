@@ -15,7 +15,7 @@ from opparity.protocol.results import Findings
 from opparity.protocol.tasks import TimedCaseTask
 from opparity.runner import heartbeat
 from opparity.runner.loading.operators import Operator, load_operators
-from opparity.runner.ops.cases import as_call, supplied_cases, with_attributes
+from opparity.runner.ops.arguments import as_call, supplied_cases, with_attributes
 from opparity.runner.ops.check import OpCheck
 from opparity.runner.rank_context import RankContext
 from opparity.spec.sides import Side
@@ -34,7 +34,7 @@ def run_timed_case(task: TimedCaseTask, rank_context: RankContext) -> Findings |
     call = as_call(operator, f"the timed case {case.name}", arguments, task.dtype)
     if task.file is None:
         check = OpCheck(operator)
-        check.run_case(case.recipe, call, only_prepare=False)
+        check.run_alone(case.recipe, call)
         return check.findings if check.findings.mismatch else check.conclude()
     # By name, since the base's op may take them in another order.
     named = dict(zip(operator.positional_names, call.args, strict=False)) | call.kwargs

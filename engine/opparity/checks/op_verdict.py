@@ -1,0 +1,49 @@
+"""Turns the findings of an op check into its verdict."""
+
+from opparity.arrays import PRECISIONS
+from opparity.checks.pass_verdict import limit_warnings, never_ran, too_weak, weakest_power
+from opparity.manifest.plan import PlannedCheck
+from opparity.protocol.results import Findings, Mismatch
+from opparity.report.models import Check, Verdict
+from opparity.text import counted
+
+
+def diverged_on_a_case(planned: PlannedCheck, mismatch: Mismatch) -> Check:
+    return planned.conclude(
+        Verdict.DIVERGED,
+        mismatch.on_its_case(planned.subject),
+        evidence=mismatch.evidence,
+        likely_cause=mismatch.cause,
+        error_ratio=mismatch.ratio,
+    )
+
+
+def conclude_op(planned: PlannedCheck, findings: Findings) -> Check:
+    op, notes = planned.subject, findings.notes
+    if mismatch := findings.mismatch:
+        return diverged_on_a_case(planned, mismatch).model_copy(update={"notes": notes})
+    weakest = weakest_power([findings])
+    if findings.unseen_ops:
+        reason: str | None = never_ran(findings.unseen_ops[0])
+    elif findings.inconclusive_reasons:
+        reason = findings.inconclusive_reasons[0]
+    else:
+        reason = too_weak(weakest, findings.used_limit)
+    if reason is not None or weakest is None:
+        return planned.conclude(Verdict.INCONCLUSIVE, reason or "", notes=notes)
+    cases, power = counted(findings.compared, "case"), weakest[1]
+    unit = PRECISIONS[planned.dtype or "float32"].unit
+    if findings.same_bits:
+        verdict, summary = Verdict.IDENTICAL, f"{op} gives the reference's bits on {cases}."
+    elif findings.used_limit:
+        verdict, summary = Verdict.WITHIN_LIMIT, f"{op} is inside the manifest's limit on {cases}."
+    else:
+        verdict, summary = Verdict.EQUIVALENT, f"{op} differs by rounding only on {cases}."
+    return planned.conclude(
+        verdict,
+        summary,
+        error_ratio=findings.error_ratio,
+        terms={"compared": findings.compared},
+        power=None if findings.used_compare else max(power, unit),
+        notes=notes + limit_warnings(weakest, findings.used_limit),
+    )
