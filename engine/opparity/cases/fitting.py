@@ -1,8 +1,8 @@
 """Finds sizes that the reference accepts, where it refuses those that a recipe asks for.
 
-A manifest need not say that a filter fits into its input, or that a width is even. So the search
-first finds any small sizes that are accepted, the anchor, and then moves one axis at a time from
-there towards the recipe's sizes, as far as the reference goes along.
+A manifest need not say that a filter fits into its input, or that a width is even. The search first
+lets two axes trade sizes. Failing that, it finds any small sizes that are accepted, the anchor, and
+moves one axis at a time from there towards the recipe's sizes, as far as the reference goes along.
 """
 
 import dataclasses
@@ -43,8 +43,15 @@ class SizeFitter:
         """
         axes = self._axes
         own = axes.usual_leading if recipe.leading is None else recipe.leading
-        if self._accepts(axis_sizes(axes, recipe), own, attrs):
+        wanted = axis_sizes(axes, recipe)
+        if self._accepts(wanted, own, attrs):
             return recipe
+        others = [axis for axis in wanted if axis not in recipe.sizes]
+        swaps = (
+            wanted | {a: wanted[b], b: wanted[a]} for a, b in itertools.combinations(others, 2)
+        )
+        if (sizes := self._first_accepted(swaps, own, attrs)) is not None:
+            return dataclasses.replace(recipe, sizes=sizes)
         for leading in dict.fromkeys([own, *reversed(axes.leading_counts)]):
             if (anchor := self._anchor(leading, attrs)) is not None:
                 recipe = dataclasses.replace(recipe, leading=leading)

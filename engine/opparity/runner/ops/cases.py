@@ -30,7 +30,7 @@ from opparity.runner.ops.left_out import LeftOut
 from opparity.runner.ops.reference import Reference, ReferenceRejected
 from opparity.spec.manifest import OpSpec
 
-_PASSED_ON = ("layout", "keep_ties", "static", "coarse")
+_PASSED_ON = ("layout", "keep_ties", "static", "coarse", "ordinary")
 NO_EMPTY_TENSORS = "Not run: empty tensors, which no custom op can return on Paddle 2."
 
 
@@ -89,12 +89,12 @@ class CaseSource:
 
     def draw(self, case: Case) -> Call | None:
         """Makes a case's call without the reference. None if it does not fit the op or dtype."""
-        if case.supplied is None:
+        if (inputs := case.supplied) is None:
             rng = np.random.default_rng([self._seed, case.number])
             order = list(self._spec.inputs or {})
             if (inputs := make_inputs(self._spec, case.recipe, order, self._dtype, rng)) is None:
                 return None
-        arguments = with_attributes(inputs if case.supplied is None else case.supplied, case.attrs)
+        arguments = with_attributes(inputs, case.attrs)
         name = with_swept(case.recipe.name, case.attrs | arguments, self._spec)
         call = as_call(self._operator, name, arguments, self._dtype)
         options: dict[str, Any] = {key: getattr(case.recipe, key) for key in _PASSED_ON}
