@@ -4,6 +4,7 @@ import json
 import os
 import py_compile
 import queue
+import shutil
 import signal
 import subprocess
 import sys
@@ -14,6 +15,7 @@ import pytest
 
 from opparity.options import RunOptions
 from opparity.run import run_checks
+from tests.support.paths import KERNELS
 
 pytestmark = pytest.mark.slow
 
@@ -78,11 +80,11 @@ def root(tmp_path):
 class Watch:
     """The real command. With `log`, what it says is also written there, as `tee` would."""
 
-    def __init__(self, root, log=None, **environment):
+    def __init__(self, root, log=None, options=(), **environment):
         self.said, self._report, self._verdicts = [], root / "report.json", queue.Queue()
         command = [Path(sys.executable).with_name("opparity"), "check", root, "--watch"]
         self._process = subprocess.Popen(
-            [*command, "--json", self._report],
+            [*command, *options, "--json", self._report],
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
             text=True,
@@ -108,8 +110,8 @@ class Watch:
                 with log.open("a") as file:
                     file.write(line)
 
-    def verdict(self):
-        self._verdicts.get(timeout=90)
+    def verdict(self, seconds=90):
+        self._verdicts.get(timeout=seconds)
         return json.loads(self._report.read_text())["verdict"]
 
     def is_quiet(self):
@@ -120,6 +122,20 @@ class Watch:
 
 def replace(path, old, new):
     path.write_text(path.read_text().replace(old, new))
+
+
+@pytest.mark.long
+def test_an_edit_to_a_cuda_header_starts_a_simulated_run(tmp_path):
+    root = shutil.copytree(KERNELS, tmp_path / "kernels")
+    (root / "opparity.toml").write_text(
+        'build = { sources = ["ops/relu.cc", "ops/relu.cu"], module = "relu_ops" }\n'
+        'ops.custom_relu = { reference = "refs:relu", inputs = { x = [3, 100] } }'
+    )
+    with Watch(root, options=["--device", "cuda-sim"]) as watch:
+        assert watch.verdict(seconds=600) == "identical"
+        replace(root / "ops/elementwise.cuh", "i < count", "i <= count")
+        assert watch.verdict(seconds=600) == "failed"
+    assert "out of bounds" in (root / "report.json").read_text()
 
 
 def test_each_input_starts_a_run(root):

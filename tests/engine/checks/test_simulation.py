@@ -7,7 +7,7 @@ import pytest
 from opparity.options import RunOptions
 from opparity.report.models import Verdict
 from opparity.run import run_checks
-from tests.support.paths import KERNELS
+from tests.support.paths import KERNELS, SAMPLE_PROJECTS
 from tests.support.projects import by_id
 
 pytestmark = pytest.mark.slow
@@ -51,6 +51,13 @@ while True:
     custom_relu(layer(paddle.randn([8, 4]))).square().mean().backward()
     optimizer.step()
     optimizer.clear_grad()
+"""
+FEW_CASES = """\
+def one(rng, dtype):
+    yield "rows", {"x": 2 * rng.standard_normal((5, 300))}
+
+def two(rng, dtype):
+    yield "rows", {"x": rng.standard_normal((5, 300)), "w": rng.standard_normal(300)}
 """
 LOADS = """\
 from paddle.utils.cpp_extension import load
@@ -120,6 +127,30 @@ def test_a_header_that_the_simulator_lacks_is_no_fault_of_the_sources(check):
     checks = check(manifest, files={"deep.cu": "#include <cudnn_missing.h>\n"})
     assert {each.verdict for each in checks.values()} == {Verdict.SKIPPED}
     assert all("cudnn_missing.h" in each.summary for each in checks.values())
+
+
+@pytest.mark.long
+def test_fast_math_fp8_and_cuda_12s_cub(cache_dir):
+    options = RunOptions(cache_dir=cache_dir, device="cuda-sim")
+    result = run_checks(SAMPLE_PROJECTS / "cuda_lab", options)
+    assert {name: each.verdict for name, each in by_id(result).items()} == {
+        "op/peak_in_fp8/cuda-sim/float32": Verdict.IDENTICAL,
+        "op/twice_right/cuda-sim/float32": Verdict.EQUIVALENT,
+        "op/twice_wrong/cuda-sim/float32": Verdict.DIVERGED,
+        "compare/with_paddle": Verdict.EQUIVALENT,
+    }, result.report.checks
+    assert result.report.environment["fast_math"] == "on"
+
+
+@pytest.mark.long
+def test_every_bundled_kernel_passes_in_every_dtype(check):
+    manifest = (KERNELS / "opparity.toml").read_text()
+    for shapes, cases in {'x = ["..."]': "one", 'x = ["...", "d"], w = ["d"]': "two"}.items():
+        manifest = manifest.replace(f"inputs = {{ {shapes} }}", f'cases = "few:{cases}"')
+    ops = [f"op/custom_{name}/*" for name in ("relu", "tanh", "gelu", "rms_norm")]
+    checks = check(manifest, *ops, files={"few.py": FEW_CASES})
+    assert len(checks) == 16
+    assert [each for each in checks.values() if not each.verdict.passed] == []
 
 
 @pytest.mark.long

@@ -75,7 +75,10 @@ def evaluate_static(operator: Operator, side: Side, call: Call, eager: CallResul
                 named = zip(call.wanted, gradients, strict=True)
                 values |= {Key("gradient", name): g for name, g in named if g is not None}
                 _check_inference(values, eager)
-        values = {key: value for key, value in values.items() if key in eager.values}
+            values = {key: value for key, value in values.items() if key in eager.values}
+            # Paddle cannot fetch fp8, and float32 holds each such value.
+            in_fp8 = [key for key in values if eager.dtypes[key].startswith("float8")]
+            values |= {key: values[key].astype("float32") for key in in_fp8}
         heartbeat.advance("run", op=operator.name)
         fetched = paddle.static.Executor(device.place()).run(
             program,
@@ -93,10 +96,10 @@ def evaluate_static(operator: Operator, side: Side, call: Call, eager: CallResul
         if key.role == "updated input":
             found.add(key, eager.values[key], eager.dtypes[key])
     for key, tensor in zip(values, fetched, strict=True):
-        array = to_array(tensor)
-        found.add(
-            key, array, eager.dtypes[key] if is_float(eager.dtypes[key]) else str(array.dtype)
-        )
+        array, dtype = to_array(tensor), eager.dtypes[key]
+        if key in in_fp8:
+            array = to_array(paddle.to_tensor(array).astype(dtype))
+        found.add(key, array, dtype if is_float(dtype) or key in in_fp8 else str(array.dtype))
     return found
 
 

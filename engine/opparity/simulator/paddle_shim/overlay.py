@@ -8,6 +8,7 @@ from pathlib import Path
 
 _HEADERS = Path(__file__).with_name("headers")
 _MACRO = "PADDLE_WITH_CUDA"
+_CUB = "cub/cub.cuh"
 
 # These only add inline CUDA code, or `Tensor::stream`, which the shim answers.
 _SEE_CUDA = {
@@ -26,8 +27,8 @@ _REPLACED = {
     "paddle/phi/backends/gpu/gpu_info.h": "gpu_info.h",
     "paddle/phi/core/cuda_stream.h": "cuda_stream.h",
 }
-# Files of `headers/` that follow one of Paddle's.
-_EXTENDED = {"paddle/phi/core/enforce.h": "enforce_gpu.h"}
+# Files of `headers/` that follow one of Paddle's, or of CUDA's.
+_EXTENDED = {"paddle/phi/core/enforce.h": "enforce_gpu.h", _CUB: "cub_2.h"}
 
 
 def overlay_headers(paddle_include: Path) -> dict[str, str]:
@@ -37,6 +38,7 @@ def overlay_headers(paddle_include: Path) -> dict[str, str]:
         if _MACRO.encode() in path.read_bytes():
             name = str(path.relative_to(paddle_include))
             headers[name] = _with_macro(name, is_defined=name in _SEE_CUDA)
+    headers[_CUB] = f"#include_next <{_CUB}>\n"
     for name, file in _EXTENDED.items():
         headers[name] += (_HEADERS / file).read_text()
     return headers | {name: (_HEADERS / file).read_text() for name, file in _REPLACED.items()}

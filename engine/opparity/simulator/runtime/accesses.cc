@@ -79,6 +79,9 @@ std::string describe(Access access, bool writes) {
     fail(thread, cudaErrorIllegalAddress, "bounds", what + " is out of bounds, at " + where + ".",
          access.site);
   }
+  if (offset % access.bytes == 0) {
+    where += format(" and starts at an address that is no multiple of %u", access.bytes);
+  }
   fail(thread, cudaErrorMisalignedAddress, "alignment", what + " is misaligned, at " + where + ".",
        access.site);
 }
