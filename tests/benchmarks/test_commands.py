@@ -9,7 +9,7 @@ from tests.support.paths import ROOT
 
 FOLDER = ROOT / "benchmarks"
 PACKAGES = [path.parent.name for path in FOLDER.glob("*/__main__.py")]
-MODULES = [path.stem for path in FOLDER.glob("*.py") if "argparse" in path.read_text()]
+MODULES = [path.stem for path in FOLDER.glob("*.py") if "parse_args" in path.read_text()]
 COMMANDS = sorted(f"benchmarks.{name}" for name in PACKAGES + MODULES)
 
 

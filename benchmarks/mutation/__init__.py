@@ -1,0 +1,1 @@
+"""The mutation benchmark: correct kernels of new families, and a mechanical mutator."""
