@@ -1,0 +1,1 @@
+"""The benchmark of false alarms on Paddle's own kernels."""
