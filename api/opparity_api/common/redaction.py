@@ -1,4 +1,4 @@
-"""Takes passwords, the server's paths and the workers' host names out of a report's text."""
+"""Takes passwords, the server's paths, the workers' host names and source out of a report."""
 
 import re
 from collections.abc import Iterable
@@ -38,6 +38,8 @@ _IDENTIFIERS = frozenset(
     {"id", "check", "kind", "subject", "verdict", "state", "device", "dtype", "mode", "phase"}
     | {"replay", "captures", "isolation"}
 )
+# A project may be public while its repository is not.
+_SOURCE_TEXT = "source_text"
 
 
 class Redactor:
@@ -72,7 +74,9 @@ class Redactor:
         if isinstance(value, str):
             return _without_secrets(value) if key in _IDENTIFIERS else self.text(value)
         if isinstance(value, dict):
-            return {name: self.json(item, name) for name, item in value.items()}
+            return {
+                name: self.json(item, name) for name, item in value.items() if name != _SOURCE_TEXT
+            }
         if isinstance(value, list):
             return [self.json(item, key) for item in value]
         return value

@@ -5,7 +5,7 @@ import re
 from opparity.report.markdown import code_block, escaped, table_row
 from opparity.report.models import Check, Report
 from opparity.text import counted
-from opparity_cli.output.terminal import explanation, log_excerpt
+from opparity_cli.output.terminal import explanation, log_excerpt, never_ran_by_check
 
 # GitHub refuses a comment of over 65,536.
 MOST_CHARACTERS = 60_000
@@ -31,6 +31,11 @@ def as_markdown(report: Report) -> str:
             rest = counted(len(pieces) - shown, "more check")
             return f"{text}\nLeft out for length: {rest}. `--json` has them all.\n"
         text += piece
+    for name, lines in never_ran_by_check(report).items():
+        piece = f"\n### Never ran: {escaped(name)}\n\n" + code_block("\n".join(lines))
+        if len(text) + len(piece) > MOST_CHARACTERS:
+            return f"{text}\nLeft out for length: code that never ran. `--json` has it.\n"
+        text = text.rstrip() + "\n" + piece
     return text.rstrip() + "\n"
 
 
@@ -50,5 +55,6 @@ def _section(check: Check) -> str:
 
 
 def _row(check: Check) -> str:
-    summary = " ".join([check.summary, *(f"Note: {note}" for note in check.notes)])
+    coverage = [f"Coverage: {check.coverage.summary}"] if check.coverage else []
+    summary = " ".join([check.summary, *(f"Note: {note}" for note in check.notes), *coverage])
     return table_row(check.verdict.value, escaped(check.id), escaped(summary))

@@ -16,14 +16,16 @@ from opparity_cli.output.speed_table import needs_only_its_rows, speed_lines
 from opparity_cli.output.text import styled_verdict
 
 _LOG_LINES = 12
+_RANGES = 8
 
 
 def print_report(console: Console, report: Report) -> None:
     """Prints a report. The worst checks come last, next to the verdict and the prompt."""
-    lines = []
+    lines, listed = [], never_ran_by_check(report)
     for check in sorted(report.checks, key=lambda check: -check.effective_verdict.rank):
         if not (_needs_only_its_cell(check) or needs_only_its_rows(check)):
             lines += check_lines(check)
+            lines += [Text(f"    {plain(line)}") for line in listed.get(check.id, [])]
     lines += matrix_lines(report.checks, console.width)
     lines += speed_lines(report.checks)
     conclusion = f" ({'passed' if report.passed else 'not passed'}): {plain(report.summary)}"
@@ -32,6 +34,16 @@ def print_report(console: Console, report: Report) -> None:
     for line in [*lines, Text.assemble(styled_verdict(report.verdict), conclusion)]:
         # Unwrapped, so that a command or a path can be copied whole.
         console.print(line, soft_wrap=True)
+
+
+def never_ran_by_check(report: Report) -> dict[str, list[str]]:
+    """The listing of each op's code that never ran, by the id of the op's first check with one."""
+    firsts = {
+        check.subject: (check.id, check.coverage.listing(_RANGES))
+        for check in reversed(report.checks)
+        if check.coverage and check.coverage.never_ran
+    }
+    return dict(reversed(firsts.values()))
 
 
 def _needs_only_its_cell(check: Check) -> bool:
@@ -71,6 +83,8 @@ def explanation(check: Check) -> list[str]:
         lines.append(known)
     lines += [f"Note: {note}" for note in check.notes]
     lines += [f"Capture: {capture}" for capture in check.captures or []]
+    if check.coverage:
+        lines.append(f"Coverage: {check.coverage.summary}")
     if check.replay:
         command = ["opparity", "replay", check.replay, *device_option(check.device)]
         lines.append(f"Replay: {shlex.join(command)}")

@@ -239,6 +239,7 @@ class Builder:
 
 def _with_cuda(compiler: Compiler, toolchain: Toolchain, sources: Sources, folder: Path) -> Path:
     probe, flags = toolchain.error_probe(), [WITH_CUDA, *toolchain.include_flags]
+    flags += toolchain.host_flags
     with toolchain.explaining(), ThreadPoolExecutor(usable_cores()) as pool:
         jobs = [pool.submit(compiler.compile, source, flags) for source in sources.cxx]
         jobs += [pool.submit(toolchain.compile, source) for source in sources.cuda]

@@ -90,6 +90,7 @@ class Nvcc:
             *paddle_flags.search(folder for folder in folders if folder.name != "stubs"),
             "-lcudart",
         ]
+        self.host_flags: list[str] = []
         self.architecture_flags: list[str] = []
         self._choose_target()
 
@@ -102,6 +103,7 @@ class Nvcc:
             paddle_flags.extension_name(self._build),
             *paddle_flags.includes(self._build, self._installation),
             *self.architecture_flags,
+            *(f"-Xcompiler={flag}" for flag in self.host_flags),
             *own,
         ]
         if not self._installation.has_python_headers:

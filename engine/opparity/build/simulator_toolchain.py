@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from opparity import simulator
+from opparity.build import coverage
 from opparity.build.architectures import ARCHITECTURE_FLAG
 from opparity.build.flags import NO_PYTHON
 from opparity.build.nvcc import Nvcc
@@ -51,7 +52,7 @@ class SimulatorToolchain(Nvcc):
             "simulated": {
                 "overlay": str(self._overlay),
                 "link": self.link_flags,
-                "nvcc": simulator.NVCC_FLAGS,
+                "nvcc": [*simulator.NVCC_FLAGS, *(f"-Xcompiler={f}" for f in self.host_flags)],
                 "capability": divmod(_PREFERRED, 10),
                 "cuda": re.findall(r"release ([\d.]+)", self._version)[0],
             }
@@ -72,6 +73,8 @@ class SimulatorToolchain(Nvcc):
     def _choose_target(self) -> None:
         parts = SimulatorParts(self._installation, self._cache_dir, self._stop)
         self.link_flags = parts.link_flags(self.include_flags, self._version)
+        self.link_flags.append(str(coverage.hooks_object(self._host)))
+        self.host_flags = coverage.FLAGS
         self._overlay = parts.overlay(self._headers_only_in_wheels())
         self.include_flags = [f"-I{self._overlay}", *self.include_flags]
 

@@ -22,12 +22,14 @@ class Toolchain(Protocol):
     Attributes:
         home: The toolkit's folder, which a setup script gets as CUDA_HOME.
         include_flags: What the C++ compiler needs to find the toolkit's headers.
+        host_flags: Whatever else it adds to the C++ compiler's flags.
         link_flags: What the linker needs to find the CUDA runtime.
         architecture_flags: The GPUs to compile for. Empty if the user's flags name them.
     """
 
     home: Path
     include_flags: list[str]
+    host_flags: list[str]
     link_flags: list[str]
     architecture_flags: list[str]
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from opparity.executor.client import Runner
 from opparity.executor.task_result import TaskResult
-from opparity.protocol.results import Findings
+from opparity.protocol.results import Findings, LineCoverage
 from opparity.protocol.tasks import ReplayTask, TaskContext
 from opparity.report.models import Check
 from opparity.report.run_result import Curve
@@ -33,6 +33,7 @@ class CheckResult:
     captures: dict[str, Path] = field(default_factory=dict)
     folders: list[Path] = field(default_factory=list)
     ops_called: set[str] = field(default_factory=set)
+    lines: LineCoverage | None = None
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from opparity.protocol.simulation import Finding
 from opparity.report.models import Check, Verdict
 from opparity.spec.sides import Side, SideSettings
 from opparity.system.elf import demangled
+from opparity.system.repository_top import path_in_tree
 
 _SHOWN = 4
 _FAULTS = {
@@ -134,12 +135,12 @@ def _is_simulated(device: str) -> bool:
 
 
 def _site(finding: Finding, root: Path) -> str:
-    line = f" at {_in_the_tree(finding.file, root)}:{finding.line}" if finding.file else ""
+    line = f" at {path_in_tree(finding.file, root)}:{finding.line}" if finding.file else ""
     return f"the kernel {(finding.kernel or '')[:200]}{line}"
 
 
 def _in_full(finding: Finding, root: Path) -> str:
-    what = re.sub(r"(?<!\S)/\S+(?=:\d)", lambda path: _in_the_tree(path[0], root), finding.what)
+    what = re.sub(r"(?<!\S)/\S+(?=:\d)", lambda path: path_in_tree(path[0], root), finding.what)
     where = [_site(finding, root)] if finding.kernel else []
     where += [
         f"{name} {tuple(index)}"
@@ -147,13 +148,3 @@ def _in_full(finding: Finding, root: Path) -> str:
         if index
     ]
     return f"In {', '.join(where)}: {what[:1000]}" if where else what[:1000]
-
-
-def _in_the_tree(file: str, root: Path) -> str:
-    """Shortens a source's path. A cached object names the checkout that first compiled it."""
-    parts = Path(file).parts[1:] if Path(file).is_absolute() else Path(file).parts
-    endings = (Path(*parts[start:]) for start in range(len(parts)))
-    try:
-        return str(next((ending for ending in endings if (root / ending).is_file()), file))
-    except OSError:
-        return file[:300]

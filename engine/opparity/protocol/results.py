@@ -28,7 +28,7 @@ class Signature:
 
 @dataclass
 class Position:
-    """Where a process last said that it was."""
+    """Where a process last said that it was. `steered` describes a steered case, as JSON."""
 
     phase: str = "start"
     side: Side = "reference"
@@ -39,6 +39,7 @@ class Position:
     case: int | None = None
     case_name: str | None = None
     lenient: bool = False
+    steered: str | None = None
 
 
 @dataclass(frozen=True)
@@ -210,6 +211,20 @@ class ErrorTable:
     rows: dict[str, list[float | None]]
 
 
+@dataclass(frozen=True)
+class LineCoverage:
+    """The line numbers, by file, that an op check `ran` and `missed` of the op's own code.
+
+    A `partial` line ran, but has a branch that was never taken. `not_measured` is a clause.
+    """
+
+    ran: dict[str, list[int]]
+    missed: dict[str, list[int]]
+    partial: dict[str, list[int]]
+    steered_cases: int = 0
+    not_measured: str | None = None
+
+
 @dataclass
 class Findings:
     """What a task found when it compared the candidate with the reference.
@@ -230,6 +245,7 @@ class Findings:
     unseen_ops: list[str] = field(default_factory=list)
     drew_random_numbers: bool = False
     errors: ErrorTable | None = None
+    coverage: LineCoverage | None = None
     inconclusive_reasons: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 

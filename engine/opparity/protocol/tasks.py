@@ -220,6 +220,7 @@ class OpTask:
 
     Its result is Findings. It goes on past a mismatch whose summary holds a text in `known`. With
     `start`, it resumes after a known failure, and only looks for a mismatch from that case on.
+    If case `export` is a steered one, `steered` has its description from the Position.
     """
 
     context: TaskContext
@@ -229,6 +230,7 @@ class OpTask:
     export: int | None = None
     known: tuple[str, ...] = ()
     start: int = 0
+    steered: str | None = None
 
 
 @dataclass(frozen=True)

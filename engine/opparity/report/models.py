@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from opparity.report.coverage import Coverage
 from opparity.report.metrics import Reading
 from opparity.report.speed import Estimate, Speed
 
@@ -102,6 +103,7 @@ class Check(_Record):
     metric: Metric | None = None
     metrics: dict[str, Reading] | None = None
     speed: Speed | None = None
+    coverage: Coverage | None = None
     evaluated: list[str] | None = None
     programs: dict[str, dict[str, int]] | None = None
     captures: list[str] | None = None

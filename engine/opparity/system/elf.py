@@ -10,9 +10,11 @@ import numpy as np
 
 _ELF64 = b"\x7fELF\x02\x01"
 _SECTION = struct.Struct("<4xI16xQQI")
-_SYMBOL = np.dtype([("name", "<u4"), ("info", "u1"), ("_", "u1"), ("at", "<u2"), ("__", "V16")])
+_SYMBOL = np.dtype(
+    [("name", "<u4"), ("info", "u1"), ("_", "u1"), ("at", "<u2"), ("start", "<u8"), ("size", "<u8")]
+)
 _RELOCATION = np.dtype([("at", "<u8"), ("kind", "<u4"), ("symbol", "<u4"), ("_", "V8")])
-_SYMTAB, _RELA, _DYNSYM, _GLOBAL = 2, 4, 11, 1
+_SYMTAB, _RELA, _DYNSYM, _GLOBAL, _FUNCTION = 2, 4, 11, 1, 2
 # PD_BUILD_OP defines a variable of this name, whatever macro supplied the op's.
 _OP = re.compile(rb"__op_meta_info_(\w+)__(?:\.[\w.]+)?\0")
 _PYTHON_MODULE = re.compile(rb"\0PyInit_(\w+)\0")
@@ -49,6 +51,16 @@ class Symbols:
         symbols = np.frombuffer(entries, _SYMBOL)
         starts = symbols["name"][symbols["at"] != 0]
         return [names[at : names.index(0, at)].decode(errors="replace") for at in starts.tolist()]
+
+    def functions(self) -> list[tuple[str, int, int]]:
+        """The name, address and size of each function. A stripped library shows none."""
+        entries, names = self._table(_SYMTAB)
+        symbols = np.frombuffer(entries, _SYMBOL)
+        defined = symbols[(symbols["info"] & 15 == _FUNCTION) & (symbols["size"] > 0)]
+        return [
+            (names[at : names.index(0, at)].decode(errors="replace"), start, size)
+            for at, start, size in defined[["name", "start", "size"]].tolist()
+        ]
 
     def _table(self, kind: int) -> tuple[bytes, bytes]:
         return self._tables.get(kind, (b"", b""))

@@ -15,3 +15,13 @@ def repository_top(root: Path) -> Path:
         if any((folder / name).exists() for name in (".git", TOP_MARKER)):
             return root if folder == Path.home() else folder
     return root
+
+
+def path_in_tree(file: str, root: Path) -> str:
+    """Shortens a source's path. A cached object names the checkout that first compiled it."""
+    parts = Path(file).parts[1:] if Path(file).is_absolute() else Path(file).parts
+    endings = (Path(*parts[start:]) for start in range(len(parts)))
+    try:
+        return str(next((ending for ending in endings if (root / ending).is_file()), file))
+    except OSError:
+        return file[:300]

@@ -24,6 +24,7 @@ from opparity.protocol.simulation import (
     KernelRequest,
 )
 from opparity.runner import heartbeat
+from opparity.runner.backend import coverage
 from opparity.runner.rank_context import RankContext
 from opparity.system.processes import usable_cores
 
@@ -47,6 +48,7 @@ class Simulator:
     def attach(self, path: Path) -> None:
         """Makes ops see a GPU. All libraries that have CUDA sources share one simulator."""
         library, folder = ctypes.CDLL(str(path)), self._rank_context.folder
+        coverage.watch(path)
         if self._library is not None or not hasattr(library, "opparity_shim_enable"):
             return
         library.opparity_sim_set_findings_file(os.fsencode(folder / FINDINGS_FILE))
@@ -99,6 +101,8 @@ class Simulator:
         """The runtime's callback for a kernel's first launch. It must not raise."""
         try:
             reply = self._request(ptx, kernel.decode())
+            if reply.path:
+                coverage.watch(Path(reply.path))
         except Exception as error:
             reply = BuildReply(fault=repr(error))
         text = os.fsencode(reply.path or reply.fault or "")[: capacity - 1] + b"\0"

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import Any
 
 from opparity.simulator.ptx.syntax import Location, Operand, Unsupported, Variable
 
@@ -24,6 +25,11 @@ class KernelContext:
         default_factory=lambda: {"global": LARGEST_ACCESS, "shared": LARGEST_ACCESS}
     )
     loads: int = 0
+    # For `coverage.py`.
+    coverage_sites: int = 0
+    entry_sites: dict[str, int] = field(default_factory=dict)
+    blocks: list[dict[str, Any]] = field(default_factory=list)
+    lines: dict[tuple[str, int], int] = field(default_factory=dict)
 
     def site(self, location: Location) -> int:
         number = self.sites.setdefault((location.file, location.line), len(self.sites))

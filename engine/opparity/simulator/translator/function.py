@@ -8,6 +8,7 @@ from opparity.simulator.translator.context import (
     KernelContext,
     function_identifier,
 )
+from opparity.simulator.translator.coverage import FunctionCoverage
 from opparity.simulator.translator.dataflow import count_uses, find_computed_with, parameters_behind
 from opparity.simulator.translator.instructions import HANDLERS
 from opparity.simulator.translator.local_arrays import split_local_arrays
@@ -38,11 +39,12 @@ def write_function(function: Function, kernel: KernelContext) -> Translation:
     split_local_arrays(function)
     defer_checks(function)
     context = FunctionContext(kernel, count_uses(function), find_computed_with(function))
+    coverage = FunctionCoverage(function, context)
     statements = [
         f"label{statement.number}:;"
         if isinstance(statement, Label)
-        else _write_instruction(statement, context)
-        for statement in function.body
+        else coverage.before(at) + _write_instruction(statement, context)
+        for at, statement in enumerate(function.body)
     ]
     registers = {
         leaf.number: leaf
@@ -62,6 +64,7 @@ def write_function(function: Function, kernel: KernelContext) -> Translation:
             "bool carry = false;",
             *map(_declare_register, registers.values()),
             *_declare_arrays(function, context, passed),
+            *coverage.prologue(),
             *statements,
         ],
         callees=context.callees,

@@ -10,6 +10,7 @@ from opparity.simulator.translator.context import (
     KernelContext,
     function_identifier,
 )
+from opparity.simulator.translator.coverage import write_coverage
 from opparity.simulator.translator.function import Translation, parameter_offsets, write_function
 from opparity.simulator.translator.variables import cpp_list, cpp_string, write_variables
 
@@ -54,6 +55,7 @@ def write_kernel(module: Module, name: str) -> str:
         "using namespace sim;",
         f"constexpr u32 MAX_CALL_DEPTH = {max(repeats, len(functions))};",
         *definitions,
+        *write_coverage(kernel),
         *(f"{function.signature};" for function in functions.values()),
     ]
     for function in functions.values():

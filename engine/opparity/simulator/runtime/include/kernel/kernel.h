@@ -8,6 +8,7 @@ static Services services;
 }
 
 #include "approximate.h"
+#include "coverage.h"
 #include "floats.h"
 #include "integers.h"
 #include "matrix.h"
