@@ -46,7 +46,12 @@ def rounded(values: Any, dtype: str) -> Array:
 
 def rms(values: Array) -> float:
     """Root mean square of the finite values, safe from overflow and underflow."""
-    magnitudes = np.abs(np.asarray(values, dtype=np.float64)).reshape(-1)
+    flat = np.asarray(values, dtype=np.float64).reshape(-1)
+    with np.errstate(all="ignore"):
+        squares = float(flat @ flat)
+    if 1e-280 < squares < np.inf:
+        return float(np.sqrt(squares / flat.size))
+    magnitudes = np.abs(flat)
     peak = float(magnitudes.max(initial=0.0))
     if not np.isfinite(peak):
         return rms(magnitudes[np.isfinite(magnitudes)])

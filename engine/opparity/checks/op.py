@@ -53,7 +53,7 @@ class OpRun:
         check = with_proof_of_launches(conclude_op(self._planned, findings), task_result)
         if self._known_failure and (findings.mismatch is None or is_known(check, self._entries)):
             return self._known_failure
-        case = task_result.case()
+        case = None if findings.mismatch and findings.mismatch.spans_calls else task_result.case()
         if case is not None and (case := self._side_runner.smallest_case(self._op, case)) is None:
             check = check.model_copy(update={"likely_cause": KEEPS_STATE})
         return CheckResult(check, case=case)

@@ -4,7 +4,7 @@ from typing import Literal
 
 from opparity.checks.op_verdict import diverged_on_a_case
 from opparity.checks.pair import Pair
-from opparity.checks.pass_verdict import too_weak, weakest_power
+from opparity.checks.pass_verdict import power_notes, too_weak, weakest_power
 from opparity.manifest.known import known_divergences
 from opparity.manifest.plan import EarlyVerdict
 from opparity.protocol.results import Findings, Mismatch
@@ -45,6 +45,8 @@ def judge_op_sides(pair: Pair, exact: bool) -> Check:
     if not same_bits:
         judged = run(pair.reference, "judge")
         findings.power |= judged.power
+        findings.inconclusive_reasons += judged.inconclusive_reasons
+        pair.note(*power_notes([judged]))
         if not known_mismatches:
             pair.measured.error_ratio = judged.error_ratio
     if known_mismatches:
@@ -52,7 +54,8 @@ def judge_op_sides(pair: Pair, exact: bool) -> Check:
     if findings.inconclusive_reasons:
         return pair.conclude(Verdict.INCONCLUSIVE, findings.inconclusive_reasons[0])
     weakest = weakest_power([findings])
-    if (reason := too_weak(weakest, used_limit=False)) or weakest is None:
+    reason = next(iter(findings.inconclusive_reasons), None) or too_weak(weakest, used_limit=False)
+    if reason or weakest is None:
         hint = ["If the op draws random numbers, set `exact = true`."] * (not same_bits)
         return pair.conclude(Verdict.INCONCLUSIVE, reason or "", evidence=hint)
     if same_bits:

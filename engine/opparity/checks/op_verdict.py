@@ -1,7 +1,13 @@
 """Turns the findings of an op check into its verdict."""
 
 from opparity.arrays import PRECISIONS
-from opparity.checks.pass_verdict import limit_warnings, never_ran, too_weak, weakest_power
+from opparity.checks.pass_verdict import (
+    limit_warnings,
+    never_ran,
+    power_notes,
+    too_weak,
+    weakest_power,
+)
 from opparity.manifest.plan import PlannedCheck
 from opparity.protocol.results import Findings, Mismatch
 from opparity.report.models import Check, Verdict
@@ -45,5 +51,5 @@ def conclude_op(planned: PlannedCheck, findings: Findings) -> Check:
         error_ratio=findings.error_ratio,
         terms={"compared": findings.compared},
         power=None if findings.used_compare else max(power, unit),
-        notes=notes + limit_warnings(weakest, findings.used_limit),
+        notes=notes + limit_warnings(weakest, findings.used_limit) + power_notes([findings]),
     )

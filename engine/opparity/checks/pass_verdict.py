@@ -1,21 +1,40 @@
 """The verdict when nothing was outside its tolerance."""
 
+import decimal
 from collections.abc import Sequence
 
 from opparity.judge.comparison import GROSS_ERROR
 from opparity.protocol.results import Findings
+from opparity.text import counted
 
 # A limit of the user's that lets this much through is worth a warning.
 _LOOSE_LIMIT = 0.05
+_ROUNDING_UP = decimal.Context(prec=2, rounding=decimal.ROUND_UP)
 
 
 def weakest_power(findings: Sequence[Findings]) -> tuple[str, float] | None:
-    """The tensor in which an error must be largest to be seen on any rank, and that error."""
-    best: dict[str, float] = {}
-    for each in findings:
-        for name, power in each.power.items():
-            best[name] = min(power, best.get(name, power))
-    return max(best.items(), key=lambda item: item[1], default=None)
+    """The tensor in which an error must be largest to be seen, on any rank, and that error.
+
+    It is rounded up to the two digits that reports show.
+    """
+    powers = [item for each in findings for item in each.power.items()]
+    if not powers:
+        return None
+    name, power = max(powers, key=lambda item: item[1])
+    return name, float(_ROUNDING_UP.create_decimal(repr(float(power))))
+
+
+def power_notes(findings: Sequence[Findings]) -> list[str]:
+    """Says where the stated power does not hold."""
+    places = {name: where for each in findings for name, where in each.beyond_power.items()}
+    if not places:
+        return []
+    name, *others = places
+    more = f" The same goes for {counted(len(others), 'other tensor')}." if others else ""
+    return [
+        f"The stated power does not hold for {name} {places[name]}. An error of "
+        f"{GROSS_ERROR:.0%} could pass there.{more}"
+    ]
 
 
 def too_weak(

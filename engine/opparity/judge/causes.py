@@ -1,11 +1,18 @@
-"""Guesses a likely cause from the pattern of a wrong result."""
+"""Names a likely cause from the pattern of a wrong result.
 
+A pattern belongs here only if it is right nine times in ten. `benchmarks.verdicts` measures that.
+"""
+
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from opparity.arrays import POISON_BYTE, PRECISIONS, Array, rms, rounded
+
+# n + 1 or n - 1 in place of n, and the same under a root.
+_STEPS = [(step, power) for step in (1, -1) for power in (1, 0.5)]
 
 
 @dataclass(frozen=True)
@@ -21,7 +28,6 @@ class Symptoms:
     dtype: str
     inputs: Sequence[Array] = ()
     ranks: int = 1
-    has_ties: bool = False
 
     @property
     def found(self) -> Array:
@@ -30,6 +36,11 @@ class Symptoms:
     @property
     def expected(self) -> Array:
         return self.exact[self.wrong].astype(np.float64)
+
+    @property
+    def count(self) -> int:
+        """The most elements in any of the call's tensors."""
+        return max(array.size for array in (self.exact, *self.inputs))
 
 
 @np.errstate(all="ignore")
@@ -54,7 +65,8 @@ def _unwritten(s: Symptoms) -> str | None:
 
 
 def _overflow(s: Symptoms) -> str | None:
-    if np.mean(np.isfinite(s.found)) > 0.5:
+    # On ordinary values, a NaN more often comes from a wrong index or from unwritten memory.
+    if np.mean(np.isfinite(s.found)) > 0.5 or not any(map(_is_extreme, s.inputs)):
         return None
     return (
         "the op gives NaN or infinity where the reference is finite, so look for an overflow or "
@@ -62,12 +74,20 @@ def _overflow(s: Symptoms) -> str | None:
     )
 
 
+def _is_extreme(values: Array) -> bool:
+    """Whether the values are very large or very small, or many of them are equal."""
+    if values.dtype.kind != "f" or not values.size:
+        return False
+    is_repetitive = len(np.unique(values.flat[:256])) < 0.8 * min(values.size, 256)
+    return is_repetitive or np.abs(values).max() > 10 or rms(values) < 0.03
+
+
 def _only_at_zeros(s: Symptoms) -> str | None:
-    for values in s.inputs:
+    for values in s.inputs if np.isfinite(s.found).all() else ():
         if (
             values.dtype.kind == "f"
             and values.shape == s.wrong.shape
-            and values.any()
+            and values.any(axis=-1 if values.ndim else None).all()
             and not values[s.wrong].any()
         ):
             return "it is wrong only where an input is exactly 0, so check `>` versus `>=`."
@@ -98,7 +118,7 @@ def _tail(s: Symptoms) -> str | None:
 
 def _is_placed_by_chance(s: Symptoms) -> bool:
     """Whether the tensor is so small that a few slight errors could fit any pattern by chance."""
-    return s.wrong.size <= 16 and _small_everywhere(s) is not None
+    return s.wrong.size <= 16 and rms(s.found - s.expected) < 1e-2 * rms(s.expected)
 
 
 def _tail_length(wrong: Array) -> int:
@@ -125,7 +145,22 @@ def _constant_factor(s: Symptoms) -> str | None:
     shown = f"every element is {factor:.{_digits_to_show(factor)}g} times the reference's"
     if s.ranks > 1 and np.isclose(factor, [s.ranks, 1 / s.ranks], rtol=1e-3).any():
         return f"{shown}, which is a factor of the world size, so look for a sum meant as a mean."
+    if factor > 0 and (miscount := _miscount(s, factor)):
+        return f"{shown}, {miscount}"
     return f"{shown}, so look for a wrong {'sign' if factor < 0 else 'constant factor'}."
+
+
+def _miscount(s: Symptoms, factor: float) -> str | None:
+    """Explains a factor that comes from one of the call's sizes. A 2 or a 3 may be a constant."""
+    sizes = {n for a in (s.exact, *s.inputs) for n in (*a.shape, a.size) if n > 3}
+    for n in sorted(sizes):
+        for ratio, advice in (
+            (n, "a sum and a mean that are mixed up"),
+            *(((1 + step / n) ** power, "a count that is off by one") for step, power in _STEPS),
+        ):
+            if abs(abs(np.log(factor)) / abs(np.log(ratio)) - 1) < 2e-3:
+                return f"which follows from a size of {n:,}, so look for {advice}."
+    return None
 
 
 def _digits_to_show(factor: float) -> int:
@@ -159,31 +194,52 @@ def _missing_mask(s: Symptoms) -> str | None:
 
 def _small_everywhere(s: Symptoms) -> str | None:
     # A gross fault can move a loss, which is one mean over many values, only a little.
-    if s.wrong.size == 1:
+    if s.wrong.size == 1 or not np.isfinite(s.found).all():
         return None
-    if s.wrong.mean() < 0.2 or not rms(s.found - s.expected) < 1e-2 * rms(s.expected):
+    # One term too few or too many in a sum of n is an error of 1 / n, or half that under a root.
+    largest = min(1e-2, 0.25 / s.count)
+    if s.wrong.mean() < 0.2 or not rms(s.found - s.expected) < largest * rms(s.expected):
         return None
     return (
         "the errors are small and widespread, so look for a shortened constant, an approximation, "
-        "a lower precision or a subtraction that cancels."
+        "a wrong epsilon, a lower precision or a subtraction that cancels."
     )
 
 
 def _other_tie(s: Symptoms) -> str | None:
-    if not s.has_ties:
+    if s.candidate.dtype.kind not in "iu" or not any(_pick_alike(s, a) for a in s.inputs):
         return None
     return (
-        "the inputs have ties, which the op may break another way. If either result is right, "
-        "set `ties = false` or give a `compare` function."
+        "both sides' indices point at equal values, so the op breaks ties another way. If either "
+        "result is right, set `ties = false` or give a `compare` function."
     )
+
+
+def _pick_alike(s: Symptoms, values: Array) -> bool:
+    """Whether both results, read as indices along some axis of `values`, pick equal values."""
+    both = np.stack([s.candidate, s.exact]).astype(np.int64)
+    if values.dtype.kind != "f" or values.size < 2 or both.min() < 0:
+        return False
+    # The last way reads them as flat indices.
+    ways = [(values, axis) for axis in range(values.ndim)] + [(values.reshape(-1), 0)]
+    for source, axis in ways:
+        others = source.shape[:axis] + source.shape[axis + 1 :]
+        if both.max() >= source.shape[axis]:
+            continue
+        shape = (*others[:axis], -1, *others[axis:])
+        if s.exact.size % max(math.prod(others), 1) == 0:
+            found, expected = (np.take_along_axis(source, a.reshape(shape), axis) for a in both)
+            if np.array_equal(found, expected):
+                return True
+    return False
 
 
 _PATTERNS: list[Callable[[Symptoms], str | None]] = [
     _unwritten,
     _overflow,
+    _other_tie,
     _constant_factor,
     _only_at_zeros,
-    _other_tie,
     _repeated_row,
     _tail,
     _lower_precision,

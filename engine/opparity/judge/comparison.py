@@ -16,6 +16,8 @@ ALLOWED_PER_ELEMENT = 128.0
 INFINITE_RATIO = 1e30
 # A check that would pass a relative error of this size has shown nothing.
 GROSS_ERROR = 0.25
+# A relative error also scales the error that a result already has, by up to this much.
+_SCALED = 1 + GROSS_ERROR
 
 
 @dataclass(frozen=True)
@@ -26,10 +28,12 @@ class TensorComparison:
         wrong: Marks the elements to report. Some are marked exactly when the tensor fails.
         relative: The size of the error divided by the size of the result.
         share: The error as a share of the tolerance, or None if no element could be judged.
-        power: The smallest relative error that would have failed; None if all is zero.
+        power: It would have failed if each element were off by this share of its value, either
+            way, on top of its present error. None if all is zero.
         reference_at_fault: The reference gave NaN or infinity where the op did not.
         same_bits: The tensor equals the reference's own result at the op's dtype.
         errors: Each element's error in rounding units, or 0 where it cannot be judged.
+        unit: Each element's rounding unit.
         in_norm: The root mean square of `errors`.
         per_element: The largest of `errors`.
         growth: The factor by which a long sum has widened the tolerance.
@@ -37,6 +41,7 @@ class TensorComparison:
 
     same_bits: bool
     errors: Array
+    unit: Array
     wrong: Array
     in_norm: float
     per_element: float
@@ -82,20 +87,24 @@ def compare(candidate: Array, expected: ExpectedTensor, limit: Limit) -> TensorC
     elif limit.rtol is not None and limit.atol is not None:
         allowed = limit.atol + limit.rtol * np.abs(exact.astype(np.float64))
         wrong = judged & (gap != 0) & ~((gap <= allowed) & np.isfinite(gap))
-        power = float(np.fmin.reduce(allowed[informative] / signal, initial=math.inf))
+        rounding = 2 * expected.precision.unit * np.abs(exact) if expected.precision else 0.0
+        needed = np.asarray(allowed + _SCALED * gap + rounding)[informative]
+        power = float(np.fmin.reduce(needed / signal, initial=math.inf))
         share = float(
             np.fmin(gap / allowed, INFINITE_RATIO).max(initial=0, where=judged & (gap != 0))
         )
     else:
         fails_in_norm = in_norm > ALLOWED_IN_NORM * growth
         wrong = errors > growth * (ALLOWED_IN_NORM if fails_in_norm else ALLOWED_PER_ELEMENT)
-        power = _power(signal / unit[informative], growth) if expected.precision else 0.0
         share = max(in_norm / ALLOWED_IN_NORM, per_element / ALLOWED_PER_ELEMENT) / growth
+        in_units, count = signal / unit[informative], int(np.count_nonzero(judged))
+        power = _power(in_units, count, growth, (in_norm, per_element), expected)
 
     unreliable = ~np.isfinite(exact if own is None else own) & ~wrong
     return TensorComparison(
         same_bits=own is not None and same_values(candidate, own),
         errors=errors,
+        unit=unit,
         wrong=np.asarray(wrong),
         in_norm=in_norm,
         per_element=per_element,
@@ -128,9 +137,23 @@ def _judgeable(candidate: Array, expected: ExpectedTensor) -> Array:
     return np.asarray(judged)
 
 
-def _power(signal_in_units: Array, growth: float) -> float:
-    """Returns the smallest relative error that would exceed one of the two bounds."""
-    if not signal_in_units.any():
+def _power(
+    signal: Array, count: int, growth: float, errors: tuple[float, float], expected: ExpectedTensor
+) -> float:
+    """Returns a relative error that exceeds one of the two bounds, whatever its signs.
+
+    `signal` is in rounding units, and `count` elements are judged. The tensor's present `errors`,
+    in norm and in the worst element, may point the other way, and so may two more roundings.
+    """
+    if expected.precision is None:
+        return 0.0
+    if not signal.any():
         return math.inf
-    in_norm = ALLOWED_IN_NORM / rms(signal_in_units)
-    return growth * min(in_norm, ALLOWED_PER_ELEMENT / float(signal_in_units.max()))
+    # An update's unit is a quarter of its weight's rounding.
+    roundings = 2 if expected.baseline is None else 8
+    in_norm, per_element = (
+        allowed * growth + _SCALED * error + roundings
+        for allowed, error in zip((ALLOWED_IN_NORM, ALLOWED_PER_ELEMENT), errors, strict=True)
+    )
+    size = rms(signal) * math.sqrt(signal.size / count)
+    return min(in_norm / size, per_element / float(signal.max()))

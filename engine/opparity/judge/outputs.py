@@ -52,19 +52,29 @@ class OutputJudge(Generic[Batch]):
         self._expected = {size: expect(batch, 0) for size, batch in batches.items()}
         # Over all the batches, since one sample's few outputs can stay still by chance.
         self._noise: dict[str, float] = {}
-        sizes: dict[str, float] = {}
         for size, batch in batches.items():
             runs = [expect(batch, 1) for _ in range(PERTURBED_RUNS)]
             for name, values in self._expected[size].items():
                 noise = median_error([run.get(name, values) for run in runs], values)
                 floor = unit * rms(values) if values.dtype.kind == "f" else 0.0
                 self._noise[name] = max(self._noise.get(name, 0.0), noise, floor)
-                sizes[name] = max(sizes.get(name, 0.0), rms(values))
-        self.power = {
-            _tensor(name): min(self._allowed * self._noise[name] / size, INFINITE_RATIO)
-            for name, size in sizes.items()
-            if size
-        }
+        self._errors: dict[str, float] = {}
+        self._jumps: dict[int, dict[str, float]] = {}
+
+    @property
+    @np.errstate(all="ignore")
+    def power(self) -> dict[str, float]:
+        """For each output, a relative error that would have failed it on the largest batch."""
+        powers = {}
+        for size in sorted(self._expected)[-1:]:
+            for name, values in self._expected[size].items():
+                tolerance = self._allowed * self._noise[name]
+                if values.dtype.kind == "f":
+                    tolerance = max(tolerance, self._jump(size, name))
+                    tolerance += self._noise[name] + 2 * self._errors.get(name, 0.0)
+                if rms(values):
+                    powers[_tensor(name)] = min(tolerance / rms(values), INFINITE_RATIO)
+        return powers
 
     @np.errstate(all="ignore")
     def judge(self, route: str, size: int, rank: int, outputs: Outputs) -> Mismatch | None:
@@ -74,7 +84,8 @@ class OutputJudge(Generic[Batch]):
                 continue
             found, noise, cause = outputs.get(name), self._noise[name], None
             error = np.inf if found is None else error_of(found, expected)
-            if error <= self._allowed * noise or self._is_a_jump(size, name, error):
+            if error <= self._allowed * noise or error <= self._jump(size, name):
+                self._errors[name] = max(error, self._errors.get(name, 0.0))
                 continue
             ratio = error_ratio(error, noise)
             if found is None or found.shape != expected.shape:
@@ -98,12 +109,15 @@ class OutputJudge(Generic[Batch]):
             self._known_outputs.add((route, name))
         return None
 
-    def _is_a_jump(self, size: int, name: str, error: float) -> bool:
-        """Whether rounding can move the reference as far, as it can move an argmax."""
-        expected = self._expected[size][name]
-        runs = (self._expect(self._batches[size], _SEARCH_UNITS) for _ in range(_SEARCH_RUNS))
-        reach = self._allowed / _SEARCH_UNITS
-        return any(error <= reach * error_of(run.get(name, expected), expected) for run in runs)
+    def _jump(self, size: int, name: str) -> float:
+        """Returns the error that is excused since rounding can cause it, as it can to an argmax."""
+        if size not in self._jumps:
+            runs = [self._expect(self._batches[size], _SEARCH_UNITS) for _ in range(_SEARCH_RUNS)]
+            self._jumps[size] = {
+                key: max(error_of(run.get(key, values), values) for run in runs)
+                for key, values in self._expected[size].items()
+            }
+        return self._allowed / _SEARCH_UNITS * self._jumps[size][name]
 
 
 @np.errstate(all="ignore")

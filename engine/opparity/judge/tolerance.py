@@ -11,7 +11,7 @@ from opparity.arrays import PRECISIONS, Array, Precision, rms
 # Inputs above this size saturate most functions, where correct formulas differ the most.
 _LARGE_INPUT = 4.0
 # Up to this many terms, a result counts as elementwise.
-_FEW_TERMS = 8
+FEW_TERMS = 8
 _SHORT_ROW = 3
 _SMALLEST_FILL = 1e3
 _SINGLE = PRECISIONS["float32"].unit
@@ -61,7 +61,7 @@ class CallScales:
         large = [array for array, size in zip(inputs, sizes, strict=True) if size > _LARGE_INPUT]
         return cls(
             input_size=max(sizes, default=1.0),
-            peaks=math.prod(sorted(map(_peak, large))[-2:]) if large else 0.0,
+            peaks=math.prod(sorted(map(peak_of, large))[-2:]) if large else 0.0,
             may_overflow=bool(large) and not has_infinity,
             incoming=[weights for _, weights in pairs],
             gain=max((rms(weights) for _, weights in pairs), default=1.0),
@@ -109,15 +109,29 @@ class ExpectedTensor:
         """The result's size if the op's values and slopes were near 1."""
         return self.scales.gain if self.order else 1.0
 
+    @property
+    def is_half(self) -> bool:
+        return self.precision is not None and self.precision.unit > _SINGLE
+
+    @property
+    def is_coarse(self) -> bool:
+        """Whether the call tests indexing, or this is the gradient of very short rows."""
+        is_short = self.source is not None and self.source.shape[-1:] <= (_SHORT_ROW,)
+        return self.scales.coarse or is_short
+
 
 def fill_values(values: Array) -> Array:
     """Marks the elements that hold a mask's fill, such as -1e9, far above all the others."""
-    magnitudes, peak = np.abs(values), _peak(values)
-    if peak >= _SMALLEST_FILL:
+    if (peak := peak_of(values)) >= _SMALLEST_FILL:
+        magnitudes = np.abs(values)
         fills = magnitudes >= peak / 2
-        if not fills.all() and _peak(magnitudes[~fills]) <= peak / 100:
+        if not fills.all() and peak_of(magnitudes[~fills]) <= peak / 100:
             return np.asarray(fills)
     return np.zeros(values.shape, dtype=bool)
+
+
+def peak_without_fills(values: Array) -> float:
+    return peak_of(_without_fills(values))
 
 
 def _without_fills(values: Array) -> Array:
@@ -135,7 +149,7 @@ def rounding_units(expected: ExpectedTensor) -> Array:
     # Noise is sampled with steps, and those cannot be taken on a kink.
     if own_error is not None and not (expected.scales.on_kinks and expected.noise is not None):
         errors.append(own_error)
-    unit = _largest(errors, exact.shape)
+    unit = largest_of(errors, exact.shape)
     if precision is None or exact.size == 0:
         return unit
 
@@ -149,14 +163,14 @@ def rounding_units(expected: ExpectedTensor) -> Array:
     else:
         floor = max(
             max(precision.unit, _FINEST) * max(size, _saturation(expected, size)),
-            precision.unit * _cancellation(expected, is_half=precision.unit > _SINGLE),
+            precision.unit * _cancellation(expected),
             _shown_cancellation(expected, own_error, precision.unit),
         )
     # An element's gradient rounds at the size of its own incoming gradient.
     slope = min(1.0, size / (expected.gain or 1.0))
     incoming = [a * slope for a in expected.scales.incoming if a.shape == exact.shape]
     sizes = [signal, *incoming] if expected.order == 1 else [signal]
-    unit = np.maximum(unit, precision.unit * _largest(sizes, exact.shape))
+    unit = np.maximum(unit, precision.unit * largest_of(sizes, exact.shape))
     floor = max(floor if math.isfinite(floor) else 0.0, precision.smallest)
     typical = _typical_of_row(np.where(fills, 0.0, unit), exact)
     return np.asarray(np.maximum(unit, np.maximum(typical, floor)))
@@ -189,24 +203,23 @@ def _saturation(expected: ExpectedTensor, size: float) -> float:
     return gain * input_size if expected.order else max(1.0, min(size, 1.0) * input_size)
 
 
-def _cancellation(expected: ExpectedTensor, is_half: bool) -> float:
+def _cancellation(expected: ExpectedTensor) -> float:
     """Returns how large the terms of a result may be, whatever they sum to.
 
     A normalisation over two elements, or a saturated attention, has a gradient near 0 that is the
     difference of large terms. A reference can cancel them exactly, and so show no error.
     """
-    scales, source = expected.scales, expected.source
+    scales, source, is_half = expected.scales, expected.source, expected.is_half
     if not expected.order:
         # A row of one element has no variance, so a normalisation scales its rounding by 1/√eps.
-        is_degenerate = scales.coarse and expected.terms <= _FEW_TERMS and not is_half
+        is_degenerate = scales.coarse and expected.terms <= FEW_TERMS and not is_half
         return 256 * min(scales.input_size, 1.0) if is_degenerate else 0.0
-    terms = scales.gain * scales.peaks if expected.terms > _FEW_TERMS else 0.0
+    terms = scales.gain * scales.peaks if expected.terms > FEW_TERMS else 0.0
     if source is None:
         return terms
     # Finite differences have no error of their own to show how hard a gradient is.
     lacks_own_error = expected.own is None and not is_half
-    is_coarse = scales.coarse or source.shape[-1:] <= (_SHORT_ROW,)
-    if relaxations := is_coarse + lacks_own_error:
+    if relaxations := expected.is_coarse + lacks_own_error:
         natural = scales.weighted_outputs / (_norm(source) or math.inf)
         terms = max(terms, natural * (2 if is_half else 16) ** relaxations)
     return terms
@@ -219,7 +232,7 @@ def _shown_cancellation(expected: ExpectedTensor, own_error: Array | None, unit:
     """
     if own_error is None:
         return 0.0
-    excess = _peak(own_error) - 4 * unit * _peak(expected.exact)
+    excess = peak_of(own_error) - 4 * unit * peak_of(expected.exact)
     return min(excess, unit * expected.gain) * min(max(expected.scales.input_size, 1), _LARGE_INPUT)
 
 
@@ -234,11 +247,15 @@ def _typical_of_row(unit: Array, exact: Array) -> Array:
     return np.partition(unit, middle, axis=-1)[..., middle : middle + 1]
 
 
-def _largest(arrays: Sequence[Array], shape: tuple[int, ...]) -> Array:
+def largest_of(arrays: Sequence[Array], shape: tuple[int, ...]) -> Array:
     """Returns the largest finite magnitude of the arrays, element by element."""
     largest = np.zeros(shape)
     for array in arrays:
-        np.fmax(largest, np.abs(array), out=largest, where=np.isfinite(array))
+        magnitudes = np.abs(array)
+        if np.max(magnitudes, initial=0) < math.inf:
+            np.maximum(largest, magnitudes, out=largest)
+        else:
+            np.fmax(largest, magnitudes, out=largest, where=np.isfinite(array))
     return largest
 
 
@@ -248,7 +265,11 @@ def _is_constant(values: Array) -> bool:
     return bool(first != np.rint(first) and (values == first).all())
 
 
-def _peak(values: Array) -> float:
+def peak_of(values: Array) -> float:
+    """Returns the largest finite magnitude."""
+    peak = max(float(values.max(initial=0)), -float(values.min(initial=0)))
+    if math.isfinite(peak):
+        return peak
     return float(np.abs(values).max(initial=0, where=np.isfinite(values)))
 
 

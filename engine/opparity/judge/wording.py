@@ -20,16 +20,28 @@ def describe_mismatch(
     candidate: Array, expected: ExpectedTensor, comparison: TensorComparison, limit: Limit
 ) -> str:
     """Says how many elements are wrong, which is the worst, and what the tolerance is."""
-    ranked = np.where(comparison.wrong, comparison.errors, -1.0)
-    index = np.unravel_index(int(ranked.argmax()), ranked.shape)
     values = expected.own if limit.exact and expected.own is not None else expected.exact
-    found, wanted = _distinguish(candidate[index].item(), values[index].item())
     count = int(comparison.wrong.sum())
     return (
         f"{count:,} of {counted(candidate.size, 'element')} {'is' if count == 1 else 'are'} "
-        f"outside the tolerance. The worst is {found} at {[int(i) for i in index]}, where the "
-        f"reference gives {wanted}.{_tolerance(comparison, limit)}"
+        f"outside the tolerance. {_worst(candidate, values, comparison.errors, comparison.wrong)}"
+        f"{_tolerance(comparison, limit)}"
     )
+
+
+def describe_lost(candidate: Array, exact: Array, lost: Array) -> str:
+    count = int(lost.sum())
+    return (
+        f"{count:,} of {counted(candidate.size, 'element')} {'is' if count == 1 else 'are'} off "
+        f"by more than half. {_worst(candidate, exact, np.abs(candidate - exact), lost)}"
+    )
+
+
+def _worst(candidate: Array, expected: Array, errors: Array, wrong: Array) -> str:
+    ranked = np.where(wrong, errors, -1.0)
+    index = np.unravel_index(int(ranked.argmax()), ranked.shape)
+    found, wanted = _distinguish(candidate[index].item(), expected[index].item())
+    return f"The worst is {found} at {[int(i) for i in index]}, where the reference gives {wanted}."
 
 
 def describe_difference(what: str, found: object, expected: object) -> str:

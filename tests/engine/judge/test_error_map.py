@@ -6,7 +6,8 @@ import pytest
 from opparity.arrays import PRECISIONS
 from opparity.judge.comparison import compare
 from opparity.judge.error_map import MOST_COLUMNS, MOST_ROWS, OTHERS, ErrorRecorder
-from opparity.judge.steps import StepJudge, StepResult
+from opparity.judge.steps.gaps import StepResult
+from opparity.judge.steps.verdict import StepJudge
 from opparity.judge.tolerance import ExpectedTensor
 from opparity.protocol.results import ErrorTable
 from opparity.report.run_result import Curve, ErrorMap

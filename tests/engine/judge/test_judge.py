@@ -40,12 +40,21 @@ def test_a_few_roundings_pass(result):
 
 
 @seeded
-@given(results(), st.sampled_from([1, 64, 5000]))
-def test_the_stated_power_is_where_a_planted_error_starts_to_fail(result, terms):
+@given(results(), st.sampled_from([1, 64, 5000]), st.integers(0, 2**32 - 1))
+def test_an_error_of_the_stated_power_fails_with_any_signs_and_half_of_it_passes(
+    result, terms, seed
+):
     exact, dtype = result
+    rng = np.random.default_rng(seed)
     power = judge(exact, exact, dtype, terms=terms).power
-    assert judge(exact * (1 + 0.9 * power), exact, dtype, terms=terms).passed
-    assert not judge(exact * (1 + 1.1 * power), exact, dtype, terms=terms).passed
+    assert judge(exact * (1 + power / 2), exact, dtype, terms=terms).passed
+
+    candidate = rounded(exact * (1 + power / 4 * rng.uniform(-1, 1, exact.shape)), dtype)
+    power = judge(candidate, exact, dtype, terms=terms).power
+    against_its_own_error = np.where(abs(candidate) > abs(exact), -1, 1)
+    for signs in (1, -1, rng.choice([-1, 1], exact.shape), against_its_own_error):
+        planted = rounded(candidate * (1 + power * np.asarray(signs)), dtype)
+        assert not judge(planted, exact, dtype, terms=terms).passed
 
 
 @seeded
@@ -116,13 +125,42 @@ POISON = np.frombuffer(bytes([POISON_BYTE] * 4), "float32")[0]
         (np.tile(EXACT[0], (4, 1)), 1, "every row repeats row 0"),
         (np.where(EXACT < 1.5, EXACT, POISON), 1, "never written"),
         (EXACT.astype("float16"), 1, "fits in float16"),
-        (np.where(EXACT < 1.5, EXACT, np.inf), 1, "overflow"),
     ],
 )
 def test_a_pattern_gives_its_likely_cause(candidate, ranks, words):
     candidate = candidate.astype("float32")
     wrong = judge(candidate, EXACT, "float32").wrong
     assert words in likely_cause(Symptoms(candidate, EXACT, wrong, "float32", ranks=ranks))
+
+
+def test_a_nan_is_put_down_to_an_overflow_only_on_extreme_inputs():
+    candidate = np.where(EXACT < 1.5, EXACT, np.inf)
+
+    def cause(inputs):
+        return likely_cause(Symptoms(candidate, EXACT, candidate != EXACT, "float64", [inputs]))
+
+    assert "overflow" in cause(EXACT * 100)
+    assert cause(EXACT) is None
+
+
+@pytest.mark.parametrize(
+    ("factor", "words"), [(12 / 11, "off by one"), ((12 / 13) ** 0.5, "off by one"), (12, "a mean")]
+)
+def test_a_factor_that_follows_from_a_size_is_no_wrong_constant(factor, words):
+    assert words in likely_cause(Symptoms(EXACT * factor, EXACT, EXACT > 0, "float64"))
+
+
+def test_a_term_left_out_of_a_long_sum_is_not_put_down_to_precision():
+    terms = np.random.default_rng(0).uniform(0, 1, (20, 1000))
+    candidate, exact = terms[:, :-1].sum(axis=1), terms.sum(axis=1)
+    assert likely_cause(Symptoms(candidate, exact, exact > 0, "float64", [terms])) is None
+
+
+@pytest.mark.parametrize(("picked", "is_a_tie"), [([2, 1], True), ([1, 1], False)])
+def test_ties_are_named_only_if_both_indices_pick_equal_values(picked, is_a_tie):
+    x, first, picked = np.array([[5.0, 1, 5], [0, 2, 1]]), np.array([0, 1]), np.array(picked)
+    cause = likely_cause(Symptoms(picked, first, picked != first, "int64", [x]))
+    assert ("ties = false" in (cause or "")) == is_a_tie
 
 
 def test_a_leak_through_a_mask_is_not_taken_for_a_factor():

@@ -7,7 +7,8 @@ import numpy as np
 from opparity.judge.outputs import OutputJudge, is_far_from
 from opparity.judge.perturbations import perturbed
 from opparity.judge.runs import RankRun, inconclusive_training
-from opparity.judge.steps import StepJudge, StepResult
+from opparity.judge.steps.gaps import StepResult
+from opparity.judge.steps.verdict import StepJudge
 from opparity.protocol.results import Findings
 from opparity.spec.sides import SideSettings
 

@@ -7,7 +7,15 @@ users' [[known]] entries match, so do not reword an existing one.
 
 from collections.abc import Callable, Iterator
 
-from opparity.cases.families import calling, magnitudes, ordinary, segments, sizes, special
+from opparity.cases.families import (
+    calling,
+    confident,
+    magnitudes,
+    ordinary,
+    segments,
+    sizes,
+    special,
+)
 from opparity.cases.recipe import Axes, Recipe
 
 # Plain and small ones first, so that a fault is reported on the simplest case that shows it.
@@ -21,4 +29,5 @@ FAMILIES: list[Callable[[Axes], Iterator[Recipe]]] = [
     special.nonfinite_recipes,
     special.rare_recipes,
     segments.partial_recipes,
+    confident.recipes,
 ]

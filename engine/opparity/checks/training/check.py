@@ -4,7 +4,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from opparity.checks.pass_verdict import limit_warnings, too_weak, weakest_power
+from opparity.checks.pass_verdict import limit_warnings, power_notes, too_weak, weakest_power
 from opparity.checks.training.divergence import judged
 from opparity.checks.training.pair import Trained, WorkloadPair
 from opparity.checks.training.runs import Runs, draw_band, train_both
@@ -15,7 +15,7 @@ from opparity.checks.training.sanity import (
 )
 from opparity.checks.training.saved_model import SavedModelCheck
 from opparity.judge import runs
-from opparity.judge.steps import UPDATES
+from opparity.judge.steps.power import UPDATES
 from opparity.protocol.results import DIGEST_COLUMNS, Findings, Phase
 from opparity.protocol.tasks import ShadowTask
 from opparity.report.models import Check, Divergence, Verdict
@@ -62,7 +62,8 @@ def _judge_rounding(
         draw_band(pair, both)
     shadow, op_errors = judge_calls(pair, saved_models.sizes)
     require_sound_reference(pair, both)
-    steps, inconclusive_reasons = list[Findings](), list[str]()
+    steps = list[Findings]()
+    inconclusive_reasons = [reason for each in shadow for reason in each.inconclusive_reasons]
     if differing:
         steps, again = judge_steps(pair, op_errors)
         inconclusive_reasons += [reason for each in steps for reason in each.inconclusive_reasons]
@@ -70,6 +71,7 @@ def _judge_rounding(
         # Only where the optimizers may differ does a pass depend on how well updates were seen.
         for each in steps if "factory" not in pair.differences else ():
             each.power.pop(UPDATES, None)
+            each.beyond_power.pop(UPDATES, None)
         saved_models.evaluate_candidate()
     outputs = judge_outputs(pair, saved_models, op_errors, steps_were_judged=bool(steps))
     saved_models.skip_if_missed()
@@ -88,7 +90,7 @@ def _judge_rounding(
     reason = too_weak(weakest, used_limit, may_use_metric=pair.planned.kind == "compare")
     if reason is not None or weakest is None:
         return pair.conclude(Verdict.INCONCLUSIVE, reason or "")
-    pair.note(*limit_warnings(weakest, used_limit))
+    pair.note(*limit_warnings(weakest, used_limit), *power_notes(deciding))
     within = "stays inside the manifest's limit" if used_limit else "differs by rounding only"
     summary = f"Training {within} for {_length(pair)}."
     if differing is None:

@@ -92,7 +92,7 @@ def _cause(
     signature = side_runner.context.signatures.get(op)
     if mismatch.phase == "backward" and signature is not None and not signature.has_grad:
         cause = f"{op} has no grad op, so no gradient reaches the layers before it."
-    if (case := task_result.case(rank)) is not None:
+    if not mismatch.spans_calls and (case := task_result.case(rank)) is not None:
         pair.result.case = side_runner.smallest_case(op, case)
         if pair.result.case is None:
             cause = f"{cause} Also, {KEEPS_STATE}" if cause else KEEPS_STATE

@@ -8,7 +8,8 @@ An op check passes through these, from the outermost to the innermost:
 3. `check.OpCheck` adds `gradients` to each call, and collects the findings.
 4. `case_check.CaseCheck` calls the op on one case: eagerly, in static mode, and once again.
 5. `compare_call.CallComparator` compares all the results of one call with the reference's.
-6. `opparity.judge.comparison.compare` measures one tensor against its tolerance.
+6. `compare_values.ValueJudge` judges one tensor, with `opparity.judge`. Where that leaves a doubt,
+   `second_look` runs the reference again.
 
 `replay` enters at 4, and the shadow of a training check at 5. `two_sides` compares an op between
 two processes, and enters at 6.

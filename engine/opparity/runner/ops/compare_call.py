@@ -9,16 +9,18 @@ import numpy as np
 from opparity.arrays import PRECISIONS, Array, is_float, rms, same_values
 from opparity.errors import SetupError
 from opparity.judge.causes import Symptoms, likely_cause
-from opparity.judge.comparison import compare
 from opparity.judge.tolerance import ExpectedTensor
-from opparity.judge.wording import describe_difference, describe_mismatch
+from opparity.judge.wording import describe_difference
 from opparity.protocol.calls import Call, Key
 from opparity.protocol.results import Findings, Mismatch, Phase
 from opparity.runner.backend.randomness import RandomState
-from opparity.runner.loading.operators import Function, Operator, import_named
+from opparity.runner.loading.operators import Function, Operator
+from opparity.runner.ops.compare_values import ValueJudge
 from opparity.runner.ops.eager import CallResult, evaluate_eager
 from opparity.runner.ops.reference import Expectation, Reference
 from opparity.runner.ops.reference_check import ReferenceValidator
+from opparity.runner.ops.second_look import SecondLook
+from opparity.runner.ops.users_compare import users_objection
 
 _ROLE_ORDER = ("output", "updated input", "gradient", "double gradient")
 _MISSING_GRADIENT = {
@@ -39,15 +41,19 @@ class CallComparator:
 
     Attributes:
         is_known: Tells whether a mismatch is a known fault.
-        shares: Each tensor's error as a share of its tolerance, in the last call.
     """
 
     def __init__(self, operator: Operator, findings: Findings, ranks: int = 1) -> None:
         self.is_known: Callable[[Mismatch], bool] = lambda _: False
-        self.shares: dict[str, float] = {}
+        self._values = ValueJudge(findings)
         self.operator, self.reference = operator, Reference(operator)
         self._findings, self._ranks = findings, ranks
         self._validator = ReferenceValidator(self.reference, self.run_candidate)
+
+    @property
+    def shares(self) -> dict[str, float]:
+        """Each tensor's error as a share of its tolerance, in the last call."""
+        return self._values.shares
 
     def run_candidate(
         self, call: Call, random: RandomState, between: Function | None = None
@@ -88,7 +94,7 @@ class CallComparator:
                 "is judged only to that precision."
             )
         self._findings.compared += 1
-        self.shares = {}
+        self._values.shares = {}
         agrees = True
         for mismatch in self._mismatches(call, found, expectation, random):
             agrees = False
@@ -112,14 +118,23 @@ class CallComparator:
     def _mismatches(
         self, call: Call, found: CallResult, expectation: Expectation, random: RandomState
     ) -> Iterator[Mismatch]:
+        if found.outputs() and not expectation.exact.outputs():
+            raise SetupError(
+                f"The reference of {call.op} returns nothing on {call.name}. Make it return the "
+                "same tensors as the op."
+            )
+        look = SecondLook(self.reference, call, found, expectation, random)
         keys = sorted({*expectation.tensors, *found.values}, key=_in_order)
         for key in keys:
             if key.is_gradient and not call.incoming:
                 continue
-            mismatch = self._compare_tensor(key, call, found, expectation, random)
+            mismatch = self._compare_tensor(key, look)
             if mismatch is not None and key.role == "output" and self.operator.spec.compare:
                 # Another right answer has other gradients too, so nothing more can be compared.
-                yield from self._apply_users_compare(call, found, expectation, mismatch)
+                if objection := users_objection(self.operator, look, key, self._findings):
+                    yield self.make_mismatch(
+                        call, mismatch.tensor, "forward", mismatch.claim, objection, None
+                    )
                 return
             if mismatch is not None:
                 yield mismatch
@@ -131,10 +146,9 @@ class CallComparator:
                 call, name.removeprefix("its "), "backward", claim, evidence, cause
             )
 
-    def _compare_tensor(
-        self, key: Key, call: Call, found: CallResult, expectation: Expectation, random: RandomState
-    ) -> Mismatch | None:
+    def _compare_tensor(self, key: Key, look: SecondLook) -> Mismatch | None:
         """Checks one result's presence, shape and dtype, and then its values."""
+        call, found, expectation, random = look.call, look.found, look.expectation, look.random
         mismatch = functools.partial(
             self.make_mismatch, call, str(key), "backward" if key.is_gradient else "forward"
         )
@@ -188,83 +202,39 @@ class CallComparator:
         if (dtype := found.dtypes.get(key)) and not _is_right_dtype(dtype, key, call, expectation):
             dtypes = describe_difference("dtype", dtype, expectation.plain.dtypes.get(key))
             return mismatch(f"'s {key} has the wrong dtype", dtypes, None)
+        return self._compare_values(key, values, expected, look)
 
-        if dtype == "float32" and dtype in call.dtypes.values() and _is_half(expected):
+    def _compare_values(
+        self, key: Key, values: Array, expected: ExpectedTensor, look: SecondLook
+    ) -> Mismatch | None:
+        call, expectation, dtype = look.call, look.expectation, look.found.dtypes.get(key)
+        if dtype == "float32" and dtype in call.dtypes.values() and expected.is_half:
             # A master weight is not excused by its half-precision gradient.
             expected = dataclasses.replace(expected, precision=PRECISIONS[dtype])
-        limit = self.operator.limit(key)
-        comparison = compare(values, expected, limit)
-        if comparison.share is not None:
-            self.shares[str(key)] = comparison.share
-        findings = self._findings
-        findings.relative_error = max(findings.relative_error, comparison.relative)
-        findings.same_bits &= comparison.same_bits
         usual = expectation.plain.dtypes.get(key, dtype)
         if expectation.has_own and dtype and dtype != usual:
-            findings.same_bits = False
-            findings.note(f"{call.op}'s {key} is {dtype}, where the reference's is {usual}.")
-        if comparison.reference_at_fault and not any("NaN or inf" in n for n in findings.notes):
-            findings.note(
-                f"The reference is wrong on {call.name}: its {key} is NaN or infinite where "
-                f"{call.op}'s is finite."
-            )
-        if comparison.passed:
-            findings.error_ratio = max(findings.error_ratio, comparison.ratio)
-            findings.used_limit |= limit.is_set and not comparison.same_bits
-            if comparison.power is not None:
-                name = f"{call.op}'s {key}"
-                findings.power[name] = min(comparison.power, findings.power.get(name, np.inf))
+            self._findings.same_bits = False
+            self._findings.note(f"{call.op}'s {key} is {dtype}, where the reference's is {usual}.")
+        wrong = self._values.judge(key, values, expected, self.operator.limit(key), look)
+        if wrong is None:
             return None
         if key.is_gradient or key.name in call.incoming:
-            self._validator.require_correct(call, random)
-        symptoms = Symptoms(
-            candidate=values if expected.baseline is None else values - expected.baseline,
-            exact=expected.signal,
-            wrong=comparison.wrong,
-            dtype=dtype or str(values.dtype),
-            inputs=list(call.inputs.values()),
-            ranks=self._ranks,
-            has_ties=call.keep_ties,
-        )
-        description = describe_mismatch(values, expected, comparison, limit)
-        wrong = mismatch(f"'s {key} is wrong", description, likely_cause(symptoms))
-        return dataclasses.replace(wrong, ratio=comparison.ratio)
-
-    def _apply_users_compare(
-        self, call: Call, found: CallResult, expectation: Expectation, mismatch: Mismatch
-    ) -> Iterator[Mismatch]:
-        """Lets the op's `compare` function decide about outputs that are outside the tolerance."""
-        path = self.operator.spec.compare or ""
-        accepts = import_named(f"ops.{call.op}.compare", path)
-        reason = "it returned False"
-        try:
-            accepted = accepts(
-                _as_returned(found), _as_returned(expectation.plain), dict(call.inputs)
+            self._validator.require_correct(call, look.random)
+        cause = None
+        if wrong.marks is not None:
+            symptoms = Symptoms(
+                candidate=values if expected.baseline is None else values - expected.baseline,
+                exact=expected.signal,
+                wrong=wrong.marks,
+                dtype=dtype or str(values.dtype),
+                inputs=list(call.inputs.values()),
+                ranks=self._ranks,
             )
-        except AssertionError as error:
-            accepted, reason = False, " ".join(str(error).split())[:300] or "an assertion failed"
-        except Exception as error:
-            raise SetupError(
-                f"{path} raised {error!r} on {call.name}. Fix that function."
-            ) from error
-        if accepted is None or bool(np.all(accepted)):
-            self._findings.used_limit = self._findings.used_compare = True
-            self._findings.same_bits = False
-            self._findings.note(
-                f"Where {call.op} and its reference differ, {path} judged the outputs, and the "
-                "gradients were not compared."
-            )
-            if _accepts_nonsense(accepts, found, expectation, call):
-                self._findings.power[f"under {path}, {call.op}'s {mismatch.tensor}"] = 1.0
-        else:
-            evidence = f"{path} rejected the outputs: {reason}."
-            yield self.make_mismatch(
-                call, mismatch.tensor, "forward", mismatch.claim, evidence, None
-            )
-
-
-def _is_half(expected: ExpectedTensor) -> bool:
-    return expected.precision is not None and expected.precision.unit > PRECISIONS["float32"].unit
+            cause = likely_cause(symptoms)
+        phase: Phase = "backward" if key.is_gradient else "forward"
+        claim = f"'s {key} is wrong"
+        mismatch = self.make_mismatch(call, str(key), phase, claim, wrong.evidence, cause)
+        return dataclasses.replace(mismatch, ratio=wrong.ratio, spans_calls=wrong.spans_calls)
 
 
 def _in_order(key: Key) -> tuple[int, str]:
@@ -281,22 +251,3 @@ def _is_right_dtype(dtype: str, key: Key, call: Call, expectation: Expectation) 
     if not is_float(dtype) or not expectation.has_own:
         return True
     return dtype == wanted or dtype in call.dtypes.values()
-
-
-def _as_returned(result: CallResult) -> Array | list[Array]:
-    outputs = list(result.outputs().values())
-    return outputs[0] if len(outputs) == 1 else outputs
-
-
-def _accepts_nonsense(
-    accepts: Function, found: CallResult, expectation: Expectation, call: Call
-) -> bool:
-    """Whether a `compare` function passes anything, as one that forgets to return would."""
-    nonsense = CallResult(values={k: np.full_like(v, 99) for k, v in found.values.items()})
-    try:
-        accepted = accepts(
-            _as_returned(nonsense), _as_returned(expectation.plain), dict(call.inputs)
-        )
-    except Exception:
-        return False
-    return accepted is None or bool(np.all(accepted))

@@ -71,7 +71,8 @@ def _differences(
     """Estimates the gradient of one input, and its uncertainty, at a sample of its elements."""
     values = call.inputs[name]
     gradient, uncertainty = np.full(values.shape, np.nan), np.zeros(values.shape)
-    spread = rms(values - values.mean()) if values.size else 0.0
+    finite = values[np.isfinite(values)]
+    spread = rms(finite - finite.mean()) if finite.size else 0.0
     # A change below one rounding of the outputs shows as none at all.
     resolution = 2.0**-52 * max(rms(outputs[k]) * rms(w) for k, w in call.incoming.items())
     magnitudes = {k: np.abs(w * outputs[k]) for k, w in call.incoming.items()}
@@ -95,6 +96,8 @@ def _differences(
 
     for index in _sample(values.size, max(array.size for array in call.inputs.values())):
         heartbeat.advance("backward", side="reference", op=operator.name)
+        if not np.isfinite(values.flat[index]):
+            continue
         scale = max(spread, abs(values.flat[index]) * 2.0**-10) or 1.0
         step = 2.0 ** round(float(np.log2(scale * _STEP)))
         (up, noise), (down, _), (far_up, _), (far_down, _) = (

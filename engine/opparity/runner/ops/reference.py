@@ -33,12 +33,14 @@ class Expectation:
         plain: The reference's results at the op's dtype if it runs at that, or else in float64.
         exact: The reference's results in float64.
         has_own: `plain` comes from Paddle at the op's dtype, so its dtypes are the ones to expect.
+        sensitivity: Runs the reference again on this call, or near it.
     """
 
     tensors: dict[Key, ExpectedTensor]
     plain: CallResult
     exact: CallResult
     has_own: bool
+    sensitivity: Sensitivity
 
 
 class Reference:
@@ -93,7 +95,7 @@ class Reference:
         with self._operator.refusing_the_candidate():
             self._detect_numpy(call)
         working = working_precision(call)
-        own = self._at_own_dtype(call, random) if working.unit <= _SINGLE.unit else None
+        own = self.at_own_dtype(call, random) if working.unit <= _SINGLE.unit else None
         base = widened(call)
         try:
             is_same_call = own is not None and base.dtypes == call.dtypes and not self.is_numpy
@@ -144,7 +146,8 @@ class Reference:
                 order=key.order,
                 baseline=_updated_tensor(call, values) if call.phase == "update" else None,
             )
-        return Expectation(tensors, own or exact, exact, own is not None and not self.is_numpy)
+        has_own = own is not None and not self.is_numpy
+        return Expectation(tensors, own or exact, exact, has_own, sensitivity)
 
     def _scales(self, call: Call, exact: CallResult) -> CallScales:
         outputs = exact.outputs()
@@ -165,7 +168,7 @@ class Reference:
         if not self._has_run:
             self.is_numpy = is_numpy(self._operator, widened(call))
 
-    def _at_own_dtype(self, call: Call, random: RandomState) -> CallResult | None:
+    def at_own_dtype(self, call: Call, random: RandomState) -> CallResult | None:
         # Finite differences mean nothing below float64.
         own = self._run_or_empty(
             dataclasses.replace(call, incoming={}) if self.is_numpy else call, random

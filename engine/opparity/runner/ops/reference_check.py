@@ -85,7 +85,8 @@ def _contradiction(evaluate: _Evaluate, call: Call, step: float) -> tuple[float,
     shifts = {}
     for name in call.wanted:
         values = call.inputs[name]
-        spread = rms(values - values.mean()) or rms(values) or 1.0
+        finite = values[np.isfinite(values)]
+        spread = rms(finite - finite.sum() / finite.size) or rms(finite) or 1.0
         shifts[name] = step * spread * rng.standard_normal(values.shape)
     centre = evaluate(call)
     predicted, observed, scale = [], [], 0.0
@@ -104,8 +105,8 @@ def _contradiction(evaluate: _Evaluate, call: Call, step: float) -> tuple[float,
             centre.values.get(Key("gradient", k), 0.0) * (v.astype(np.float64) - call.inputs[k])
             for k, v in moved.items()
         ]
-        observed.append(sign * sum(map(np.sum, changes)))
-        predicted.append(sign * sum(map(np.sum, terms)))
+        observed.append(sign * sum(map(np.nansum, changes)))
+        predicted.append(sign * sum(map(np.nansum, terms)))
         scale = max(rms(part) * np.sqrt(part.size) for part in (*changes, *terms))
     gap = np.abs(np.mean(observed) - np.mean(predicted))
     return float(gap / scale), float(np.abs(observed[0] - observed[1]) / np.float64(scale))

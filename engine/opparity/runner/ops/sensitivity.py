@@ -1,12 +1,14 @@
 """Measures how a reference's results respond to small changes in the inputs of one call."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from opparity.arrays import PRECISIONS, Array, rms
+from opparity.judge.tolerance import peak_of
 from opparity.protocol.calls import Call, Key, map_floats
 from opparity.runner.ops.eager import CallResult
 
@@ -16,6 +18,8 @@ Changes = dict[Key, Array]
 _PERTURBATIONS, _PERTURBATIONS_FOR_SMALL_RESULTS, _SMALL_RESULT = 2, 5, 8
 # Long enough to round differently in float64, and too short to show any curvature.
 _STRAIGHT_STEP = 2.0**-34
+# Long enough to move a sum such as 1 + x where x is tiny.
+_LONG_STEP = 2.0**-8
 # A larger response to an attribute, in rounding units, means that it chose another branch.
 _MAX_ATTRIBUTE_RESPONSE = 1e5
 _BUMPS = 4
@@ -35,6 +39,7 @@ class Sensitivity:
         self._forward = dataclasses.replace(call, incoming={}, second={})
         self._cheap = self._forward if slow_gradients else call
         self._rng = np.random.default_rng(call.seed)
+        self._infinite = {id(array) for array in call.inputs.values() if np.isinf(array).any()}
 
     def drifts(self, unit: float, finer: dict[str, float]) -> list[Changes]:
         """Returns how far the results move when inputs or attributes change by about `unit`.
@@ -58,19 +63,37 @@ class Sensitivity:
         drifts = [self._moved(call, perturb(self._normal)) for call in calls]
         return [*drifts, self._attribute_drift(min([unit, *finer.values()]))]
 
+    def opposite_drifts(self, unit: float) -> list[Changes]:
+        """Returns how far the results move under one more perturbation, and under its opposite."""
+        step = self._random_step(2 * unit)
+        return [
+            self._moved(self._call, lambda a: a + step(a)),
+            self._moved(self._call, lambda a: a - step(a)),
+        ]
+
+    def results_at(self, inputs: dict[str, Array]) -> CallResult:
+        """Runs the call again, with these of its inputs replaced."""
+        old = self._call.inputs
+        new = {name: np.asarray(a, dtype=old[name].dtype) for name, a in inputs.items()}
+        return self._run(dataclasses.replace(self._call, inputs=old | new))
+
     def noise(self) -> Changes:
         """Samples the reference's own rounding error in float64, which no wider dtype can show."""
-        directions: dict[int, Array] = {}
+        return self._second_difference(self._cheap, self._random_step(_STRAIGHT_STEP))
 
-        def step(array: Array) -> Array:
-            if id(array) not in directions:
-                # Rounded, so that the steps up and down are of one length.
-                directions[id(array)] = (
-                    array + array * _STRAIGHT_STEP * self._normal(array)
-                ) - array
-            return directions[id(array)]
+    @np.errstate(all="ignore")
+    def cancellation(self, key: Key, most: float) -> float:
+        """Returns the error, up to `most`, that cancellation leaves even in the float64 result.
 
-        return self._second_difference(self._cheap, step)
+        A result such as 1 - cos(x) at tiny x moves in steps of one rounding of 1, or stays at 0.
+        """
+        values = self._exact.values[key]
+        if peak_of(values) <= 64 * most and not values.all():
+            return most
+        near, far = (each.get(key, np.zeros(values.shape)) for each in self._long_differences)
+        # Curvature grows fourfold with a doubled step, and rounding does not.
+        ragged = np.asarray(np.abs(near - far / 4))
+        return min(peak_of(ragged[(ragged > np.abs(near) / 4) & (ragged <= 4 * most)]), most)
 
     def rounds_to_float32(self) -> bool | None:
         """Whether the reference rounds to float32 inside. None if this call cannot show that."""
@@ -127,6 +150,24 @@ class Sensitivity:
             if rms(change) <= _MAX_ATTRIBUTE_RESPONSE * step * rms(self._exact.values[key])
         }
 
+    @functools.cached_property
+    def _long_differences(self) -> tuple[Changes, Changes]:
+        step = self._random_step(_LONG_STEP)
+        near = self._second_difference(self._cheap, step)
+        return near, self._second_difference(self._cheap, lambda array: 2 * step(array))
+
+    def _random_step(self, length: float) -> Callable[[Array], Array]:
+        """Returns a function that gives an array the same random step each time."""
+        steps: dict[int, Array] = {}
+
+        def step(array: Array) -> Array:
+            if id(array) not in steps:
+                # Rounded, so that the steps up and down are of one length.
+                steps[id(array)] = (array + array * length * self._normal(array)) - array
+            return steps[id(array)]
+
+        return step
+
     def _normal(self, array: Array) -> Any:
         return self._rng.standard_normal(array.shape, dtype=np.float32).astype(np.float64)
 
@@ -140,11 +181,12 @@ class Sensitivity:
 
     @np.errstate(all="ignore")
     def _moved(self, call: Call, alter: Callable[[Array], Array]) -> Changes:
+        def one(array: Array) -> Array:
+            moved = np.asarray(alter(array), dtype=array.dtype)
+            return np.where(np.isinf(array), array, moved) if id(array) in self._infinite else moved
+
         def each(arrays: dict[str, Array]) -> dict[str, Array]:
-            return {
-                name: np.asarray(alter(a), dtype=a.dtype) if a.dtype.kind == "f" else a
-                for name, a in arrays.items()
-            }
+            return {name: one(a) if a.dtype.kind == "f" else a for name, a in arrays.items()}
 
         altered = dataclasses.replace(call, inputs=each(call.inputs), incoming=each(call.incoming))
         return self._changes(self._run(altered))

@@ -25,10 +25,12 @@ from opparity.runner.exchange import load_tables, save_tables
 from opparity.runner.loading.operators import Operator, load_operators
 from opparity.runner.ops.case_check import random_state
 from opparity.runner.ops.cases import NO_EMPTY_TENSORS, CaseSource, is_unsupported
-from opparity.runner.ops.eager import evaluate_eager
+from opparity.runner.ops.compare_values import ValueJudge
+from opparity.runner.ops.eager import CallResult, evaluate_eager
 from opparity.runner.ops.gradients import with_gradients
 from opparity.runner.ops.left_out import LeftOut
 from opparity.runner.ops.reference import Reference, ReferenceRejected
+from opparity.runner.ops.second_look import SecondLook
 from opparity.runner.ops.static import WrongInference, evaluate_static
 from opparity.runner.rank_context import RankContext
 from opparity.spec.manifest import Limit
@@ -115,6 +117,7 @@ def _record_differences(task: OpSideTask, operator: Operator) -> Findings:
 def _judge(task: OpSideTask, operator: Operator) -> Findings:
     """Stage 3: judges the results that differ, by the tolerance that the op's reference gives."""
     findings, reference = Findings(), Reference(operator)
+    judge = ValueJudge(findings)
     reference.judges_fast_math = (task.folder / _FAST_MATH).exists()
     if _coarser_dtype(task) == "float64" and any(
         side.mode == "static" and (side.ops == "reference" or operator.signature is None)
@@ -124,10 +127,13 @@ def _judge(task: OpSideTask, operator: Operator) -> Findings:
         reference.computes_in_float32 = True
     for number, call in _cases(task, "candidate"):
         found, expected = (_load_results(task, side, number) for side in ("candidate", "reference"))
-        tensors = {} if task.exact else reference.expect(call, random_state(call)).tensors
+        random, look = random_state(call), None
+        if not task.exact:
+            expectation = reference.expect(call, random)
+            look = SecondLook(reference, call, CallResult(found), expectation, random)
         heartbeat.advance("judge")
         for key in sorted({*found, *expected}, key=lambda key: (key.order, key)):
-            mismatch = _compare_tensor(task, key, call, found, expected, tensors.get(key), findings)
+            mismatch = _compare_tensor(task, key, call, found, expected, look, judge)
             if mismatch is not None and _is_new(task, mismatch, findings):
                 return findings
     return findings
@@ -146,8 +152,8 @@ def _compare_tensor(
     call: Call,
     found: Results,
     expected: Results,
-    reference: ExpectedTensor | None,
-    findings: Findings,
+    look: SecondLook | None,
+    judge: ValueJudge,
 ) -> Mismatch | None:
     def mismatch(text: str, cause: str | None = None, ratio: float | None = None) -> Mismatch:
         claim, name = f"'s {key} differs between the sides", call.name
@@ -163,29 +169,36 @@ def _compare_tensor(
         return mismatch(describe_difference("shape", list(actual.shape), list(wanted.shape)))
     if actual.dtype != wanted.dtype and task.side.dtype == task.other.dtype:
         return mismatch(describe_difference("dtype", actual.dtype, wanted.dtype))
-    if same_values(actual, wanted):
-        return None
-    limit = Limit(exact=task.exact)
-    is_explained = reference is not None and reference.exact.shape == wanted.shape
-    centred = _centred_on(wanted, reference if is_explained else None, _coarser_dtype(task))
+    limit, reference = Limit(exact=task.exact), look.expectation.tensors.get(key) if look else None
+    if reference is not None and reference.exact.shape != wanted.shape:
+        reference = None
+    centred = _centred_on(wanted, reference, _coarser_dtype(task))
     comparison = compare(actual, centred, limit)
-    if not comparison.passed and reference is not None and is_explained:
+    if reference is not None and compare(wanted, reference, limit).passed:
         # Two correct results can lie on either side of the exact one.
-        each = [compare(values, reference, limit) for values in (actual, wanted)]
-        comparison = each[0] if all(one.passed for one in each) else comparison
-    if comparison.passed:
-        _note_pass(findings, key, comparison)
+        comparison = _either(comparison, compare(actual, reference, limit))
+    if not comparison.passed:
+        symptoms = Symptoms(actual, centred.exact, comparison.wrong, task.other.dtype)
+        description, cause = (
+            describe_mismatch(actual, centred, comparison, limit),
+            likely_cause(symptoms),
+        )
+        return mismatch(description, cause, None if task.exact else comparison.ratio)
+    if look is None:
         return None
-    symptoms = Symptoms(actual, centred.exact, comparison.wrong, task.other.dtype)
-    description = describe_mismatch(actual, centred, comparison, limit)
-    return mismatch(description, likely_cause(symptoms), None if task.exact else comparison.ratio)
+    if reference is not None and look.is_suspect(key) and not look.repeats(key):
+        judge.note_noise(key, look)
+        return None
+    if centred.is_half and (biased := judge.bias(key, actual, centred, comparison.unit, look)):
+        return mismatch(biased.evidence)
+    judge.record_pass(key, comparison, limit, look)
+    return None
 
 
-def _note_pass(findings: Findings, key: Key, comparison: TensorComparison) -> None:
-    findings.error_ratio = max(findings.error_ratio, comparison.ratio)
-    if comparison.power is not None:
-        name = f"the {key}"
-        findings.power[name] = min(comparison.power, findings.power.get(name, np.inf))
+def _either(first: TensorComparison, second: TensorComparison) -> TensorComparison:
+    """Joins two ways to pass. An error is caught only if it fails both."""
+    power = max((each.power for each in (first, second) if each.power is not None), default=None)
+    return dataclasses.replace(first if first.passed or not second.passed else second, power=power)
 
 
 @np.errstate(all="ignore")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opparity.arrays import Array
-from opparity.judge.steps import StepResult
+from opparity.judge.steps.gaps import StepResult
 from opparity.protocol.results import Findings
 from opparity.protocol.tasks import PERTURBED_RUNS, BandTask, StepTestTask, WorkloadTask
 from opparity.runner.exchange import Peers, Received, Receiver

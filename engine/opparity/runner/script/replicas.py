@@ -17,7 +17,7 @@ from opparity.arrays import Array
 from opparity.devices.registry import DEVICES
 from opparity.errors import SetupError
 from opparity.judge.perturbations import perturbation_unit, perturbed
-from opparity.judge.steps import StepResult
+from opparity.judge.steps.gaps import StepResult
 from opparity.protection.entry import call_inside
 from opparity.protection.layer import Layer
 from opparity.protocol.tasks import TaskContext, WorkloadTask

@@ -8,7 +8,8 @@ import numpy as np
 
 from opparity.arrays import Array, rms
 from opparity.judge.perturbations import ALLOWED, error_of, perturbation_unit, perturbed
-from opparity.judge.steps import SEARCH_UNITS, StepJudge, StepResult
+from opparity.judge.steps.gaps import StepResult
+from opparity.judge.steps.verdict import SEARCH_UNITS, StepJudge
 from opparity.protocol.results import Findings
 from opparity.protocol.tasks import PERTURBED_RUNS, StepTestTask, WorkloadTask
 from opparity.runner import heartbeat

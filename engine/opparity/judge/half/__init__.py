@@ -1,0 +1,1 @@
+"""Further tests for float16 and bfloat16, where the tolerance is several percent wide."""
