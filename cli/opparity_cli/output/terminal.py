@@ -74,7 +74,7 @@ def explanation(check: Check) -> list[str]:
     elif check.metrics:
         lines.append(f"Metrics: {describe_readings(check.metrics)}")
     if check.verdict is not Verdict.IDENTICAL and check.power is not None:
-        lines.append(f"A relative error of {check.power:.1g} would have been caught.")
+        lines.append(f"A relative error of {check.power:.2g} would have been caught.")
     if check.max_loss_gap:
         lines.append(f"The losses are at most {check.max_loss_gap:.2g} apart.")
     if check.likely_cause:
