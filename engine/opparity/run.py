@@ -56,7 +56,9 @@ def run_checks(root: Path, options: RunOptions) -> RunResult:
         with (
             holding_device(device, options.stop, announce, alone=False),
             RunResources.open(
-                TaskContext(root.resolve(), manifest, options.seed, device), options
+                TaskContext(root.resolve(), manifest, options.seed, device),
+                options,
+                checks_ops=any(check.kind == "op" for check in planned),
             ) as resources,
             ReferencePrefetcher(resources, planned, options.cache_dir) as hand_over,
         ):
@@ -92,7 +94,7 @@ def replay_case(root: Path, case: Path, options: RunOptions) -> Report:
         context = TaskContext(root.resolve(), manifest, call.seed, device)
         with (
             holding_device(device, options.stop, lambda _: None, alone=False),
-            RunResources.open(context, options) as resources,
+            RunResources.open(context, options, checks_ops=True) as resources,
         ):
             library = resources.own_library()
             environment |= library.environment

@@ -7,6 +7,7 @@ user's files. It is compiled from the preprocessed text that was hashed for its 
 """
 
 import contextlib
+import copy
 import functools
 import itertools
 import os
@@ -44,12 +45,21 @@ _OPAQUE_FLAG = re.compile(
     r"|-f(profile-use|auto-profile|branch-probabilities|plugin=|module))"
 )
 _OPAQUE_WORDS = (b"incbin", b"INCBIN", b".include ")
+# These bring in nothing that could define one of Paddle's symbols.
+_APART_FROM_PADDLE = re.compile(
+    r"-fopenmp|-pthread|-l(gomp|pthread|m)|-Wl,(--wrap=\w+|-Bsymbolic-functions)"
+    r"|.*/libopparity_\w+\.so"
+)
 _PRECOMPILED = re.compile(rb"pch_preprocess(.*)")
 
 
 def names_unhashed_files(flags: Sequence[str]) -> bool:
     """Whether the flags make the compiler read a file that is no part of the preprocessed text."""
     return any(map(_OPAQUE_FLAG.search, flags))
+
+
+def library_in(folder: Path, build: BuildSpec) -> Path:
+    return folder / f"{build.library}.so"
 
 
 class Compiler:
@@ -79,6 +89,12 @@ class Compiler:
         self._layer = layer
         about = run_tool([self.program, "--version"], root, stop).stdout
         self.version = about.partition("\n")[0]
+
+    def for_table(self, build: BuildSpec) -> "Compiler":
+        """The same compiler, with the flags of another [build] table."""
+        other = copy.copy(self)
+        other._build, other._prefixes, other._prefix_lock = build, {}, threading.Lock()
+        return other
 
     def build_library(self, sources: Sequence[str], folder: Path) -> Path:
         """Compiles and links C++ sources into a library in `folder`."""
@@ -128,9 +144,10 @@ class Compiler:
     def link(self, objects: Sequence[Path], folder: Path, cuda_flags: Sequence[str] = ()) -> Path:
         """Links objects into a library in `folder`."""
         # Linked every time: no key could cover whatever libraries the link flags bring in.
-        library = folder / f"{self._build.library}.so"
+        library = library_in(folder, self._build)
         # Reading the symbols of Paddle's library is most of a link, and matters only to others.
-        stand_in = [] if cuda_flags or self._build.link_flags else [f"-L{self._empty_paddle()}"]
+        is_alone = not cuda_flags and all(map(_APART_FROM_PADDLE.fullmatch, self._build.link_flags))
+        stand_in = [f"-L{self._empty_paddle()}"] if is_alone else []
         linked = self._run(
             "-shared",
             *(["-Wl,--trace"] if files_read.is_recording() else []),
@@ -238,7 +255,11 @@ class Compiler:
         def make(draft: Path) -> None:
             (preprocessed := draft / "source.ii").write_bytes(text)
             quicker = _FASTER_COMPILE if header else ()
-            self._run(*flags, *quicker, "-c", str(preprocessed), "-o", f"{draft}/object.o")
+            # Other checkouts will use this object, so its source lines must not name this one.
+            anywhere = f"-fdebug-prefix-map={self._root.resolve()}=."
+            self._run(
+                *flags, *quicker, anywhere, "-c", str(preprocessed), "-o", f"{draft}/object.o"
+            )
             preprocessed.unlink()
 
         return cached(self._cache_dir, self.key(text, flags), make) / "object.o"

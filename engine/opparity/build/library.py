@@ -13,6 +13,7 @@ from pathlib import Path
 from opparity.build.compiler import Compiler
 from opparity.build.extension import as_build
 from opparity.build.flags import WITH_CUDA, may_write_files, run_paths
+from opparity.build.instrumented import InstrumentedBuilder
 from opparity.build.setup_script import SetupScript, Target
 from opparity.build.simulator_parts import SimulatorParts
 from opparity.build.sources import Sources, find_sources
@@ -72,8 +73,9 @@ class BuildResult:
 class Builder:
     """The builder makes a tree's libraries for one Paddle, from whatever describes them.
 
-    Without a `toolchain`, it leaves the CUDA sources out. Its methods raise CompileError if the
-    sources are at fault, and SetupError if the manifest or the machine is.
+    Without a `toolchain`, it leaves the CUDA sources out. With `instrument`, it also makes the
+    instrumented build of each C++ library. Its methods raise CompileError if the sources are at
+    fault, and SetupError if the manifest or the machine is.
     """
 
     def __init__(
@@ -87,6 +89,7 @@ class Builder:
         *,
         toolchain: ToolchainFactory | None,
         sanitize: bool,
+        instrument: bool = False,
     ) -> None:
         if toolchain and sanitize:
             raise SetupError(
@@ -96,6 +99,7 @@ class Builder:
         self._root, self._build, self._installation = root, build, installation
         self._cache_dir, self._stop, self._layers = cache_dir, stop, layers
         self._make_toolchain, self._sanitize = toolchain, sanitize
+        self._instrument = instrument and not sanitize and not toolchain
 
     def sanitizer_runtimes(self) -> list[str]:
         return self._compiler(BuildSpec()).sanitizer_runtimes()
@@ -150,7 +154,10 @@ class Builder:
             self._layers,
         )
         with self._explaining(build):
-            output = script.run(folder)
+            if self._instrument:
+                output = self._instrumented(compiler).beside_script(script, folder)
+            else:
+                output = script.run(folder)
         parts, layer = [], output.layer if output.layer.holds_files() else None
         for target in output.targets:
             if target.extension is not None:
@@ -189,8 +196,16 @@ class Builder:
             if with_cuda and (toolchain := self._toolchain(build, compiler)):
                 tools |= toolchain.describe([*toolchain.architecture_flags, *build.nvcc_flags])
                 return BuildResult.of(_with_cuda(compiler, toolchain, sources, folder), [], tools)
-            library = compiler.build_library(sources.cxx, folder) if sources.cxx else None
-        return BuildResult.of(library, sources.cuda, tools)
+            if not sources.cxx:
+                return BuildResult.of(None, sources.cuda, tools)
+            with ThreadPoolExecutor(1) as pool:
+                real = pool.submit(compiler.build_library, sources.cxx, folder)
+                if self._instrument:
+                    self._instrumented(compiler).from_sources(build, sources.cxx, folder)
+            return BuildResult.of(real.result(), sources.cuda, tools)
+
+    def _instrumented(self, compiler: Compiler) -> InstrumentedBuilder:
+        return InstrumentedBuilder(compiler, self._cache_dir, self._stop)
 
     @contextlib.contextmanager
     def _explaining(self, build: BuildSpec, layer: Layer | None = None) -> Iterator[None]:

@@ -126,6 +126,7 @@ def intercept_setup(work: Path, request: dict[str, Any]) -> None:
             else:
                 # Tells the engine that a failure from here on is the build's.
                 folder.with_suffix(".json").write_text(json.dumps(target))
+                (work / "building").touch()
                 target |= adjust(extension, request)
                 if extension.sources:
                     target["library"] = build(attributes | {"ext_modules": [extension]}, folder)

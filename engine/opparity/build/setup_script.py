@@ -237,6 +237,11 @@ class SetupScript:
         return SetupError(f'{MANIFEST_NAME}: {self.key}.setup: "{self.build.setup}" {text}')
 
 
+def is_building(folder: Path) -> bool:
+    """Whether a script that was run in `folder` has begun to compile by itself."""
+    return any(folder.glob("setup-*/building"))
+
+
 def _c_compiler(cxx: str) -> str:
     """The C compiler that belongs to `cxx`. Older setuptools compiles C++ with that."""
     folder, name = os.path.split(cxx)

@@ -85,6 +85,8 @@ def sanitizer_finding(log: str, root: Path) -> str | None:
     what = f"{access[1].lower()}s {access[2]} bytes" if access else "accesses memory"
     frames = re.findall(r"#\d+ 0x\w+ in .* (\S+):(\d+)", log.replace(f"{root}/", ""))
     lines = [
-        f"{path}:{line}" for path, line in frames if (root / path).is_file() and path[0] != "/"
+        f"{Path(path)}:{line}"
+        for path, line in frames
+        if (root / path).is_file() and path[0] != "/"
     ]
     return f"{what} out of bounds ({error[1]}){f' at {lines[0]}' if lines else ''}"

@@ -61,7 +61,12 @@ class RunResources:
     """
 
     def __init__(
-        self, context: TaskContext, options: RunOptions, layers: Layers, is_timed: bool
+        self,
+        context: TaskContext,
+        options: RunOptions,
+        layers: Layers,
+        is_timed: bool,
+        checks_ops: bool,
     ) -> None:
         self.context = context
         self.prefetched = PrefetchedResults(options.stop)
@@ -69,6 +74,7 @@ class RunResources:
         self._project_env = options.project_env
         # For a fair time, the base's ops are called as those of `ops_from` are.
         self._base_ops_apart = is_timed and options.ops_from is not None
+        self._instruments = checks_ops and context.device == Cpu.name
         self._lock = threading.Lock()
         self._build_servers = contextlib.ExitStack()
         self._made: dict[Hashable, Future[Any]] = {}
@@ -78,15 +84,20 @@ class RunResources:
     @classmethod
     @contextlib.contextmanager
     def open(
-        cls, context: TaskContext, options: RunOptions, is_timed: bool = False
+        cls,
+        context: TaskContext,
+        options: RunOptions,
+        is_timed: bool = False,
+        checks_ops: bool = False,
     ) -> Iterator["RunResources"]:
+        """With `checks_ops`, the working tree's libraries get their instrumented builds too."""
         data = options.project_env.data_folders()
         with (
             Layers.open(context.root, data) as layers,
             using_cache(options.cache_dir),
             RUNNERS.held(),
         ):
-            resources = cls(context, options, layers, is_timed)
+            resources = cls(context, options, layers, is_timed, checks_ops)
             with resources._build_servers:
                 yield resources
 
@@ -180,6 +191,7 @@ class RunResources:
 
     def _builder(self, context: TaskContext, runtime: str | None) -> Builder:
         options, installation = self._options, self.installation(runtime)
+        instrument = self._instruments and context is self.context and runtime is None
         device = DEVICES[Cuda.name if options.cuda_build else self.context.device]
         context = context.ops or context
         build = context.manifest.build or BuildSpec()
@@ -192,6 +204,7 @@ class RunResources:
             self.layers,
             toolchain=find_toolchain(device, installation),
             sanitize=options.sanitize,
+            instrument=instrument,
         )
 
     def _preload(self) -> tuple[str, ...]:

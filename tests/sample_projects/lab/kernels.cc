@@ -70,7 +70,10 @@ struct Overrun : Gelu {
 
 // It spoils the allocator's records of the blocks around its output.
 struct CorruptsHeap : Gelu {
-  static void after_forward(float*, float* out, int64_t) { std::fill_n(out - 4, 4, -1.0f); }
+  // Not instrumented, as a prebuilt library's code is not.
+  __attribute__((no_sanitize("thread"))) static void after_forward(float*, float* out, int64_t) {
+    for (int i = -4; i < 0; ++i) out[i] = -1.0f;
+  }
 };
 
 struct Crashes : Gelu {

@@ -23,6 +23,7 @@ from opparity.protocol.build_requests import (
     post,
 )
 from opparity.protocol.files import KEEP_LAYER_FILE
+from opparity.protocol.instrumentation import instrumented_library, why_not_instrumented
 from opparity.protocol.tasks import BuiltLibrary, TaskContext
 from opparity.runner import heartbeat
 from opparity.runner.backend import compat, device
@@ -49,11 +50,21 @@ class Libraries:
         with_fast_math: The names of the ops and functions whose library has fast math.
         refusal: Why a library was kept out. The user's code may have caught it.
         op_tree: Where the ops' code is, if that is another tree than the references'.
+        instrumented: With `prefers_instrumented`, the instrumented builds that it loaded.
+        not_instrumented: Why it had to load a real build in place of one.
     """
 
     def __init__(
-        self, context: TaskContext, side: Side, folder: Path, verify: bool = False
+        self,
+        context: TaskContext,
+        side: Side,
+        folder: Path,
+        verify: bool = False,
+        prefers_instrumented: bool = False,
     ) -> None:
+        self.instrumented: list[Path] = []
+        self.not_instrumented: list[str] = []
+        self._prefers_instrumented = prefers_instrumented
         self.ops: dict[str, Function] = {}
         self.ops_of: dict[Path | None, list[str]] = {None: []}
         self.functions: dict[str, Function] = {}
@@ -88,8 +99,8 @@ class Libraries:
         stem = next(iter(symbols.python_modules()), library.path.name.partition(".")[0])
         before = set(compat.custom_op_names())
         folder = Path(tempfile.mkdtemp(dir=self._folder))
-        module = compat.load_library(library.path, stem, folder, library.protos)
-        if verify:
+        module = compat.load_library(self._build_of(library.path), stem, folder, library.protos)
+        if verify and not self._prefers_instrumented:
             require_resolved(library.path, symbols, context.root, library.lacks_cuda)
         self.ops_of[library.path] = sorted(set(compat.custom_op_names()) - before)
         self.ops |= {op: vars(module)[op] for op in self.ops_of[library.path]}
@@ -99,6 +110,14 @@ class Libraries:
         if library.has_fast_math:
             self.with_fast_math |= vars(module).keys() & {*self.ops, *self.functions}
         return module
+
+    def _build_of(self, path: Path) -> Path:
+        if self._prefers_instrumented and instrumented_library(path).exists():
+            self.instrumented.append(instrumented_library(path))
+            return instrumented_library(path)
+        if self._prefers_instrumented and why_not_instrumented(path).exists():
+            self.not_instrumented.append(why_not_instrumented(path).read_text())
+        return path
 
     def _handle_load(self, arguments: dict[str, Any]) -> ModuleType:
         """Takes the place of `cpp_extension.load`, and has the engine build the library."""

@@ -16,6 +16,7 @@ from opparity.runner.backend.randomness import RandomState, seed_all
 from opparity.runner.loading.operators import Operator
 from opparity.runner.ops.compare_call import CallComparator
 from opparity.runner.ops.eager import CallResult
+from opparity.runner.ops.instrumented.check import InstrumentedCheck
 from opparity.runner.ops.reference import Expectation, working_precision
 from opparity.runner.ops.repetition import Repetition
 from opparity.runner.ops.static import WrongInference, evaluate_static
@@ -34,6 +35,7 @@ class CaseCheck:
         self.comparator = CallComparator(operator, findings)
         self._operator, self._findings = operator, findings
         self._repetition = Repetition(self.comparator, findings)
+        self._instrumented = InstrumentedCheck(self.comparator, findings)
 
     def run(self, call: Call) -> Mismatch | None:
         """Returns the case's mismatch. Raises ReferenceRejected if the reference raises on it."""
@@ -46,11 +48,15 @@ class CaseCheck:
 
     def _mismatches(self, call: Call, random: RandomState) -> Iterator[Mismatch | None]:
         expectation = self.comparator.reference.expect(call, random)
+        yield (fault := self._instrumented.fault(call))
         found = self.comparator.run_candidate(call, random)
         heartbeat.advance("judge", side="reference")
-        yield self.comparator.first_mismatch(call, found, random, expectation)
+        yield (wrong := self.comparator.first_mismatch(call, found, random, expectation))
+        if fault is None and wrong is None:
+            yield self._instrumented.with_threads(call, found, expectation, random)
         if call.static:
             yield self._in_static_mode(call, found, expectation, random)
+        self._repetition.is_threaded = self._instrumented.saw_threads
         yield from self._repetition.mismatches(call, found, expectation, random)
 
     def _in_static_mode(

@@ -19,10 +19,12 @@ class Repetition:
 
     Attributes:
         previous: The call to make between the forward and the backward pass.
+        is_threaded: Whether the op is known to use threads, whose order may change its bits.
     """
 
     def __init__(self, comparator: CallComparator, findings: Findings) -> None:
         self.previous: Call | None = None
+        self.is_threaded = False
         self._comparator, self._operator, self._findings = comparator, comparator.operator, findings
 
     def mismatches(
@@ -44,6 +46,12 @@ class Repetition:
                 return
             if not self._operator.spec.repeatable:
                 yield comparator.first_mismatch(call, again, random, expectation)
+                return
+            if self.is_threaded and not comparator.first_mismatch(call, again, random, expectation):
+                self._findings.note(
+                    f"{call.op}'s bits change from call to call, by rounding only, as they do when "
+                    "threads add in no fixed order. To train with it, set `repeatable = false`."
+                )
                 return
             yield comparator.make_mismatch(
                 call,

@@ -15,6 +15,7 @@ from opparity.protocol.tasks import ReplayTask
 from opparity.runner import heartbeat
 from opparity.runner.loading.operators import Operator, load_operators
 from opparity.runner.ops.case_check import CaseCheck
+from opparity.runner.ops.instrumented import process as instrumented
 from opparity.runner.ops.reference import ReferenceRejected
 from opparity.runner.rank_context import RankContext
 
@@ -26,6 +27,7 @@ _SHRINKING_SECONDS = 10
 def run_replay(task: ReplayTask, rank_context: RankContext) -> Findings:
     """Performs a ReplayTask."""
     call = load_call(task.case)
+    instrumented.start(task.context, rank_context.folder)
     operator = load_operators(task.context, "candidate", rank_context.folder)[call.op]
     heartbeat.advance("cases", side="reference", case_name=call.name)
     findings = Findings()

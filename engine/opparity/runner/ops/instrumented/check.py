@@ -1,0 +1,149 @@
+"""Judges what the instrumented build does on a case."""
+
+import dataclasses
+
+from opparity.arrays import same_values
+from opparity.protocol.calls import Call
+from opparity.protocol.results import Findings, Mismatch
+from opparity.runner import heartbeat
+from opparity.runner.backend.randomness import RandomState
+from opparity.runner.ops.compare_call import CallComparator
+from opparity.runner.ops.eager import CallResult
+from opparity.runner.ops.instrumented import process
+from opparity.runner.ops.instrumented.budget import MOST_STEPS
+from opparity.runner.ops.instrumented.faults import Fault
+from opparity.runner.ops.instrumented.process import THREADS, InstrumentedProcess
+from opparity.runner.ops.instrumented.worker import Reply
+from opparity.runner.ops.reference import Expectation
+
+_NOT_CHECKED = "Bounds and threads were not checked"
+# Each costs fresh workers.
+_MAX_UNEXPLAINED = 2
+_CAUSES = {
+    "race": "the two threads should use separate elements, a private variable or a reduction, or "
+    "else an atomic, a lock or a barrier.",
+}
+_WITH_THREADS = f"The op was told that the machine has {THREADS} cores."
+
+
+class InstrumentedCheck:
+    """Runs each case through the instrumented build, if there is one.
+
+    Ask for `fault` before the real build runs the case, since a write out of bounds may crash it.
+    Ask for `with_threads` once the real build has passed it.
+
+    Attributes:
+        saw_threads: Whether the op has used threads on a call that had no race.
+    """
+
+    def __init__(self, comparator: CallComparator, findings: Findings) -> None:
+        self._comparator, self._findings = comparator, findings
+        # What it finds says nothing of the real build's precision.
+        self._judge = CallComparator(comparator.operator, Findings())
+        self._outcome: Reply | Fault | None = None
+        self._has_left_out, self._unexplained = False, 0
+        self.saw_threads = False
+
+    def fault(self, call: Call) -> Mismatch | None:
+        """Returns the call's first access out of bounds, or its first race."""
+        self._outcome = None
+        if (worker := process.current()) is None or heartbeat.position().lenient:
+            return None
+        elements = sum(array.size for array in call.inputs.values())
+        if not worker.budget.admits(elements):
+            self._leave_out(call)
+            return None
+        outcome = worker.run(call)
+        if isinstance(outcome, Reply):
+            for reason in outcome.not_checked:
+                self._findings.note(f"{_NOT_CHECKED} in a library, because {reason}.")
+            worker.is_usable = outcome.steps is not None
+            worker.budget.record(elements, outcome.steps or 0)
+            self.saw_threads |= outcome.used_threads
+        elif outcome.claim:
+            return self._as_mismatch(call, outcome, outcome.claim)
+        elif outcome.kind == "costly":
+            worker.budget.record(elements, MOST_STEPS)
+            self._leave_out(call)
+            return None
+        elif outcome.kind == "unchecked":
+            self._findings.note(f"{_NOT_CHECKED}, because {outcome.detail}.")
+            worker.is_usable = False
+        self._outcome = outcome
+        return None
+
+    def with_threads(
+        self, call: Call, found: CallResult, expectation: Expectation, random: RandomState
+    ) -> Mismatch | None:
+        """Returns what is wrong with several threads, and right with one. `found` has passed."""
+        outcome, worker = self._outcome, process.current()
+        if outcome is None or worker is None or _agrees(outcome, found):
+            return None
+
+        def judge(outcome: Reply | Fault) -> Mismatch | None:
+            return self._wrong_in(outcome, call, expectation, random)
+
+        if (wrong := judge(outcome)) is None:
+            return None
+        # The cause may be the instrumented build's own, or what earlier calls left behind.
+        is_threaded = outcome.used_threads and not judge(_run_afresh(worker, call, 1))
+        if is_threaded and (again := judge(_run_afresh(worker, call, THREADS))):
+            evidence = [*again.evidence, "With one thread, the same call is right."]
+            claim = f"{again.claim} with {THREADS} threads"
+            return dataclasses.replace(again, claim=claim, evidence=evidence, cause=None)
+        self._unexplained += 1
+        worker.is_usable = self._unexplained < _MAX_UNEXPLAINED
+        self._findings.note(
+            f"{_NOT_CHECKED} {'on' if worker.is_usable else 'from'} {call.name}. The real build "
+            f"passes it, but in the instrumented one {call.op}{wrong.claim}."
+        )
+        return None
+
+    def _wrong_in(
+        self, outcome: Reply | Fault, call: Call, expectation: Expectation, random: RandomState
+    ) -> Mismatch | None:
+        if isinstance(outcome, Fault):
+            claims = {"crash": "crashes", "deadlock": "deadlocks"}
+            claim = outcome.claim or claims.get(outcome.kind, "does not finish")
+            return self._as_mismatch(call, outcome, claim)
+        if outcome.raised is not None:
+            return self._judge.make_mismatch(
+                call, "call", "forward", " raises", outcome.raised, None
+            )
+        if outcome.result is None:
+            return None
+        return self._judge.first_mismatch(call, outcome.result, random, expectation)
+
+    def _as_mismatch(self, call: Call, fault: Fault, claim: str) -> Mismatch:
+        who = "'s backward" if fault.phase == "backward" else ""
+        evidence = f"{fault.detail} {_WITH_THREADS}" if fault.asked_for_cores else fault.detail
+        claim = f"{who} {claim}{fault.place}"
+        return self._comparator.make_mismatch(
+            call, "memory", fault.phase, claim, evidence, _CAUSES.get(fault.kind)
+        )
+
+    def _leave_out(self, call: Call) -> None:
+        if not self._has_left_out:
+            self._findings.note(
+                f"{_NOT_CHECKED} on some large cases, which would take too long. The first is "
+                f"{call.name}."
+            )
+        self._has_left_out = True
+
+
+def _run_afresh(worker: InstrumentedProcess, call: Call, threads: int) -> Reply | Fault:
+    worker.restart(threads)
+    try:
+        return worker.run(call)
+    finally:
+        worker.stop()
+
+
+def _agrees(outcome: Reply | Fault, found: CallResult) -> bool:
+    """Whether it gave the real build's very bits."""
+    if isinstance(outcome, Fault) or outcome.result is None:
+        return False
+    values = outcome.result.values
+    return values.keys() == found.values.keys() and all(
+        same_values(array, found.values[key]) for key, array in values.items()
+    )

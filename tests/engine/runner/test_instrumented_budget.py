@@ -1,0 +1,22 @@
+"""Which calls the instrumented build runs."""
+
+from opparity.runner.ops.instrumented.budget import Budget
+
+
+def admitted(budget, sizes, cost):
+    ran = []
+    for size in sizes:
+        if budget.admits(size):
+            budget.record(size, cost(size))
+            ran.append(size)
+    return ran
+
+
+def test_a_cheap_op_runs_every_case():
+    sizes = [3, 1000, 140_000, 0, 5, 16_000, 210_000, 270_000]
+    assert admitted(Budget(), sizes, lambda size: 20 * size) == sizes
+
+
+def test_a_costly_op_runs_one_large_case_and_all_small_ones():
+    sizes = [10, 1000, 50_000, 60_000, 40_000, 20, 270_000]
+    assert admitted(Budget(), sizes, lambda size: 1000 * size) == [10, 1000, 50_000, 20]
