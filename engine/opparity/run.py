@@ -9,6 +9,7 @@ from typing import Any
 
 from opparity import __version__
 from opparity.checks.artifacts import ArtifactCollector
+from opparity.checks.coverage import with_coverage
 from opparity.checks.dispatch import run_check
 from opparity.checks.failures import failure
 from opparity.checks.op_verdict import conclude_op
@@ -70,7 +71,7 @@ def run_checks(root: Path, options: RunOptions) -> RunResult:
                 results = _run_all(resources, planned, collector, tell)
     except (SetupError, OSError) as error:
         return RunResult(Report.of_error(describe_error(error), environment))
-    checks = mark_known(library.checks + [result.check for result in results], manifest.known)
+    checks = mark_known(library.checks + with_coverage(results, root), manifest.known)
     checks += [] if only else _unchecked_ops(manifest, checks, results, device)
     curves = [curve for result in results for curve in result.curves]
     report = Report.of(checks, environment).with_timings(start | library.timings.rounded())

@@ -48,7 +48,7 @@ _OPAQUE_WORDS = (b"incbin", b"INCBIN", b".include ")
 # These bring in nothing that could define one of Paddle's symbols.
 _APART_FROM_PADDLE = re.compile(
     r"-fopenmp|-pthread|-l(gomp|pthread|m)|-Wl,(--wrap=\w+|-Bsymbolic-functions)"
-    r"|.*/libopparity_\w+\.so"
+    r"|.*/libopparity_\w+\.so|.*/[0-9a-f]{16,}/object\.o"
 )
 _PRECOMPILED = re.compile(rb"pch_preprocess(.*)")
 

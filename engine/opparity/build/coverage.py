@@ -6,7 +6,9 @@ from opparity import simulator
 from opparity.build.compiler import Compiler
 
 FLAGS = [
-    *("-O0", "-g1", "-fsanitize-coverage=trace-pc", "-fsanitize-coverage=trace-cmp"),
+    *("-O0", "-fsanitize-coverage=trace-pc", "-fsanitize-coverage=trace-cmp"),
+    # From DWARF 5, the addr2line of binutils 2.40 names the wrong file for some functions.
+    *("-gdwarf-4", "-g1"),
     # Whatever -O the user adds, each jump must name its target and stay inside its function.
     *("-fno-jump-tables", "-fno-optimize-sibling-calls", "-fno-reorder-blocks-and-partition"),
 ]

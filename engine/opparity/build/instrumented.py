@@ -13,6 +13,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from pathlib import Path
 
+from opparity.build import coverage
 from opparity.build.cache import cached, content_key
 from opparity.build.compiler import Compiler, library_in
 from opparity.build.setup_script import ScriptOutput, SetupScript, is_building
@@ -97,11 +98,13 @@ class InstrumentedBuilder:
         link_flags = [
             *(flag for flag in build.link_flags if not _STRIPS.fullmatch(flag)),
             str(self._runtime),
+            str(self._coverage_hooks),
             *(f"-Wl,--wrap={name}" for name in wrapped),
             # Otherwise Paddle's copy of a template, which is not instrumented, may be called.
             "-Wl,-Bsymbolic-functions",
         ]
-        return replace(build, cxx_flags=[*build.cxx_flags, *COMPILE_FLAGS], link_flags=link_flags)
+        cxx_flags = [*build.cxx_flags, *coverage.FLAGS, *COMPILE_FLAGS]
+        return replace(build, cxx_flags=cxx_flags, link_flags=link_flags)
 
     def _require_support(self, library: Path) -> None:
         needed = set(Symbols(library).needed())
@@ -110,6 +113,10 @@ class InstrumentedBuilder:
         missing = needed - set(Symbols(self._runtime).exported())
         for name in sorted(filter(_UNSUPPORTED.match, missing)):
             raise _NotInstrumented(f"it uses {demangled(name)[:200]}, which is not supported")
+
+    @functools.cached_property
+    def _coverage_hooks(self) -> Path:
+        return coverage.hooks_object(self._compiler)
 
     @functools.cached_property
     def _runtime(self) -> Path:

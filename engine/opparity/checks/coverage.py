@@ -14,7 +14,7 @@ from opparity.report.models import Check
 _MOST_RANGES = 40
 _MOST_LINES_OF_TEXT = 12
 _LONGEST_LINE = 200
-# Missed lines that are further apart may have another function between them.
+# Missed lines that are further apart may have code between them that is not the op's.
 _WIDEST_GAP = 4
 
 
@@ -52,7 +52,7 @@ def _coverage(
     count = len({line for each in of_its_op for line in _as_lines(each.ran)})
     missed = {line for each in of_its_op for line in _as_lines(each.missed)} - ran
     partial = {line for each in of_its_op for line in _as_lines(each.partial)} - whole
-    ranges = [_range(first, last, False, sources) for first, last in _spans(missed, ran)]
+    ranges = [_range(first, last, False, sources) for first, last in _spans(missed, ran, sources)]
     ranges += [_range(line, line, True, sources) for line in sorted(partial)]
     return Coverage(
         lines=count + len(missed),
@@ -68,14 +68,15 @@ def _as_lines(numbers: dict[str, list[int]]) -> set[Line]:
     return {Line(file, number) for file in numbers for number in numbers[file]}
 
 
-def _spans(missed: Set[Line], ran: Set[Line]) -> Iterator[tuple[Line, Line]]:
-    """Yields the first and last of each run of missed lines, between which nothing ran."""
+def _spans(missed: Set[Line], ran: Set[Line], sources: Sources) -> Iterator[tuple[Line, Line]]:
+    """Yields the first and last of each run of missed lines, inside one function."""
     for file, group in itertools.groupby(sorted(missed), key=lambda line: line.file):
         lines = list(group)
         first = last = lines[0]
         for line in lines[1:]:
-            between = range(last.number + 1, line.number)
-            if len(between) > _WIDEST_GAP or any(Line(file, n) in ran for n in between):
+            between = [Line(file, number) for number in range(last.number + 1, line.number)]
+            ends = (each in ran or sources.text(each).startswith("}") for each in between)
+            if len(between) > _WIDEST_GAP or any(ends):
                 yield first, last
                 first = line
             last = line

@@ -56,14 +56,14 @@ class OpRun:
         case = None if findings.mismatch and findings.mismatch.spans_calls else task_result.case()
         if case is not None and (case := self._side_runner.smallest_case(self._op, case)) is None:
             check = check.model_copy(update={"likely_cause": KEEPS_STATE})
-        return CheckResult(check, case=case)
+        return CheckResult(check, case=case, lines=findings.coverage)
 
     def _after_failing(self, task_result: TaskResult) -> CheckResult | None:
         """Returns the result of a task that did not finish, or None to start again."""
         where, check = task_result.exit.position, failure(self._planned, task_result)
         if where.case is None or (check.verdict is Verdict.SKIPPED and task_result.is_simulated):
             return CheckResult(check)
-        alone = self._run(export=where.case)
+        alone = self._run(export=where.case, steered=where.steered)
         if where.side == "reference" and task_result.exit.status == "crashed" and alone.finished:
             # A corrupt heap kills whoever allocates next, and that may well be the reference.
             summary = f"{self._op} corrupted memory on or before {where.case_name}."

@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -59,6 +60,10 @@ class Recording:
         records = self.records.copy()
         records["site"] += base
         return Recording(records, {base + site: cases for site, cases in self.switches.items()})
+
+
+# Those of one call, by the file of each library or kernel.
+Recordings = dict[Path, Recording]
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from opparity.arrays import Array
-from opparity.coverage.trace import RECORD, Recording
+from opparity.coverage.trace import RECORD, Recording, Recordings
 
 _CAPACITY = 1 << 16
 _MOST_CASES = 64
@@ -16,12 +16,14 @@ _watched: dict[Path, ctypes.CDLL] = {}
 
 
 def watch(path: Path) -> None:
-    """Adds a library or a kernel, if it is instrumented."""
-    if hasattr(library := ctypes.CDLL(str(path)), "opparity_take_coverage"):
-        _watched.setdefault(path, library)
+    """Adds a library or a kernel, if it is instrumented. What ran at its loading is dropped."""
+    library = ctypes.CDLL(str(path))
+    if path not in _watched and hasattr(library, "opparity_take_coverage"):
+        library.opparity_take_coverage(None, 0)
+        _watched[path] = library
 
 
-def take() -> dict[Path, Recording]:
+def take() -> Recordings:
     """Returns what has run of each since the last call."""
     buffer, taken = _buffer(), {}
     for path, library in _watched.items():

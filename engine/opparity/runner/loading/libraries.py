@@ -26,7 +26,7 @@ from opparity.protocol.files import KEEP_LAYER_FILE
 from opparity.protocol.instrumentation import instrumented_library, why_not_instrumented
 from opparity.protocol.tasks import BuiltLibrary, TaskContext
 from opparity.runner import heartbeat
-from opparity.runner.backend import compat, device
+from opparity.runner.backend import compat, coverage, device
 from opparity.runner.loading import import_hooks
 from opparity.runner.loading.op_tree import op_tree
 from opparity.runner.loading.source_search import NATIVE_SOURCES, source_that_has
@@ -99,7 +99,10 @@ class Libraries:
         stem = next(iter(symbols.python_modules()), library.path.name.partition(".")[0])
         before = set(compat.custom_op_names())
         folder = Path(tempfile.mkdtemp(dir=self._folder))
-        module = compat.load_library(self._build_of(library.path), stem, folder, library.protos)
+        build = self._build_of(library.path)
+        module = compat.load_library(build, stem, folder, library.protos)
+        if build != library.path:
+            coverage.watch(build)
         if verify and not self._prefers_instrumented:
             require_resolved(library.path, symbols, context.root, library.lacks_cuda)
         self.ops_of[library.path] = sorted(set(compat.custom_op_names()) - before)

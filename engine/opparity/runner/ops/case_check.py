@@ -7,11 +7,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from opparity.arrays import Array, rms
+from opparity.coverage.trace import Recordings
 from opparity.errors import SetupError
 from opparity.protocol.calls import Call
 from opparity.protocol.results import Findings, Mismatch
 from opparity.runner import heartbeat
-from opparity.runner.backend import compat
+from opparity.runner.backend import compat, coverage
 from opparity.runner.backend.randomness import RandomState, seed_all
 from opparity.runner.loading.operators import Operator
 from opparity.runner.ops.compare_call import CallComparator
@@ -34,6 +35,8 @@ class CaseCheck:
     def __init__(self, operator: Operator, findings: Findings) -> None:
         self.comparator = CallComparator(operator, findings)
         self._operator, self._findings = operator, findings
+        # What the last case ran of the op's code.
+        self.recordings: Recordings = {}
         self._repetition = Repetition(self.comparator, findings)
         self._instrumented = InstrumentedCheck(self.comparator, findings)
 
@@ -49,7 +52,9 @@ class CaseCheck:
     def _mismatches(self, call: Call, random: RandomState) -> Iterator[Mismatch | None]:
         expectation = self.comparator.reference.expect(call, random)
         yield (fault := self._instrumented.fault(call))
+        coverage.take()  # Forgets what earlier calls ran.
         found = self.comparator.run_candidate(call, random)
+        self.recordings = coverage.take() or self._instrumented.recordings
         heartbeat.advance("judge", side="reference")
         yield (wrong := self.comparator.first_mismatch(call, found, random, expectation))
         if fault is None and wrong is None:

@@ -10,14 +10,12 @@ from opparity.coverage.device_code import kernel_blocks
 from opparity.coverage.graph import Graph
 from opparity.coverage.machine_code import MachineCode
 from opparity.coverage.sources import Line, Sources
-from opparity.coverage.trace import Recording, Site, Trace
+from opparity.coverage.trace import Recordings, Site, Trace
 from opparity.errors import SetupError
 from opparity.protocol.results import LineCoverage
 from opparity.runner import heartbeat
 from opparity.runner.backend import coverage
 from opparity.system.processes import run_program
-
-Recordings = dict[Path, Recording]
 
 
 class OpCoverage:

@@ -3,6 +3,7 @@
 import dataclasses
 
 from opparity.arrays import same_values
+from opparity.coverage.trace import Recordings
 from opparity.protocol.calls import Call
 from opparity.protocol.results import Findings, Mismatch
 from opparity.runner import heartbeat
@@ -43,6 +44,11 @@ class InstrumentedCheck:
         self._outcome: Reply | Fault | None = None
         self._has_left_out, self._unexplained = False, 0
         self.saw_threads = False
+
+    @property
+    def recordings(self) -> Recordings:
+        """What the last call ran of the op's code."""
+        return self._outcome.recordings if isinstance(self._outcome, Reply) else {}
 
     def fault(self, call: Call) -> Mismatch | None:
         """Returns the call's first access out of bounds, or its first race."""

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import paddle
 
+from opparity.coverage.trace import Recordings
 from opparity.protocol.calls import Call
 from opparity.protocol.tasks import TaskContext
-from opparity.runner.backend import compat
+from opparity.runner.backend import compat, coverage
 from opparity.runner.backend.randomness import seed_all
 from opparity.runner.loading.libraries import Libraries
 from opparity.runner.loading.operators import Operator
@@ -29,6 +30,7 @@ class Reply:
         steps: The call's cost, in accesses to memory. None if no instrumented library is loaded.
         result: What it gave. It is sent only if the op has used threads.
         not_checked: Clauses that say why a library, or all of them, could not be checked.
+        recordings: What it ran of the op's code.
     """
 
     steps: int | None = None
@@ -36,6 +38,7 @@ class Reply:
     result: CallResult | None = None
     raised: str | None = None
     not_checked: list[str] = field(default_factory=list)
+    recordings: Recordings = field(default_factory=dict)
 
 
 def serve(connection: Connection, context: TaskContext, folder: Path, threads: int) -> None:
@@ -76,7 +79,8 @@ class _Worker:
         if (runtime := self._find_runtime()) is None:
             return Reply(not_checked=not_checked)
         steps, used_threads = runtime.opparity_end_call(), runtime.opparity_used_threads()
-        return Reply(steps, used_threads, result if used_threads else None, raised, not_checked)
+        result = result if used_threads else None
+        return Reply(steps, used_threads, result, raised, not_checked, coverage.take())
 
     def _find_runtime(self) -> ctypes.CDLL | None:
         """All the instrumented libraries share one."""
