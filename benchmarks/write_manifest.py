@@ -86,7 +86,7 @@ CORRECT_WORKLOADS = {
 def _op(kernel: Kernel) -> list[str]:
     lines = [f"[ops.{kernel.name}]", f'reference = "refs:{kernel.family}"']
     if kernel.label is Label.FAULTY_IN_TRAINING:
-        recipe = {"xent": "confident", "rope": "lopsided"}.get(kernel.family, "adam")
+        recipe = "confident" if kernel.family == "xent" else "adam"
         return [*lines, "", *_workload(kernel.name, f"{kernel.name}__{recipe}", 300, MODES[:1])]
     return [*lines, *FAMILIES[kernel.family], f"dtypes = {_strings(tuple(kernel.dtypes))}"]
 

@@ -26,7 +26,6 @@ class Recipe:
     depth: int = 1
     after_op: Callable[[], nn.Layer] = nn.Identity
     noise: float = 2.0
-    trains_first_output_only: bool = False
 
 
 RECIPES = {
@@ -37,7 +36,6 @@ RECIPES = {
     "chaotic": Recipe(paddle.optimizer.Adam, 0.03, depth=3),
     # The classes hardly overlap, so that predictions become confident.
     "confident": Recipe(paddle.optimizer.Adam, 0.01, after_op=nn.Tanh, noise=0.5),
-    "lopsided": Recipe(paddle.optimizer.Adam, 3e-3, trains_first_output_only=True),
 }
 
 
@@ -45,8 +43,6 @@ def classifier(family: str, op: Callable[..., Any], recipe: Recipe) -> Workload:
     labels = np.random.randint(CLASSES, size=SAMPLES)
     centres = np.random.standard_normal((CLASSES, FEATURES))
     points = centres[labels] + recipe.noise * np.random.standard_normal((SAMPLES, FEATURES))
-    if recipe.trains_first_output_only:
-        op = _detaching_later_outputs(op)
     layers = []
     for depth in range(recipe.depth):
         layers.append(nn.Linear(WIDTH if depth else FEATURES, WIDTH))
@@ -64,14 +60,6 @@ def classifier(family: str, op: Callable[..., Any], recipe: Recipe) -> Workload:
         optimizer=lambda parameters: recipe.optimizer(recipe.rate, parameters=parameters),
         data=list(zip(points.astype("float32"), labels[:, None], strict=True)),
     )
-
-
-def _detaching_later_outputs(op: Callable[..., Any]) -> Callable[..., Any]:
-    def call(*arguments: Any) -> list[paddle.Tensor]:
-        first, *others = op(*arguments)
-        return [first, *(output.detach() for output in others)]
-
-    return call
 
 
 def __getattr__(name: str) -> Callable[[Any], Workload]:

@@ -27,14 +27,46 @@ PRECISIONS = {
     "float16": Precision(2.0**-11, 2.0**-25, 65504.0),
     "bfloat16": Precision(2.0**-8, 2.0**-126, (2 - 2.0**-7) * 2.0**127),
 }
+# A complex tensor is held and judged as pairs of real numbers.
+_PARTS = {"complex64": "float32", "complex128": "float64"}
+PRECISIONS |= {dtype: PRECISIONS[part] for dtype, part in _PARTS.items()}
 
 
 def is_float(dtype: str) -> bool:
+    """True for complex types too."""
     return dtype in PRECISIONS
+
+
+def is_complex(dtype: str) -> bool:
+    return dtype in _PARTS
+
+
+def rounding_unit(dtype: str) -> float:
+    """The largest relative error of one rounding, which is 0 for integers."""
+    return PRECISIONS[dtype].unit if is_float(dtype) else 0.0
+
+
+def as_pairs(array: Array) -> Array:
+    """Gives a complex array a last axis for its two parts. Any other comes back as it is."""
+    return np.stack([array.real, array.imag], axis=-1) if array.dtype.kind == "c" else array
+
+
+def from_pairs(array: Array, dtype: str) -> Array:
+    """Undoes `as_pairs`, for the array of a tensor of `dtype`."""
+    if not is_complex(dtype) or array.dtype.kind == "c":
+        return array
+    return np.ascontiguousarray(array, _PARTS[dtype]).view(dtype).reshape(array.shape[:-1])
+
+
+def tensor_shape(array: Array, dtype: str) -> tuple[int, ...]:
+    """The shape of the tensor that an array stands for."""
+    return array.shape[:-1] if is_complex(dtype) else array.shape
 
 
 def rounded(values: Any, dtype: str) -> Array:
     """A copy in `dtype`. NumPy has no bfloat16, so those values are held in float32."""
+    if is_complex(dtype):
+        return rounded(as_pairs(np.asarray(values)), _PARTS[dtype])
     with np.errstate(over="ignore"):
         array = np.array(values, dtype="float32" if dtype == "bfloat16" else dtype, order="C")
     if dtype == "bfloat16":

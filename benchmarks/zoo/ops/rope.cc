@@ -10,7 +10,7 @@
   X(rope_bwd_layout, faulty, "Backward ignores the interleaved attribute") \
   X(rope_position, faulty, "The position lacks its division by the number of heads") \
   X(rope_first_bwd, faulty, "Backward uses the queries' incoming gradient for the keys too") \
-  X(rope_unused_output, faulty_in_training, "Backward crashes when an output was not used") \
+  X(rope_unused_output, faulty, "Backward crashes when an output was not used") \
   X(rope_float_angle, faulty_in_float64, "Computes the angle in float")
 
 namespace {

@@ -1,5 +1,6 @@
 """Turns recipes into arguments that respect the manifest's bounds."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Iterator
@@ -9,14 +10,15 @@ from typing import Any
 import numpy as np
 
 from opparity import limits
-from opparity.arrays import PRECISIONS, Array, is_float, rounded
-from opparity.cases.families import FAMILIES, grids
+from opparity.arrays import PRECISIONS, Array, is_complex, is_float, rounded
+from opparity.cases.attributes import attribute_combinations
+from opparity.cases.families import FAMILIES, LAST_FAMILIES, grids
+from opparity.cases.integers import integer_range
 from opparity.cases.recipe import Axes, InputSlot, Recipe
-from opparity.spec.manifest import InputSpec, OpSpec, SizeSpec
+from opparity.spec.manifest import InputSpec, OpSpec
 
 _USUAL_SIZES = (13, 5, 3, 7, 2, 6, 4)
 _MAX_ELEMENTS = 1 << 22
-_MAX_COMBINATIONS = 64
 _REDRAWS = 20
 
 
@@ -26,6 +28,7 @@ class Case:
 
     Attributes:
         number: Its place among the op's cases, which decides its random values.
+        changes: The arguments that the recipe's `adapt` has replaced.
         supplied: The arguments from the user's `cases` function, in place of drawn ones.
     """
 
@@ -33,33 +36,29 @@ class Case:
     recipe: Recipe
     attrs: dict[str, Any]
     supplied: dict[str, Any] | None = None
+    changes: dict[str, Any] = dataclasses.field(default_factory=dict)
 
 
-def attribute_combinations(op: OpSpec) -> list[dict[str, Any]]:
-    """Returns all combinations of the swept attributes, or a sample that has every value."""
-    names = sorted(op.sweep)
-    sweeps = [op.sweep[name] for name in names]
-    if math.prod(map(len, sweeps)) <= _MAX_COMBINATIONS:
-        rows = list(itertools.product(*sweeps))
-    else:
-        rng, count = np.random.default_rng(0), max(_MAX_COMBINATIONS, *map(len, sweeps))
-        columns = [[s[i % len(s)] for i in rng.permutation(count)] for s in sweeps]
-        rows = list(zip(*columns, strict=True))
-    return [op.attrs | dict(zip(names, row, strict=True)) for row in rows]
-
-
-def with_swept(name: str, attrs: dict[str, Any], op: OpSpec) -> str:
-    """Appends the values of the swept attributes to a case's name."""
-    return ", ".join([name, *(f"{key} = {attrs[key]}" for key in sorted(op.sweep))])
+def for_dtype(op: OpSpec, dtype: str) -> OpSpec:
+    """Returns the op's table as one check sees it: its dtype leads, and integers are declared."""
+    inputs = op.inputs
+    if inputs and not is_float(dtype):
+        own: Any = dtype
+        inputs = {k: dataclasses.replace(v, dtype=v.dtype or own) for k, v in inputs.items()}
+    dtypes: list[Any] = [dtype, *(other for other in op.dtypes if other != dtype)]
+    return dataclasses.replace(op, inputs=inputs, dtypes=dtypes)
 
 
 def generated_cases(op: OpSpec, seed: int, for_cuda: bool = False) -> Iterator[Case]:
     """Yields the cases of every family, in the order in which they are checked."""
     combinations = attribute_combinations(op)
     rng, numbers = np.random.default_rng(seed), itertools.count()
-    for family in [*FAMILIES, grids.recipes] if for_cuda else FAMILIES:
+    has_floats = any(is_float(spec.dtype or "float32") for spec in (op.inputs or {}).values())
+    for family in [*FAMILIES, *([grids.recipes] if for_cuda else []), *LAST_FAMILIES]:
         for recipe in family(Axes(op)):
-            some = [combinations[rng.integers(len(combinations))]]
+            if not has_floats and recipe.draw is not InputSlot.normal:
+                continue
+            some = [recipe.attrs or combinations[rng.integers(len(combinations))]]
             for attrs in combinations if recipe.every_attribute else some:
                 yield Case(next(numbers), recipe, attrs)
 
@@ -83,6 +82,8 @@ def make_inputs(
             if sizes[spec.offsets] and not shape[-1]:
                 return None
             shape = (*shape[:-1], shape[-1] + 1)
+        if is_complex(spec.dtype or dtype):
+            shape = (*shape, 2)
         arrays = []
         for _ in range(spec.count or 1):
             slot = InputSlot(rng, shape, spec.dtype or dtype, spec, list(earlier))
@@ -100,7 +101,7 @@ def axis_sizes(axes: Axes, recipe: Recipe) -> dict[str, int]:
     sizes = {}
     for axis in axes.free(recipe.leading):
         requested = recipe.sizes[axis] if axis in recipe.sizes else next(others)
-        bounds = axes.op.sizes.get("..." if axis.startswith("...") else axis, SizeSpec())
+        bounds = axes.bounds(axis)
         size = -(-max(requested, bounds.min) // bounds.multiple_of) * bounds.multiple_of
         if bounds.max is not None:
             size = min(size, bounds.max - bounds.max % bounds.multiple_of)
@@ -112,7 +113,7 @@ def _fill(slot: InputSlot, recipe: Recipe, sizes: dict[str, int], ties: bool) ->
     if slot.spec.offsets is not None:
         return recipe.cut(slot, sizes[slot.spec.offsets]).astype(slot.dtype)
     if not is_float(slot.dtype):
-        return _integers(slot, sizes)
+        return _integers(slot, recipe, sizes)
     array = _floats(slot, recipe)
     return array if array is None or ties else _without_ties(array, slot, recipe)
 
@@ -155,21 +156,8 @@ def _within_bounds(values: Array, spec: InputSpec, dtype: str) -> Array:
     return np.asarray(np.clip(inside, low, high))
 
 
-def integer_bounds(low: float | None, high: float | None) -> tuple[float, float]:
-    """Fills in an integer input's missing bounds, to give ten values, from 0 if that fits."""
-    if low is None:
-        low = high - 9 if high is not None and high <= 0 else 0
-    return low, low + 9 if high is None else high
-
-
-def _integers(slot: InputSlot, sizes: dict[str, int]) -> Array | None:
-    spec = slot.spec
-    if slot.dtype == "bool":
-        return np.asarray(slot.rng.random(slot.shape) < 0.5)
-    limits = np.iinfo(slot.dtype)
-    low, high = integer_bounds(None if spec.min is None else max(spec.min, limits.min), spec.max)
-    high = sizes[spec.below] - 1 if spec.below else high
-    low, high = math.ceil(max(low, limits.min)), math.floor(min(high, limits.max))
+def _integers(slot: InputSlot, recipe: Recipe, sizes: dict[str, int]) -> Array | None:
+    low, high = integer_range(slot.spec, slot.dtype, sizes)
     if high < low:
         return np.zeros(slot.shape, slot.dtype) if 0 in slot.shape else None
-    return np.asarray(slot.rng.integers(low, high, slot.shape, endpoint=True), dtype=slot.dtype)
+    return np.asarray(recipe.pick(slot, low, high), dtype=slot.dtype)

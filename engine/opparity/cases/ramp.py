@@ -2,6 +2,8 @@
 
 import math
 
+# The series in which all axes grow. It predicts the first case of any series that comes later.
+ALL_AXES = "all axes"
 # The most processor time that one case may be expected to take.
 _CASE_SECONDS = 6.0
 _STEEPEST = 3.0
@@ -17,6 +19,10 @@ class Ramp:
     def __init__(self) -> None:
         self._costs: list[tuple[int, float]] = []
         self._grids: list[int] = []
+
+    @property
+    def has_begun(self) -> bool:
+        return bool(self._costs)
 
     def record(self, elements: int, seconds: float, tallest_grid: int = 0) -> None:
         self._grids.append(tallest_grid)

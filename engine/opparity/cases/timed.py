@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from opparity import limits
-from opparity.cases.generate import attribute_combinations
+from opparity.cases.attributes import attribute_combinations
 from opparity.cases.recipe import Recipe
 from opparity.spec.manifest import LEADING_SIZES, InputSpec, Manifest, OpSpec, SizeSpec
 from opparity.text import nearest

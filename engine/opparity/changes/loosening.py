@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from opparity.cases.generate import integer_bounds
+from opparity.cases.integers import integer_bounds
 from opparity.manifest.terms import Terms
 from opparity.report.models import Check
 from opparity.spec.manifest import LEADING_SIZES, LEAST_EFFECT
@@ -69,6 +69,10 @@ _RULES = {
     "ties": _Rule(_turned_off, True),
     "repeatable": _Rule(_turned_off, True),
     "static": _Rule(_turned_off, True),
+    "views": _Rule(_turned_off, True),
+    "unused_outputs": _Rule(_turned_off, True),
+    "dynamic_sizes": _Rule(lambda old, new: new is not None and (old is None or _lost(old, new))),
+    "huge": _Rule(_lost),
     "double_grad": _Rule(lambda old, new: old is True or new is False),
     "rtol": _Rule(_rose),
     "atol": _Rule(_rose),
@@ -159,8 +163,10 @@ def _comparable_keys(before: Terms, after: Terms) -> set[str]:
 def _value(terms: Terms, key: str) -> Any:
     """Returns a key's effective value. An output without a limit of its own is held to its op's."""
     table, _, name = key.rpartition(".")
-    if name in ("min", "max") and "int" in terms.get(f"{table}.dtype", ""):
-        return integer_bounds(terms.get(f"{table}.min"), terms.get(f"{table}.max"))[name == "max"]
+    # Integers without a `max` take their whole range, and indices without a `min` take padding.
+    is_bounded = f"{table}.max" in terms and f"{table}.below" not in terms
+    if name == "min" and is_bounded and "int" in terms.get(f"{table}.dtype", ""):
+        return integer_bounds(terms.get(key), terms[f"{table}.max"])[0]
     if name in _LIMITS and not any(f"{table}.{limit}" in terms for limit in _LIMITS):
         key = f"{table.partition('.outputs.')[0]}.{name}"
     return terms.get(key, _RULES[name].default if name in _RULES else None)

@@ -1,6 +1,6 @@
 """Turns the findings of an op check into its verdict."""
 
-from opparity.arrays import PRECISIONS
+from opparity.arrays import rounding_unit
 from opparity.checks.pass_verdict import (
     limit_warnings,
     never_ran,
@@ -38,7 +38,11 @@ def conclude_op(planned: PlannedCheck, findings: Findings) -> Check:
     if reason is not None or weakest is None:
         return planned.conclude(Verdict.INCONCLUSIVE, reason or "", notes=notes)
     cases, power = counted(findings.compared, "case"), weakest[1]
-    unit = PRECISIONS[planned.dtype or "float32"].unit
+    unit = rounding_unit(planned.dtype or "float32")
+    if findings.largest:
+        cases += f" of up to {counted(findings.largest, 'element')}"
+    if findings.loses_updates_of_views:
+        cases += ", but its update of a strided view is lost"
     if findings.same_bits:
         verdict, summary = Verdict.IDENTICAL, f"{op} gives the reference's bits on {cases}."
     elif findings.used_limit:
@@ -50,6 +54,6 @@ def conclude_op(planned: PlannedCheck, findings: Findings) -> Check:
         summary,
         error_ratio=findings.error_ratio,
         terms={"compared": findings.compared},
-        power=None if findings.used_compare else max(power, unit),
+        power=None if findings.used_compare else max(power, unit) or None,
         notes=notes + limit_warnings(weakest, findings.used_limit) + power_notes([findings]),
     )

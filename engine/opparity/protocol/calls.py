@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from opparity.arrays import Array
+from opparity.arrays import Array, tensor_shape
 from opparity.errors import SetupError
 from opparity.protocol.results import Phase
 
@@ -42,7 +42,12 @@ class Key(NamedTuple):
 class Call:
     """The arguments of one call of an op, and the gradients that flow into its outputs.
 
-    In `args` and `kwargs`, `{"$tensor": name}` stands for `inputs[name]`.
+    In `args` and `kwargs`, `{"$tensor": name}` stands for `inputs[name]`. A complex tensor's array
+    is real, with a last axis for the two parts.
+
+    Attributes:
+        earlier: The inputs' dtypes in a call on other values that is to come just before.
+        unknown: For each input, the axes that a static program declares as -1.
     """
 
     op: str
@@ -61,12 +66,17 @@ class Call:
     coarse: bool = False
     ordinary: bool = False
     seed: int = 0
+    earlier: dict[str, str] = field(default_factory=dict)
+    unknown: dict[str, list[int]] = field(default_factory=dict)
 
     @property
     def attributes(self) -> str:
         """The arguments that are not tensors, in a form that can be compared."""
         given = [repr(value) for value in (*self.args, *self.kwargs.values()) if value is not None]
         return ", ".join(text for text in given if "$tensor" not in text)
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        return tensor_shape(self.inputs[name], self.dtypes[name])
 
     def arguments(self, tensors: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         return fill_tensors(self.args, tensors), fill_tensors(self.kwargs, tensors)

@@ -39,6 +39,9 @@ class Position:
     case: int | None = None
     case_name: str | None = None
     lenient: bool = False
+    may_refuse: bool = False
+    tentative: bool = False
+    remedy: str | None = None
     steered: str | None = None
 
 
@@ -170,6 +173,7 @@ class Mismatch:
     """A result outside its tolerance. `claim` completes a sentence that begins with the op.
 
     One that `spans_calls` shows only over many calls together, so no single call replays it.
+    One on a `tentative_case` counts only if the op gets that case right in a fresh process.
     """
 
     claim: str
@@ -184,6 +188,7 @@ class Mismatch:
     rank: int | None = None
     case_name: str | None = None
     spans_calls: bool = False
+    tentative_case: int | None = None
 
     def on_its_case(self, op: str) -> str:
         return f"{op}{self.claim} on {self.case_name}."
@@ -231,10 +236,13 @@ class Findings:
 
     It stops at the first mismatch. `power` has, for each tensor, a relative error that would have
     been caught. `beyond_power` says, for some of them, on which calls that does not hold.
+    `largest` is the most elements that a compared input had.
     """
 
     mismatch: Mismatch | None = None
     compared: int = 0
+    largest: int = 0
+    loses_updates_of_views: bool = False
     same_bits: bool = True
     used_limit: bool = False
     used_compare: bool = False

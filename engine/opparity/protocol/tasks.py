@@ -234,6 +234,15 @@ class OpTask:
 
 
 @dataclass(frozen=True)
+class HugeTask:
+    """Checks one op on a tensor of over 2^31 elements. Its result is Findings."""
+
+    context: TaskContext
+    op: str
+    dtype: str
+
+
+@dataclass(frozen=True)
 class ReplayTask:
     """Judges a saved case, and saves a smaller one that still fails. Its result is Findings."""
 
@@ -292,7 +301,7 @@ class TimeTask:
 
 # The tasks that run on one side of a comparison.
 SideTask = WorkloadTask | OpSideTask | TimedCaseTask | TimeTask
-Task = DescribeTask | OpTask | ReplayTask | SideTask
+Task = DescribeTask | OpTask | HugeTask | ReplayTask | SideTask
 
 
 @dataclass(frozen=True)

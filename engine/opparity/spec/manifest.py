@@ -10,7 +10,8 @@ from opparity.devices.registry import DEVICES, DeviceName
 from opparity.spec.modes import Mode
 
 FloatType = Literal["float32", "float64", "float16", "bfloat16"]
-InputType = Literal[FloatType, "int8", "uint8", "int16", "int32", "int64", "bool"]
+OpType = Literal[FloatType, "complex64", "complex128", "int8", "uint8", "int16", "int32", "int64"]
+InputType = Literal[OpType, "bool"]
 HalfType = Literal["float16", "bfloat16"]
 Flags = dict[str, bool | int | float | str]
 Capture = Literal["hashes", "full"]
@@ -130,7 +131,8 @@ class OpSpec(Limit):
     sizes: dict[str, SizeSpec] = field(default_factory=dict)
     attrs: dict[str, Any] = field(default_factory=dict)
     sweep: dict[str, list[Any]] = field(default_factory=dict)
-    dtypes: list[FloatType] = field(default_factory=lambda: ["float32"])
+    dtypes: list[OpType] = field(default_factory=lambda: ["float32"])
+    huge: list[OpType] = field(default_factory=list)
     devices: list[DeviceName] = field(default_factory=_any_device)
     bench: list[dict[str, Any]] = field(default_factory=list)
     no_grad: list[str] = field(default_factory=list)
@@ -141,6 +143,9 @@ class OpSpec(Limit):
     repeatable: bool = True
     nonfinite: bool = False
     static: bool = True
+    dynamic_sizes: list[str] | None = None
+    views: bool = True
+    unused_outputs: bool = True
     double_grad: bool | None = None
     least_effect: float = LEAST_EFFECT
     timeout: float | None = None

@@ -4,7 +4,7 @@ import dataclasses
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from opparity.arrays import PRECISIONS
+from opparity.arrays import rounding_unit
 from opparity.devices.registry import DEFAULT_DEVICE, DEVICES
 from opparity.spec.manifest import CompareSpec, Flags, Manifest, SideSpec, WorkloadSpec
 from opparity.spec.modes import MODES
@@ -49,7 +49,7 @@ class SideSettings:
     @property
     def unit(self) -> float:
         """One rounding in the coarsest format that it computes in."""
-        return PRECISIONS[self.amp or self.dtype].unit
+        return rounding_unit(self.amp or self.dtype)
 
     def splits_like(self, other: "SideSettings") -> bool:
         """Whether each rank has a twin on the other side, with the same batch and loss."""

@@ -1,9 +1,12 @@
 """Generated cases keep to the manifest, whatever their family."""
 
+import itertools
+
 import numpy as np
 import pytest
 
-from opparity.cases.generate import attribute_combinations, generated_cases, make_inputs
+from opparity.cases.attributes import attribute_combinations
+from opparity.cases.generate import generated_cases, make_inputs
 from opparity.cases.ramp import Ramp
 from opparity.spec.manifest import InputSpec, OpSpec, SizeSpec
 
@@ -71,8 +74,9 @@ def test_a_grid_that_grows_in_y_gets_the_case_that_a_gpu_would_refuse(blocks_for
 def test_cuda_kernels_also_get_many_rows_that_are_wide():
     op = OpSpec(reference="refs:f", inputs={"x": InputSpec(["...", "d"]), "w": InputSpec(["d"])})
     usual, more = (list(generated_cases(op, 0, for_cuda)) for for_cuda in (False, True))
-    assert [c.recipe.name for c in more[: len(usual)]] == [c.recipe.name for c in usual]
-    inputs = make_inputs(op, more[-1].recipe, ["x", "w"], "float32", np.random.default_rng(0))
+    added = [case.recipe for case in more if case.recipe.name not in {c.recipe.name for c in usual}]
+    assert len(more) == len(usual) + len(added)
+    inputs = make_inputs(op, added[-1], ["x", "w"], "float32", np.random.default_rng(0))
     assert inputs["x"].shape == (1, 4099, 67)
 
 
@@ -98,7 +102,7 @@ def test_every_attribute_value_appears_even_in_a_huge_sweep():
     assert {attrs["e"] for attrs in combinations} == {1}
 
 
-def test_offsets_divide_the_rows_and_only_the_last_cases_leave_some_out():
+def test_offsets_divide_the_rows_and_only_two_cases_leave_some_out():
     indptr = InputSpec(["m"], dtype="int32", offsets="n")
     op = OpSpec(reference="refs:f", inputs={"src": InputSpec(["n", "d"]), "indptr": indptr})
     covered, has_empty = [], set()
@@ -108,8 +112,7 @@ def test_offsets_divide_the_rows_and_only_the_last_cases_leave_some_out():
         assert (np.diff(offsets, prepend=0, append=rows) >= 0).all()
         covered.append((offsets[0] == 0, offsets[-1] == rows))
         has_empty |= {case.recipe.name} if (np.diff(offsets) == 0).any() else set()
-    assert set(covered[:-2]) == {(True, True)}
-    assert covered[-2:] == [(True, False), (False, True)]
+    assert [ends for ends in covered if not all(ends)] == [(True, False), (False, True)]
     assert "empty segments" in has_empty
 
 
@@ -127,3 +130,29 @@ def test_hundreds_of_rows_lie_a_step_from_the_other_inputs():
         steps = np.abs(inputs["a"].view("int32").astype("int64") - inputs["b"].view("int32"))
         near += np.sum(steps.any(axis=1) & (steps <= 2).all(axis=1))
     assert near > 400
+
+
+def test_every_two_axes_are_past_a_tile_at_once():
+    op = OpSpec(reference="refs:f", inputs={"x": InputSpec(["n", "c", "h", "w"])})
+    shapes = np.array([inputs["x"].shape for _, inputs in cases(op)])
+    for pair in itertools.combinations(range(4), 2):
+        assert (shapes[:, pair] > 64).all(axis=1).any()
+    assert (shapes[:, 2:] > 256).all(axis=1).any()
+    assert (shapes[:, 1:] > 32).all(axis=1).any()
+
+
+@pytest.mark.parametrize(
+    ("shapes", "unknown", "may_be_refused_empty"),
+    [
+        ({"x": ["n", "c", "l"], "w": ["o", "c", "k"]}, ["n", "l"], ["o"]),
+        ({"weight": ["o", "c"], "x": ["n", "c"]}, ["n"], ["o"]),
+        ({"a": ["n", 4], "b": ["m", 4]}, ["n", "m"], []),
+        ({"x": ["...", "d"], "scale": ["d"]}, ["...1", "...0"], []),
+    ],
+)
+def test_a_weights_sizes_are_known_and_never_0(shapes, unknown, may_be_refused_empty):
+    op = OpSpec(reference="refs:f", inputs={k: InputSpec(shape) for k, shape in shapes.items()})
+    recipes = [case.recipe for case in generated_cases(op, 0)]
+    assert [axis for recipe in recipes for axis in recipe.unknown] == unknown
+    refusable = [axis for recipe in recipes if recipe.may_refuse for axis in recipe.sizes]
+    assert refusable == may_be_refused_empty

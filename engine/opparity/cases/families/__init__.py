@@ -10,7 +10,10 @@ from collections.abc import Callable, Iterator
 from opparity.cases.families import (
     calling,
     confident,
+    integer_ranges,
+    labels,
     magnitudes,
+    masks,
     ordinary,
     segments,
     sizes,
@@ -30,4 +33,10 @@ FAMILIES: list[Callable[[Axes], Iterator[Recipe]]] = [
     special.rare_recipes,
     segments.partial_recipes,
     confident.recipes,
+    masks.recipes,
+    labels.recipes,
+    integer_ranges.recipes,
+    sizes.several_large,
 ]
+# These follow even a device's own, since an attribute that the op never expected may derail it.
+LAST_FAMILIES: list[Callable[[Axes], Iterator[Recipe]]] = []

@@ -2,13 +2,14 @@
 
 import math
 import re
+from typing import get_args
 
 from opparity import limits
 from opparity.devices.registry import DEFAULT_DEVICE, DEVICES
 from opparity.manifest.validation.scripts import compared_script_faults
 from opparity.manifest.validation.values import Faults, filled, import_path, positive, within
 from opparity.manifest.validation.workloads import side_faults
-from opparity.spec.manifest import METRICS, CompareSpec, Manifest
+from opparity.spec.manifest import METRICS, CompareSpec, FloatType, Manifest
 from opparity.spec.sides import SIDES, compared_sides
 from opparity.text import nearest
 
@@ -37,6 +38,9 @@ def compare_faults(key: str, compare: CompareSpec, manifest: Manifest) -> Faults
     reference, candidate = sides.values()
     for role, side in sides.items():
         yield from side_faults(f"{key}.{role}", side)
+        own = manifest.ops[compare.op].dtypes[0] if compare.op else side.dtype
+        if side.dtype != own and own not in get_args(FloatType):
+            yield f"{key}.{role}.dtype", f"the op's cases are in {own}, which no side can convert."
         if compare.op and side.mode not in ("dygraph", "static"):
             yield f"{key}.{role}.mode", 'an op alone runs in "dygraph" or "static".'
     everywhere = (compared_sides(manifest, compare, device) for device in DEVICES)

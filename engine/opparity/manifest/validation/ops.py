@@ -17,6 +17,10 @@ def op_faults(key: str, op: OpSpec) -> Faults:
     if op.inputs is not None:
         yield from filled(f"{key}.inputs", list(op.inputs))
     yield from filled(f"{key}.dtypes", op.dtypes)
+    for dtype in sorted(set(op.huge) - set(op.dtypes)):
+        yield f"{key}.huge", f"{dtype} is not among `dtypes`."
+    if op.huge and op.inputs is None:
+        yield f"{key}.huge", "it repeats a generated case, so give the op `inputs`."
     yield from filled(f"{key}.devices", op.devices)
     yield from positive(f"{key}.timeout", op.timeout)
     for name, values in op.sweep.items():
@@ -39,6 +43,8 @@ def _shape_faults(key: str, op: OpSpec) -> Faults:
     named |= {spec.offsets for spec in inputs.values() if spec.offsets}
     for name, spec in inputs.items():
         yield from _input_faults(f"{key}.inputs.{name}", spec, named)
+    for name in sorted(set(op.dynamic_sizes or ()) - named):
+        yield f"{key}.dynamic_sizes", f"no input has the size {name}. {nearest(name, named)}"
     for name, size in op.sizes.items():
         if name not in named:
             yield f"{key}.sizes.{name}", f"no input has this size. {nearest(name, named)}"

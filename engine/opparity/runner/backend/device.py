@@ -52,6 +52,11 @@ def use(name: str, rank_context: RankContext, build_server: Path | None = None) 
     )
 
 
+def use_the_cpu() -> None:
+    _chosen.device, _chosen.simulator, _chosen.library_error = DEVICES[DEFAULT_DEVICE], None, None
+    paddle.set_device(current().place)
+
+
 def current() -> Device:
     return _chosen.device
 

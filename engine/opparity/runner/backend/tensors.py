@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import paddle
 
-from opparity.arrays import Array
+from opparity.arrays import Array, from_pairs
 from opparity.protocol.calls import Layout
 from opparity.runner.backend import compat
 from opparity.runner.backend.compat import graphs
@@ -59,18 +59,18 @@ def to_storage(array: Array, dtype: str) -> Array:
     """The array that Paddle takes for a tensor of `dtype`."""
     if dtype == "bfloat16":
         return np.asarray(array.astype(np.float32).view(np.uint32) >> 16).astype(np.uint16)
-    return np.asarray(array, dtype=dtype, order="C")
+    return np.asarray(from_pairs(array, dtype), dtype=dtype, order="C")
 
 
 def to_tensor(array: Array, dtype: str, layout: Layout = "plain") -> Any:
     """Makes a tensor. With another `layout`, it is a view with other values around its own."""
     stored = to_storage(array, dtype)
-    if layout == "plain" or array.ndim == 0 or array.size == 0:
+    if layout == "plain" or stored.ndim == 0 or stored.size == 0:
         return paddle.to_tensor(stored)
     if layout == "offset":
         buffer = paddle.to_tensor(np.pad(stored.reshape(-1), 1, constant_values=7))
-        return buffer[1:-1].reshape(array.shape).detach()
+        return buffer[1:-1].reshape(stored.shape).detach()
     # Not by slicing, which Paddle refuses beyond six dimensions.
     pairs = np.stack([stored, np.full_like(stored, 7)], axis=-1)
-    strides = [2 * math.prod(array.shape[axis + 1 :]) for axis in range(array.ndim)]
-    return paddle.to_tensor(pairs.reshape(-1)).as_strided(list(array.shape), strides).detach()
+    strides = [2 * math.prod(stored.shape[axis + 1 :]) for axis in range(stored.ndim)]
+    return paddle.to_tensor(pairs.reshape(-1)).as_strided(list(stored.shape), strides).detach()

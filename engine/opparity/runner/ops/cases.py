@@ -1,7 +1,6 @@
 """Makes the calls of an op check, from the manifest's `inputs` or the user's `cases` function."""
 
 import dataclasses
-import itertools
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -9,23 +8,28 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opparity.cases.attributes import with_swept
 from opparity.cases.fitting import SizeFitter
 from opparity.cases.generate import (
     Case,
-    attribute_combinations,
+    axis_sizes,
+    for_dtype,
     generated_cases,
     make_inputs,
-    with_swept,
 )
-from opparity.cases.ramp import Ramp
+from opparity.cases.ramp import ALL_AXES, Ramp
 from opparity.cases.recipe import Axes, Recipe
+from opparity.cases.supplied import supplied_as_cases
+from opparity.cases.trial import Adapt, Arguments, Outputs, Trial
 from opparity.protocol.calls import Call
 from opparity.runner import heartbeat
 from opparity.runner.backend import compat, device
 from opparity.runner.loading.operators import Operator
 from opparity.runner.ops.arguments import as_call, supplied_cases, with_attributes
 from opparity.runner.ops.case_check import random_state
+from opparity.runner.ops.domain import named_integers
 from opparity.runner.ops.eager import CallResult
+from opparity.runner.ops.isolation import isolated
 from opparity.runner.ops.left_out import LeftOut
 from opparity.runner.ops.reference import Reference, ReferenceRejected
 from opparity.spec.manifest import OpSpec
@@ -57,16 +61,17 @@ class CaseSource:
     ) -> None:
         self._operator, self._reference, self._left_out = operator, reference, left_out
         self._dtype, self._seed = dtype, seed
-        self._spec = _in_argument_order(operator)
-        self._fitter = SizeFitter(Axes(self._spec), self._accepts)
+        self.spec = for_dtype(_in_argument_order(operator), dtype)
+        self._fitter = SizeFitter(Axes(self.spec), self._accepts)
         self._ramps: dict[str | None, Ramp] = defaultdict(Ramp)
         self._ramp = Ramp()
         self._made: set[str] = set()
 
     def cases(self) -> Iterator[Case]:
-        if self._spec.inputs is None:
-            return self._supplied()
-        return generated_cases(self._spec, self._seed, device.current().runs_cuda)
+        if self.spec.inputs is None:
+            rng = np.random.default_rng(self._seed)
+            return supplied_as_cases(self.spec, supplied_cases(self._operator, self._dtype, rng))
+        return generated_cases(self.spec, self._seed, device.current().runs_cuda)
 
     def calls(self, cases: Iterable[Case]) -> Iterator[MadeCase]:
         """Makes each case. The time until the next is asked for counts as the case's cost."""
@@ -78,6 +83,9 @@ class CaseSource:
                 case=case.number,
                 case_name=recipe.name,
                 lenient=recipe.lenient,
+                may_refuse=recipe.may_refuse,
+                tentative=recipe.tentative,
+                remedy=recipe.remedy,
             )
             device.tallest_grid()  # Forgets those of earlier cases.
             if (made := self._make(case)) is not None:
@@ -85,21 +93,34 @@ class CaseSource:
                 if recipe.ramp:
                     seconds, grid = time.process_time() - began, device.tallest_grid()
                     self._ramps[recipe.ramp].record(_elements(made.call), seconds, grid)
-            heartbeat.advance("cases", side="reference", lenient=False)
+            heartbeat.advance("cases", side="reference", lenient=False, tentative=False)
 
     def draw(self, case: Case) -> Call | None:
         """Makes a case's call without the reference. None if it does not fit the op or dtype."""
-        if (inputs := case.supplied) is None:
-            rng = np.random.default_rng([self._seed, case.number])
-            order = list(self._spec.inputs or {})
-            if (inputs := make_inputs(self._spec, case.recipe, order, self._dtype, rng)) is None:
-                return None
-        arguments = with_attributes(inputs, case.attrs)
-        name = with_swept(case.recipe.name, case.attrs | arguments, self._spec)
+        if (arguments := self._arguments(case)) is None:
+            return None
+        recipe = case.recipe
+        changed = [
+            f"{k} = {v}" for k, v in case.changes.items() if k not in (self.spec.inputs or {})
+        ]
+        name = ", ".join([with_swept(recipe.name, case.attrs | arguments, self.spec), *changed])
         call = as_call(self._operator, name, arguments, self._dtype)
-        options: dict[str, Any] = {key: getattr(case.recipe, key) for key in _PASSED_ON}
+        options: dict[str, Any] = {key: getattr(recipe, key) for key in _PASSED_ON}
+        if recipe.after:
+            dtypes = call.dtypes.items()
+            options["earlier"] = {k: recipe.after if v == self._dtype else v for k, v in dtypes}
+        if recipe.unknown:
+            options["unknown"] = _unknown_axes(self.spec, recipe, call)
         seed = (self._seed * 100_003 + case.number) % 2**32
         return dataclasses.replace(call, seed=seed, **options)
+
+    def _arguments(self, case: Case) -> Arguments | None:
+        if (inputs := case.supplied) is None:
+            rng = np.random.default_rng([self._seed, case.number])
+            order = list(self.spec.inputs or {})
+            if (inputs := make_inputs(self.spec, case.recipe, order, self._dtype, rng)) is None:
+                return None
+        return with_attributes(inputs, case.attrs) | case.changes
 
     def _make(self, case: Case) -> MadeCase | None:
         if (call := self.draw(case)) is None or self._is_repeated(case, call):
@@ -108,12 +129,17 @@ class CaseSource:
             self._left_out.note(NO_EMPTY_TENSORS)
             return None
         self._ramp = self._ramps[case.recipe.ramp]
+        if case.recipe.ramp and not self._ramp.has_begun:
+            self._ramp = self._ramps[ALL_AXES]
         try:
-            return self._inside_the_domain(case, call)
+            made, adapt = self._inside_the_domain(case, call), case.recipe.adapt
+            return self._adapted(made, adapt) if made and adapt else made
         except _TooSlow:
             self._left_out.too_slow.append(with_shapes(call).name)
         except ReferenceRejected as rejection:
-            self._left_out.rejected(case, with_shapes(call).name, rejection)
+            # Such a case would only have been a question to the reference.
+            if case.recipe.adapt is None:
+                self._left_out.rejected(case, with_shapes(call).name, rejection)
         return None
 
     def _inside_the_domain(self, case: Case, call: Call) -> MadeCase | None:
@@ -131,6 +157,34 @@ class CaseSource:
         if (again := self.draw(fitted)) is None or self._is_repeated(fitted, again):
             return None
         return MadeCase(fitted, again, self._forward(again))
+
+    def _adapted(self, made: MadeCase, adapt: Adapt) -> MadeCase | None:
+        """Lets the recipe try other arguments on the reference, and choose the case's own."""
+        case, arguments = made.case, self._arguments(made.case) or {}
+
+        def run(changes: Arguments, dtype: str | None = None) -> Outputs | None:
+            dtypes = dict.fromkeys(changes, dtype) if dtype else None
+            call = as_call(self._operator, made.call.name, arguments | changes, self._dtype, dtypes)
+            try:
+                return list(
+                    self._reference.forward(call, random_state(made.call)).outputs().values()
+                )
+            except ReferenceRejected:
+                return None
+
+        trial = Trial(
+            arguments,
+            sizes=axis_sizes(Axes(self.spec), case.recipe),
+            outputs=list(made.forward.outputs().values()),
+            constants=named_integers(self._operator.reference),
+            rng=np.random.default_rng([self._seed, case.number, 2]),
+            run=run,
+            isolated=isolated,
+        )
+        if (changes := adapt(trial)) is None:
+            return None
+        call = self.draw(case := dataclasses.replace(case, changes=changes))
+        return None if call is None else MadeCase(case, call, self._forward(call))
 
     def _fitted(self, case: Case) -> Case | None:
         """Returns the case with other sizes, if its own are the reason for a refusal."""
@@ -160,23 +214,6 @@ class CaseSource:
         self._made.add(key)
         return is_repeated
 
-    def _supplied(self) -> Iterator[Case]:
-        spec, numbers = self._spec, itertools.count()
-        cases = supplied_cases(self._operator, self._dtype, np.random.default_rng(self._seed))
-        for position, (title, arguments) in enumerate(cases):
-            name = f'case "{title}"'
-            recipes = [Recipe(name)]
-            if position == 0:
-                recipes += [Recipe(f"{name} as an offset view", layout="offset")]
-                recipes += [Recipe(f"{name} as a strided view", layout="strided")]
-                recipes += [
-                    Recipe(f"{name} with one input's gradient alone", only_gradient=index)
-                    for index in range(len(arguments))
-                ]
-                recipes += [Recipe(f"{name} in static mode", static=True)] if spec.static else []
-            for attrs, recipe in itertools.product(attribute_combinations(spec), recipes):
-                yield Case(next(numbers), recipe, attrs, arguments)
-
 
 def is_unsupported(call: Call) -> bool:
     """Whether this version of Paddle cannot run the call."""
@@ -190,7 +227,17 @@ def with_shapes(call: Call) -> Call:
 
 
 def _shapes(call: Call) -> dict[str, list[int]]:
-    return {name: list(array.shape) for name, array in call.inputs.items()}
+    return {name: list(call.shape(name)) for name in call.inputs}
+
+
+def _unknown_axes(spec: OpSpec, recipe: Recipe, call: Call) -> dict[str, list[int]]:
+    """Returns the positions of each input's axes that a static program declares as -1."""
+    if spec.inputs is None:
+        firsts = {name: call.shape(name)[0] for name in call.inputs if call.shape(name)}
+        return {name: [0] for name, size in firsts.items() if size == next(iter(firsts.values()))}
+    axes = Axes(spec)
+    shapes = {name: axes.of(axes.spec_of(name), recipe.leading) for name in call.inputs}
+    return {k: [at for at, a in enumerate(v) if a in recipe.unknown] for k, v in shapes.items()}
 
 
 def _elements(call: Call) -> int:

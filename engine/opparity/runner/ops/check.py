@@ -1,6 +1,7 @@
 """Checks one op on all its cases, up to the first mismatch that is not a known fault."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 
 from opparity.cases.generate import Case
@@ -17,6 +18,7 @@ from opparity.runner.backend.memory import memory_is_poisoned
 from opparity.runner.loading.operators import Operator, load_operators
 from opparity.runner.ops.case_check import CaseCheck, random_state
 from opparity.runner.ops.cases import CaseSource, with_shapes
+from opparity.runner.ops.domain import is_undefined, require_layout
 from opparity.runner.ops.eager import CallResult
 from opparity.runner.ops.gradients import GradientChooser
 from opparity.runner.ops.left_out import LeftOut
@@ -99,11 +101,11 @@ class OpCheck:
             prepared = self._gradients.added_to(case.recipe, call, forward, not only_prepare)
             if prepared is None:
                 return None
+            require_layout(self.reference, prepared)
             if only_prepare:
                 self.reference.expect(prepared, random_state(prepared))
                 return prepared
-            self.findings.mismatch = self._case_check.run(prepared)
-            self.left_out.ran(case)
+            self.findings.mismatch = self._compare(case, prepared)
         except ReferenceRejected as rejection:
             self.left_out.rejected(case, call.name, rejection)
         except WrongReference as error:
@@ -111,6 +113,30 @@ class OpCheck:
                 raise
             self.left_out.wrong_reference.append(str(error))
         return prepared if self.findings.mismatch else None
+
+    def _compare(self, case: Case, call: Call) -> Mismatch | None:
+        recipe, findings = case.recipe, self.findings
+        try:
+            mismatch = self._case_check.run(call)
+        except (SetupError, ReferenceRejected):
+            raise
+        except Exception as error:
+            where = heartbeat.position()
+            if where.side != "candidate":
+                raise
+            if not (recipe.may_refuse or is_undefined(self.reference, call)):
+                heartbeat.advance(where.phase, side=where.side, op=where.op)
+                raise
+            self.left_out.refused.append(f"{call.name}: {compat.describe_exception(error)}")
+            return None
+        self.left_out.ran(case)
+        findings.largest = max([findings.largest, *(math.prod(call.shape(k)) for k in call.inputs)])
+        if mismatch is None:
+            return None
+        if recipe.tentative:
+            return dataclasses.replace(mismatch, tentative_case=case.number)
+        evidence = [*mismatch.evidence, *filter(None, [recipe.remedy])]
+        return dataclasses.replace(mismatch, evidence=evidence)
 
     def run_alone(self, recipe: Recipe, call: Call) -> None:
         """Checks a call that is not among the op's cases, such as a benchmark's."""

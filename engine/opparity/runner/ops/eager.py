@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import paddle
 
-from opparity.arrays import Array, is_float, same_values
+from opparity.arrays import Array, as_pairs, is_float, same_values
 from opparity.protocol.calls import Call, Key, Role
 from opparity.protocol.results import Phase
 from opparity.runner import heartbeat
@@ -33,7 +33,7 @@ class CallResult:
     overwritten: list[str] = field(default_factory=list)
 
     def add(self, key: Key, array: Array, dtype: str) -> None:
-        self.values[key], self.dtypes[key] = array, dtype
+        self.values[key], self.dtypes[key] = as_pairs(array), dtype
 
     def add_tensor(self, key: Key, tensor: Any) -> None:
         if not is_tensor(tensor):
@@ -49,20 +49,32 @@ class CallResult:
         return {key.name: array for key, array in self.values.items() if key.role == "output"}
 
 
+def make_leaves(operator: Operator, call: Call) -> dict[str, Any]:
+    """Makes the call's input tensors. One that the op changes is never a strided view."""
+    leaves = {}
+    for name, array in call.inputs.items():
+        is_copied = call.layout == "strided" and operator.changes_in_place(name)
+        leaves[name] = to_tensor(array, call.dtypes[name], "plain" if is_copied else call.layout)
+    return leaves
+
+
 def evaluate_eager(
-    operator: Operator, side: Side, call: Call, between: Callable[[], Any] | None = None
+    operator: Operator,
+    side: Side,
+    call: Call,
+    between: Callable[[], Any] | None = None,
+    leaves: dict[str, Any] | None = None,
 ) -> CallResult:
-    """Runs the call with one side's function. `between` runs right after the forward pass."""
+    """Runs the call with one side's function, on `leaves` if it is given its input tensors.
+
+    `between` runs right after the forward pass.
+    """
 
     def enter(phase: Phase) -> None:
         heartbeat.advance(phase, side=side, op=operator.name)
 
     function = operator.function(side)
-    leaves = {}
-    for name, array in call.inputs.items():
-        # Paddle gives a kernel a copy of a strided view, so no kernel can change one in place.
-        is_copied = call.layout == "strided" and operator.changes_in_place(name)
-        leaves[name] = to_tensor(array, call.dtypes[name], "plain" if is_copied else call.layout)
+    leaves = make_leaves(operator, call) if leaves is None else leaves
     tensors = dict(leaves)
     for name in call.wanted:
         leaves[name].stop_gradient = False
@@ -82,7 +94,7 @@ def evaluate_eager(
         found.add_tensor(Key("output", name), output)
         if is_tensor(output) and not output.stop_gradient and is_float(compat.dtype_name(output)):
             found.differentiable.add(name)
-    after = {name: to_array(tensor) for name, tensor in tensors.items()}
+    after = {name: _read(tensor) for name, tensor in tensors.items()}
     for name, array in after.items():
         if not same_values(array, call.inputs[name]):
             found.add(Key("updated input", name), array, call.dtypes[name])
@@ -90,7 +102,7 @@ def evaluate_eager(
     driven = {
         name: outputs[name]
         for name, gradient in call.incoming.items()
-        if name in found.differentiable and gradient.shape == tuple(outputs[name].shape)
+        if name in found.differentiable and found.has(Key("output", name), gradient.shape)
     }
     if driven and call.wanted:
         enter("backward")
@@ -125,9 +137,7 @@ def _backward(
             )
     gradients = _differentiate("gradient", outputs, incoming, leaves, found, bool(call.second))
     found.overwritten = [
-        name
-        for name, (now, then) in (protected or {}).items()
-        if not same_values(to_array(now), then)
+        name for name, (now, then) in (protected or {}).items() if not same_values(_read(now), then)
     ]
     again = {k: g for k, g in gradients.items() if k in call.second and not g.stop_gradient}
     if again:
@@ -138,7 +148,11 @@ def _backward(
 
 def _protect(protected: dict[str, tuple[Any, Array]], name: str, gradient: Any) -> None:
     if name not in protected:
-        protected[name] = (gradient, to_array(gradient))
+        protected[name] = (gradient, _read(gradient))
+
+
+def _read(tensor: Any) -> Array:
+    return as_pairs(to_array(tensor))
 
 
 def _differentiate(

@@ -14,11 +14,13 @@ class LeftOut:
 
     Attributes:
         too_slow: The names of those that would take too long.
+        refused: Those on which the op raised, and was allowed to.
         wrong_reference: What was wrong with the reference, on each where it was.
     """
 
     def __init__(self, operator: Operator, findings: Findings) -> None:
         self.too_slow: list[str] = []
+        self.refused: list[str] = []
         self.wrong_reference: list[str] = []
         self._operator, self._findings = operator, findings
         self._rejections: list[str] = []
@@ -56,6 +58,9 @@ class LeftOut:
             self.note(
                 f"Not run: {count} that would take too long. The first is {self.too_slow[0]}."
             )
+        if self.refused:
+            count, first = counted(len(self.refused), "case"), self.refused[0].rstrip(".")
+            self.note(f"Not judged: {count} that the op may refuse, and does, such as {first}.")
         if self.wrong_reference:
             count = counted(len(self.wrong_reference), "case")
             self.note(f"Not judged: {count}. {self.wrong_reference[0]}")
@@ -64,7 +69,7 @@ class LeftOut:
         """Names the groups that a case belongs to. A pass needs a case of each."""
         swept = [key for key in self._operator.spec.sweep if key in case.attrs]
         groups = [f"with {key} = {case.attrs[key]}" for key in swept]
-        return groups + ["in static mode"] * case.recipe.static
+        return groups + ["in static mode"] * (case.recipe.static and not case.recipe.unknown)
 
     def _too_little(self) -> str | None:
         rejected, ran = len(self._rejections), self._ran[None]

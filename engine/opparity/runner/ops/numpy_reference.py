@@ -6,7 +6,7 @@ from unittest import mock
 import numpy as np
 import paddle
 
-from opparity.arrays import Array, is_float, rms, same_values
+from opparity.arrays import Array, as_pairs, from_pairs, is_float, rms, same_values
 from opparity.protocol.calls import Call, Key
 from opparity.runner import heartbeat
 from opparity.runner.backend.randomness import RandomState
@@ -26,8 +26,14 @@ def is_numpy(operator: Operator, call: Call) -> bool:
         with_tensors = _attempt(operator, call, tensors)
     if with_tensors and not spy.called and any(map(is_tensor, with_tensors.values())):
         return False
-    with_arrays = _attempt(operator, call, {k: v.copy() for k, v in call.inputs.items()})
+    with_arrays = _attempt(operator, call, _copies(call))
     return bool(with_arrays) and not any(map(is_tensor, with_arrays.values()))
+
+
+def _copies(call: Call, moved: dict[str, Array] | None = None) -> dict[str, Array]:
+    """Returns the inputs as the reference takes them, with those in `moved` replaced."""
+    inputs = call.inputs | (moved or {})
+    return {name: from_pairs(array, call.dtypes[name]).copy() for name, array in inputs.items()}
 
 
 def _attempt(operator: Operator, call: Call, inputs: dict[str, Any]) -> dict[str, Any]:
@@ -48,14 +54,14 @@ def evaluate_numpy(
 ) -> tuple[CallResult, dict[Key, Array]]:
     """Returns the results, and each gradient's uncertainty. Unsampled elements are NaN."""
     heartbeat.advance("forward", side="reference", op=operator.name)
-    inputs = {name: array.copy() for name, array in call.inputs.items()}
+    inputs = _copies(call)
     found, uncertainty = CallResult(), {}
     for name, output in _forward(operator, call, inputs).items():
         found.add_tensor(Key("output", name), output)
         if is_float(found.dtypes[Key("output", name)]):
             found.differentiable.add(name)
     for name, array in inputs.items():
-        if not same_values(array, call.inputs[name]):
+        if not same_values(as_pairs(array), call.inputs[name]):
             found.add(Key("updated input", name), array, call.dtypes[name])
     for name in call.wanted if call.incoming else []:
         key = Key("gradient", name)
@@ -80,11 +86,12 @@ def _differences(
 
     def response(index: int, step: float) -> tuple[float, float]:
         """The weighted change in the outputs, and the rounding in it."""
-        inputs = {key: array.copy() for key, array in call.inputs.items()}
-        inputs[name].flat[index] += step
+        stepped = values.copy()
+        stepped.flat[index] += step
         if is_random:
             random.restore()
-        moved = _forward(operator, call, inputs)
+        returned = _forward(operator, call, _copies(call, {name: stepped}))
+        moved = {key: as_pairs(np.asarray(output)) for key, output in returned.items()}
         change = rounding = 0.0
         for output, weights in call.incoming.items():
             if np.shape(moved[output]) != weights.shape:

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from opparity.arrays import PRECISIONS, Array, Precision, is_float, rms
+from opparity.arrays import PRECISIONS, Array, Precision, is_complex, is_float, rms
 from opparity.errors import SetupError
 from opparity.judge.tolerance import CallScales, ExpectedTensor
 from opparity.protocol.calls import Call, Key
@@ -188,11 +188,16 @@ def widened(call: Call, dtype: str = "float64") -> Call:
     def each(arrays: dict[str, Array]) -> dict[str, Array]:
         return {k: a.astype(dtype) if a.dtype.kind == "f" else a for k, a in arrays.items()}
 
+    def new(old: str) -> str:
+        if is_complex(old):
+            return np.result_type(dtype, "complex64").name
+        return dtype if is_float(old) else old
+
     return dataclasses.replace(
         call,
         inputs=each(call.inputs),
         incoming=each(call.incoming),
-        dtypes={name: dtype if is_float(old) else old for name, old in call.dtypes.items()},
+        dtypes={name: new(old) for name, old in call.dtypes.items()},
     )
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from opparity.arrays import PRECISIONS, Array, is_float, rms, rounded, same_values
+from opparity.arrays import PRECISIONS, Array, is_float, rms, rounded, rounding_unit, same_values
 from opparity.cases.generate import Case
 from opparity.errors import Unavailable
 from opparity.judge.causes import Symptoms, likely_cause
@@ -83,7 +83,7 @@ def _record_cases(task: OpSideTask, operator: Operator) -> Findings:
 def _suits_two_sides(case: Case) -> bool:
     """Only an op check can excuse a failure, and a side has its own mode."""
     recipe = case.recipe
-    return not (recipe.lenient or recipe.nonfinite or recipe.static)
+    return not (recipe.lenient or recipe.may_refuse or recipe.nonfinite or recipe.static)
 
 
 def _record_differences(task: OpSideTask, operator: Operator) -> Findings:
@@ -207,7 +207,8 @@ def _centred_on(values: Array, expected: ExpectedTensor | None, dtype: str) -> E
     is_real = values.dtype.kind == "f"
     centre = values.astype(np.float64) if is_real else values
     if expected is None:
-        return ExpectedTensor(centre, values, precision=PRECISIONS[dtype] if is_real else None)
+        precision = PRECISIONS.get(dtype, PRECISIONS["float32"]) if is_real else None
+        return ExpectedTensor(centre, values, precision=precision)
     own_error = [] if expected.own is None or not is_real else [expected.own - expected.exact]
     drifts = [*expected.drifts, *own_error]
     return dataclasses.replace(expected, exact=centre, own=values, drifts=drifts)
@@ -227,7 +228,7 @@ def _results(task: OpSideTask, operator: Operator, call: Call) -> Results:
 
 def _coarser_dtype(task: OpSideTask) -> str:
     """Returns the dtype in which cases are made, so that both sides get the same values."""
-    return max(sorted([task.side.dtype, task.other.dtype]), key=lambda d: PRECISIONS[d].unit)
+    return max(sorted([task.side.dtype, task.other.dtype]), key=rounding_unit)
 
 
 def _cast(call: Call, old: str, new: str) -> Call:

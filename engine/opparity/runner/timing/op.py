@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import paddle
 
-from opparity.arrays import is_float
+from opparity.arrays import from_pairs, is_complex, is_float
 from opparity.protocol.calls import Call
 from opparity.protocol.tasks import TimeTask
 from opparity.protocol.timing import Work
@@ -41,7 +41,8 @@ class TimedOp:
         self._inputs: dict[str, Any]
         seed_all(task.context.seed)
         if side == "reference" and is_numpy(operator, self._positional(call)):
-            self._inputs, self._copy = call.inputs, np.copy
+            self._inputs = {k: from_pairs(v, call.dtypes[k]) for k, v in call.inputs.items()}
+            self._copy = np.copy
         else:
             self._inputs = {k: to_tensor(v, call.dtypes[k]) for k, v in call.inputs.items()}
             self._copy = paddle.clone
@@ -89,7 +90,10 @@ class TimedOp:
             return
         self._enter(Work.BACKWARD)
         values = np.random.default_rng(0).standard_normal(_DRAWN, dtype="float32")
-        incoming = [to_tensor(np.resize(values, y.shape), compat.dtype_name(y)) for y in driven]
+        incoming = [
+            to_tensor(np.resize(values, [*y.shape, 2] if is_complex(dtype) else y.shape), dtype)
+            for y, dtype in zip(driven, map(compat.dtype_name, driven), strict=True)
+        ]
         backward = functools.partial(
             paddle.grad, driven, sources, incoming, retain_graph=True, allow_unused=True
         )

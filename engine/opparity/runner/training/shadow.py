@@ -5,7 +5,7 @@ import itertools
 
 import numpy as np
 
-from opparity.arrays import Array, same_values
+from opparity.arrays import Array, as_pairs, same_values
 from opparity.judge.comparison import INFINITE_RATIO
 from opparity.judge.error_map import ErrorRecorder
 from opparity.judge.known_faults import KnownCalls, TensorPlace
@@ -97,6 +97,11 @@ class Shadow:
         """Returns the call as it should be judged, or None if it cannot be."""
         findings = self.findings
         call = dataclasses.replace(record.call, name=f"step {step}", static=record.random is None)
+        inputs, incoming = (
+            {name: as_pairs(array) for name, array in arrays.items()}
+            for arrays in (call.inputs, call.incoming)
+        )
+        call = dataclasses.replace(call, inputs=inputs, incoming=incoming)
         if _has_nan(call.inputs):
             findings.note(
                 f"Calls of {call.op} with NaN in an input were not judged one by one, but only as "

@@ -167,6 +167,27 @@ def op_counts(program: Any) -> Counter[str]:
     return Counter(_plain_name(op.name()) for op in _nested_ops(program.global_block()))
 
 
+def custom_op_shapes(program: Any) -> list[tuple[list[list[int]], list[list[int]]]]:
+    """Lists the shapes that go into and come out of each custom op of a program, in order."""
+    block = program.global_block()
+    if hasattr(program, "desc"):
+        ends = [
+            [list(map(block.var, names)) for names in (op.input_arg_names, op.output_arg_names)]
+            for op in block.ops
+            if op.type not in compat.BUILT_IN_OPS
+        ]
+    else:
+        ends = [
+            [
+                [value for value in values if value.initialized() and value.is_dense_tensor_type()]
+                for values in (op.operands_source(), op.results())
+            ]
+            for op in block.ops
+            if op.name().startswith("custom_op.")
+        ]
+    return [([list(v.shape) for v in ins], [list(v.shape) for v in outs]) for ins, outs in ends]
+
+
 def optimizer_op_counts(program: Any) -> Counter[str]:
     """In the old IR, how many optimizer ops write to each parameter."""
     ops = [op for block in program.blocks for op in block.ops if op._is_optimize_op()]
