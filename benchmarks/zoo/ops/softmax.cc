@@ -12,6 +12,7 @@
   X(softmax_no_max, faulty, "Does not subtract the maximum") \
   X(softmax_max_from_zero, faulty, "The search for the maximum starts at 0") \
   X(softmax_max_of_first_row, faulty, "Subtracts the first row's maximum from every row") \
+  X(softmax_masked_start, faulty, "One pass that takes -inf from -inf where a row begins masked") \
   X(softmax_wide_zeros, faulty, "Gives zeros for rows wider than 32,768") \
   X(softmax_sum_eps, faulty, "Adds 1e-5 to the denominator") \
   X(softmax_first_row_dot, faulty, "Backward uses the first row's dot product in every row") \
@@ -28,9 +29,10 @@ Order order(Variant v) {
 }
 
 template <typename T>
-void online_row(const T* x, T* y, int64_t d) {
+void online_row(Variant v, const T* x, T* y, int64_t d) {
   T top = -INFINITY, total = 0;
   for (int64_t j = 0; j < d; ++j) {
+    if (v != softmax_masked_start && x[j] == -INFINITY) continue;
     const T next = std::max(top, x[j]);
     total = total * std::exp(top - next) + std::exp(x[j] - next);
     top = next;
@@ -54,8 +56,8 @@ Tensors forward(Variant v, const Tensor& input) {
   const T *all = data<T>(input), *x = all;
   T* y = data<T>(output);
   for (int64_t row = 0; row < n; ++row, x += d, y += d) {
-    if (v == softmax_online) {
-      online_row(x, y, d);
+    if (v == softmax_online || v == softmax_masked_start) {
+      online_row(v, x, y, d);
       continue;
     }
     T top = v == softmax_no_max ? 0 : largest(v == softmax_max_of_first_row ? all : x, d);
