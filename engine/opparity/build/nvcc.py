@@ -7,6 +7,7 @@ import shlex
 import shutil
 import threading
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ from opparity.errors import SetupError
 from opparity.spec.manifest import BuildSpec
 from opparity.system.installation import Installation
 from opparity.system.prerequisites import find_nvcc
+from opparity.system.processes import usable_cores
 
 # Paddle has its own copy of the CUDA runtime, which never hears of the op's failed launches.
 _ERROR_PROBE = """\
@@ -156,7 +158,8 @@ class Nvcc:
         if not steps:
             raise SetupError(f"{self._program} plans no compilation. Check build.nvcc_flags.")
         commands = [step[1 : step.index("-o")] for step in steps]
-        texts = [self._host.preprocess(command) for command in commands]
+        with ThreadPoolExecutor(usable_cores()) as pool:
+            texts = list(pool.map(self._host.preprocess, commands))
         if has_fewer_headers:
             toolkit = [Path(flag.removeprefix("-I")) for flag in self.include_flags]
             self._host.require_same_macros(source, b"\n".join(texts), self.home, *toolkit)

@@ -111,7 +111,7 @@ class SimulatorParts:
         generated = self._cached(["wrappers", *stamp], generate)
         flags = [
             *paddle_flags.CXX,
-            *("-fvisibility=hidden", "-fno-access-control"),
+            *("-O1", "-fvisibility=hidden", "-fno-access-control"),
             *(f"-I{folder}" for folder in (paddle_shim.SOURCE_DIR, simulator.INCLUDE_DIR)),
             *paddle_flags.includes(BuildSpec(), installation),
             *cuda_flags,

@@ -16,6 +16,7 @@ from opparity.build.nvcc import Nvcc
 from opparity.build.simulator_parts import SimulatorParts
 from opparity.build.tools import CompileError
 from opparity.errors import Unavailable
+from opparity.simulator.paddle_shim import LEAN_HEADERS
 from opparity.system.prerequisites import wheel_toolkits
 
 # Of several architectures in the user's flags, the one that this GPU would load is simulated.
@@ -97,9 +98,10 @@ class SimulatorToolchain(Nvcc):
         ]
 
     def _with_fewer_headers(self, flags: list[str]) -> list[list[str]]:
-        """Leaves out Paddle's graph passes, which halves the time, and at first Python too."""
+        """First only what a usual op needs, and then all but Paddle's graph passes."""
         fewest = self._host.with_fewest_headers(flags)
-        return [fewest] if NO_PYTHON in flags else [fewest, [f for f in fewest if f != NO_PYTHON]]
+        with_python = fewest if NO_PYTHON in flags else [f for f in fewest if f != NO_PYTHON]
+        return [[f"-I{LEAN_HEADERS}", *fewest], with_python]
 
     def _default_architecture(self) -> str:
         return str(re.findall(r"-D__CUDA_ARCH__=(\d+)0", self._plan(os.devnull, []))[0])

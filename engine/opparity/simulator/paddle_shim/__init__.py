@@ -8,3 +8,5 @@ from pathlib import Path
 
 FOLDER = Path(__file__).parent
 SOURCE_DIR = FOLDER / "source"
+# An include folder that spares nvcc the largest headers behind Paddle's.
+LEAN_HEADERS = FOLDER / "lean_headers"

@@ -1,0 +1,1 @@
+"""The CUDA simulator's two speed targets, each beside its baseline."""
