@@ -18,6 +18,7 @@ from opparity.cases.families import (
     segments,
     sizes,
     special,
+    state,
 )
 from opparity.cases.recipe import Axes, Recipe
 
@@ -39,4 +40,4 @@ FAMILIES: list[Callable[[Axes], Iterator[Recipe]]] = [
     sizes.several_large,
 ]
 # These follow even a device's own, since an attribute that the op never expected may derail it.
-LAST_FAMILIES: list[Callable[[Axes], Iterator[Recipe]]] = []
+LAST_FAMILIES: list[Callable[[Axes], Iterator[Recipe]]] = [state.recipes]

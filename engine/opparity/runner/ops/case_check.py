@@ -18,9 +18,10 @@ from opparity.runner.loading.operators import Operator
 from opparity.runner.ops.compare_call import CallComparator
 from opparity.runner.ops.eager import CallResult
 from opparity.runner.ops.instrumented.check import InstrumentedCheck
+from opparity.runner.ops.memory_reuse import evaluate_after_another, evaluate_on_views
 from opparity.runner.ops.reference import Expectation, working_precision
 from opparity.runner.ops.repetition import Repetition
-from opparity.runner.ops.static import WrongInference, evaluate_static
+from opparity.runner.ops.static import WrongInference, check_unknown_sizes, evaluate_static
 
 
 def random_state(call: Call) -> RandomState:
@@ -53,16 +54,43 @@ class CaseCheck:
         expectation = self.comparator.reference.expect(call, random)
         yield (fault := self._instrumented.fault(call))
         coverage.take()  # Forgets what earlier calls ran.
-        found = self.comparator.run_candidate(call, random)
+        if call.earlier:
+            found = evaluate_after_another(self._operator, call, random)
+        else:
+            found = self.comparator.run_candidate(call, random)
         self.recordings = coverage.take() or self._instrumented.recordings
         heartbeat.advance("judge", side="reference")
         yield (wrong := self.comparator.first_mismatch(call, found, random, expectation))
         if fault is None and wrong is None:
             yield self._instrumented.with_threads(call, found, expectation, random)
+        if call.layout == "strided" and any(map(self._operator.changes_in_place, call.inputs)):
+            yield self._in_place_on_views(call, found, random)
         if call.static:
             yield self._in_static_mode(call, found, expectation, random)
         self._repetition.is_threaded = self._instrumented.saw_threads
         yield from self._repetition.mismatches(call, found, expectation, random)
+
+    def _in_place_on_views(
+        self, call: Call, on_copies: CallResult, random: RandomState
+    ) -> Mismatch | None:
+        """Lets the op change strided views. That Paddle loses such an update is not its fault."""
+        call = dataclasses.replace(call, wanted=[], incoming={}, second={})
+        random.restore()
+        found, got_copies = evaluate_on_views(self._operator, call)
+        heartbeat.advance("judge", side="reference")
+        updated = [key for key in on_copies.values if key.role == "updated input"]
+        lost = [key.name for key in updated if key not in found.values]
+        if not lost:
+            return self.comparator.first_mismatch(call, found, random)
+        if not got_copies:
+            claim, evidence = f" does not update a strided {lost[0]}", "It updates a plain one."
+            return self.comparator.make_mismatch(call, lost[0], "forward", claim, evidence, None)
+        self._findings.loses_updates_of_views = True
+        self._findings.note(
+            f"Paddle gives {call.op} a copy of a strided view, so the view passed as {lost[0]} "
+            "keeps its old values. Pass it contiguous tensors only."
+        )
+        return None
 
     def _in_static_mode(
         self, call: Call, eager: CallResult, expectation: Expectation, random: RandomState
@@ -70,6 +98,9 @@ class CaseCheck:
         operator = self._operator
         random.restore()
         try:
+            if call.unknown:
+                check_unknown_sizes(operator, call, eager)
+                return None
             found = evaluate_static(operator, "candidate", call, eager)
         except WrongInference as error:
             return self.comparator.make_mismatch(
