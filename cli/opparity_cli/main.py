@@ -20,6 +20,8 @@ _ON_A_WORKING_TREE = {
     "bench": "opparity_cli.local.bench:bench",
     "bisect": "opparity_cli.local.bisect:bisect",
     "replay": "opparity_cli.local.replay:replay",
+    "record": "opparity_cli.local.record:record",
+    "runs": "opparity_cli.runs:app",
     "schema": "opparity_cli.local.init:schema",
 }
 _FOR_A_CLIENT = {

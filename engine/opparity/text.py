@@ -5,6 +5,9 @@ import re
 from collections.abc import Iterable
 
 _MOST_LISTED = 40
+_SECRET_NAME = re.compile(
+    r"secret|passw|credential|(token|key|auth|(?<![a-z])(pass|pwd|ak|sk))(_id)?$", re.IGNORECASE
+)
 
 
 def nearest(name: str, known: Iterable[str]) -> str:
@@ -14,6 +17,11 @@ def nearest(name: str, known: Iterable[str]) -> str:
         return f"Did you mean `{close[0]}`?"
     listed = choices if len(choices) <= _MOST_LISTED else [*choices[:_MOST_LISTED], ".."]
     return f"Choose from: {', '.join(listed)}." if choices else "There are none."
+
+
+def is_secret_name(name: str) -> bool:
+    """Whether a variable or an option is named like a secret. `max_tokens` is not."""
+    return _SECRET_NAME.search(name) is not None and "=" not in name
 
 
 def counted(count: int, noun: str) -> str:

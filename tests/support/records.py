@@ -20,7 +20,7 @@ def process(of_launch, rank=0, ranks=1, steps=(), loss=float, tensors=lambda ste
     writer.add(Began(0, ranks, {}))
     for step in steps:
         digests = tensors(step)
-        fingerprint = hash(tuple(digests.values())) % 2**63 + 1 if digests else 0
+        fingerprint = layout.step_fingerprint([], digests.values()) if digests else 0
         writer.add_step(step, 0.1, loss(step), 1.0, 0, fingerprint, digests)
     writer.close()
     return writer

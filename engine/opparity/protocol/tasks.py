@@ -252,6 +252,18 @@ class ReplayTask:
 
 
 @dataclass(frozen=True)
+class JudgeTask:
+    """Judges the samples that a recorded command puts in `spool`, until the spool says to end.
+
+    It throws away those of the ops that are `given_up`, whose references keep ending the process.
+    """
+
+    context: TaskContext
+    spool: Path
+    given_up: frozenset[str]
+
+
+@dataclass(frozen=True)
 class OpSideTask:
     """One side of a comparison of an op, through files in `folder`. Its result is Findings.
 
@@ -301,7 +313,7 @@ class TimeTask:
 
 # The tasks that run on one side of a comparison.
 SideTask = WorkloadTask | OpSideTask | TimedCaseTask | TimeTask
-Task = DescribeTask | OpTask | HugeTask | ReplayTask | SideTask
+Task = DescribeTask | OpTask | HugeTask | ReplayTask | JudgeTask | SideTask
 
 
 @dataclass(frozen=True)

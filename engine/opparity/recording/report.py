@@ -1,12 +1,14 @@
 """Makes a recorded run's report from its record alone, so a killed or uploaded run has one too."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
 from opparity.checks.pass_verdict import limit_warnings, too_weak, weakest_power
-from opparity.protocol.results import PHASES, Findings
+from opparity.protocol.results import Findings
+from opparity.recording.attempts import is_mended, is_redone, last_launches
 from opparity.records.comparison import environment_of
-from opparity.records.events import Called, Judged, Mismatched, Noted
+from opparity.records.events import Began, Called, Ended, Judged, Mismatched, Noted
 from opparity.records.reader import Record
 from opparity.report.models import Check, Divergence, Report, Verdict
 from opparity.text import counted
@@ -14,6 +16,8 @@ from opparity.text import counted
 KIND = "record"
 _RANKS_NAMED = 8
 _SHOWN_ENVIRONMENT = ("opparity", "python", "platform", "paddle", "numpy", "device", "commit")
+# Samples are never further apart than half of the calls so far, and one turn of the layers.
+_CALLS_IN_A_TURN = 256
 
 
 def check_id(op: str) -> str:
@@ -37,7 +41,10 @@ class _OpOnRank:
             return "None of its calls was judged."
         has_backward = any(each.backward for each in self.called)
         if has_backward and not any(each.backward for each in self.judged):
-            return "Its backward pass ran, and was never judged."
+            return "Gradients passed through it, and none could be judged."
+        reached = sum(each.last_call or math.inf for each in self.judged if each.calls)
+        if sum(each.calls for each in self.called) > 2 * reached + _CALLS_IN_A_TURN:
+            return f"No call after step {max(each.last_step for each in self.judged)} was judged."
         return None
 
 
@@ -50,10 +57,15 @@ def report_of(record: Record, *, whole_run: bool = True) -> Report:
     environment = {key: known[key] for key in _SHOWN_ENVIRONMENT if key in known}
     if (launched := record.launched) is None:
         return Report.of_error("The record is empty: no launch has written to it.", environment)
-    uses = _uses(record)
-    steps = max((record.span(rank).stop for rank in record.ranks), default=0)
-    mismatches = [each for launch in record.launches for each in launch.events(Mismatched)]
     notes = [e.text for part in (*record.launches, *record.processes) for e in part.events(Noted)]
+    uses, mismatches = _uses(record), []
+    for launch in record.launches:
+        for each in launch.events(Mismatched):
+            if is_mended(record, launch, each):
+                notes.append(f"In steps that were since redone with other code: {each.summary}")
+            else:
+                mismatches.append(each)
+    steps = max((record.span(rank).stop for rank in record.ranks), default=0)
     checks = []
     for op in dict.fromkeys([*launched.ops, *uses, *(each.op for each in mismatches)]):
         ranks = uses.get(op, {})
@@ -62,13 +74,16 @@ def report_of(record: Record, *, whole_run: bool = True) -> Report:
         checks.append(
             Check(id=check_id(op), kind=KIND, subject=op, steps=steps, ranks=len(ranks), **fields)
         )
-    return Report.of(checks + _unjudged_ranks(record, uses, whole_run), environment)
+    others = [*_unjudged_ranks(record, uses, whole_run), *_unfinished(record, bool(uses))]
+    return Report.of(checks + others, environment)
 
 
 def _uses(record: Record) -> dict[str, dict[int, _OpOnRank]]:
     uses: dict[str, dict[int, _OpOnRank]] = {}
     judged = {(e.process, e.op): e for each in record.launches for e in each.events(Judged)}
     for process in record.processes:
+        if is_redone(record, process):
+            continue
         for op, called in {each.op: each for each in process.events(Called)}.items():
             use = uses.setdefault(op, {}).setdefault(process.rank, _OpOnRank())
             use.called.append(called)
@@ -86,7 +101,7 @@ def _conclude(op: str, ranks: dict[int, _OpOnRank], mismatches: list[Mismatched]
     if unsettled:
         return {"verdict": unsettled[0], "summary": unsettled[1], "notes": notes}
     if not ranks:
-        return {"verdict": Verdict.SKIPPED, "summary": f"The run made no call of {op}."}
+        return {"verdict": Verdict.SKIPPED, "summary": f"No call of {op} was seen."}
     weakest = weakest_power([Findings(power=each.power) for each in judged])
     used_limit = any(each.used_limit for each in judged)
     if reason := too_weak(weakest, used_limit):
@@ -95,14 +110,18 @@ def _conclude(op: str, ranks: dict[int, _OpOnRank], mismatches: list[Mismatched]
         # Never `identical`, since most calls were not looked at.
         "verdict": Verdict.WITHIN_LIMIT if used_limit else Verdict.EQUIVALENT,
         "summary": _agreement(op, ranks, judged),
-        "error_ratio": max(each.error_ratio for each in judged),
-        "power": weakest and weakest[1],
+        "error_ratio": _finite(max(each.error_ratio for each in judged)),
+        "power": _finite(weakest[1] if weakest else None),
         "notes": notes + limit_warnings(weakest, used_limit),
     }
 
 
 def _earliest(mismatch: Mismatched) -> tuple[bool, int, bool, int]:
-    return mismatch.known is not None, mismatch.step, mismatch.phase != PHASES[0], mismatch.rank
+    return mismatch.known is not None, mismatch.step, mismatch.phase != "forward", mismatch.rank
+
+
+def _finite(value: float | None) -> float | None:
+    return value if value is not None and math.isfinite(value) else None
 
 
 def _diverged(first: Mismatched) -> dict[str, Any]:
@@ -119,7 +138,7 @@ def _diverged(first: Mismatched) -> dict[str, Any]:
         ),
         "evidence": first.evidence,
         "likely_cause": first.cause,
-        "error_ratio": first.ratio,
+        "error_ratio": _finite(first.ratio),
         "replay": first.case,
         "known": first.known,
     }
@@ -152,28 +171,50 @@ def _agreement(op: str, ranks: dict[int, _OpOnRank], judged: list[Judged]) -> st
 def _unjudged_ranks(
     record: Record, uses: dict[str, dict[int, _OpOnRank]], whole_run: bool
 ) -> list[Check]:
-    """Gives a check for the ranks that no op's check covers, so that they do not look passed."""
+    """Gives checks for the ranks that no op's check covers, so that they do not look passed."""
     covered = {rank for ranks in uses.values() for rank in ranks}
     here, size = {process.rank for process in record.processes}, record.world_size
-    found = []
-    if idle := sorted(set(record.ranks) - covered):
-        summary = (
-            f"No op of the manifest was called on {_named(idle)}, so nothing was judged there."
-        )
-        found.append(("idle-ranks", Verdict.SKIPPED, summary))
+    checks = []
+    if covered and (idle := sorted(here - covered)):
+        summary = f"No call of any op was seen on {_named(idle)}, so nothing was judged there."
+        # A pipeline's stage may well train without the ops.
+        verdict = Verdict.SKIPPED if set(idle) <= set(record.ranks) else Verdict.INCONCLUSIVE
+        checks.append(_of_the_run("idle-ranks", verdict, summary))
     if (absent := size - sum(rank < size for rank in here)) > 0:
         first = [rank for rank in range(min(size, len(here) + _RANKS_NAMED)) if rank not in here]
-        summary = (
-            f"The record has nothing of {_named(first, absent)}. Run `opparity record` on every "
-            "node with the same `--name`. Upload all their records for the whole run's verdict."
-        )
-        found.append(
-            ("other-ranks", Verdict.INCONCLUSIVE if whole_run else Verdict.SKIPPED, summary)
-        )
-    return [
-        Check(id=check_id(name), kind=KIND, subject=name, verdict=verdict, summary=summary)
-        for name, verdict, summary in found
-    ]
+        on_node = max(e.node_ranks for each in record.processes for e in each.events(Began))
+        summary = f"The record has nothing of {_named(first, absent)}."
+        if whole_run or len(here) < on_node:
+            summary += " Run `opparity record` on every node with one `--name`, and upload each."
+            checks.append(_of_the_run("other-ranks", Verdict.INCONCLUSIVE, summary))
+        else:
+            summary += " This verdict is for this node's ranks, and each other node gives its own."
+            checks.append(_of_the_run("other-ranks", Verdict.SKIPPED, summary))
+    return checks
+
+
+def _unfinished(record: Record, has_calls: bool) -> list[Check]:
+    """Gives a check for a command that has not come to a good end, or that showed us nothing."""
+    endings = [launch.events(Ended) for launch in last_launches(record)]
+    if code := next((each.exit_code for ended in endings for each in ended if each.exit_code), 0):
+        return [
+            _of_the_run("the-command", Verdict.ERROR, f"The command ended with exit code {code}.")
+        ]
+    if not all(endings):
+        summary = "The command is still running, or it was killed."
+        return [_of_the_run("the-command", Verdict.INCONCLUSIVE, summary)]
+    if has_calls:
+        return []
+    summary = (
+        "Nothing was judged. The command must call an op of the manifest in dygraph, by the name "
+        "or the `call` that the manifest gives, in a Python that can import opparity."
+    )
+    return [_of_the_run("the-command", Verdict.INCONCLUSIVE, summary)]
+
+
+def _of_the_run(name: str, verdict: Verdict, summary: str) -> Check:
+    """Its name has a hyphen, as no op's can."""
+    return Check(id=check_id(name), kind=KIND, subject=name, verdict=verdict, summary=summary)
 
 
 def _named(ranks: list[int], count: int | None = None) -> str:

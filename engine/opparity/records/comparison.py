@@ -82,6 +82,8 @@ class _RankPair:
     def __init__(self, first: Record, second: Record, rank: int) -> None:
         self.records, self.rank = (first, second), rank
         self.compared = self.fingerprinted = self._unseen = 0
+        # Otherwise the ops' inputs and outputs are left out, and the gradients decide.
+        self._has_same_ops = True
 
     def first_difference(self, start: int, stop: int) -> tuple[int, BitDifference] | None:
         """Also gives the tensor's place in its step."""
@@ -89,7 +91,10 @@ class _RankPair:
         seen = (ours["fingerprint"] != 0) & (theirs["fingerprint"] != 0)
         loss_differs = ours["loss"] != theirs["loss"]
         loss_differs &= ~(np.isnan(ours["loss"]) & np.isnan(theirs["loss"]))
-        differs = loss_differs | (seen & (ours["fingerprint"] != theirs["fingerprint"]))
+        changed = np.where(seen, ours["fingerprint"] ^ theirs["fingerprint"], np.uint64(0))
+        if changed.any() and self._has_same_ops:
+            self._has_same_ops = self._has_same_names(int(ours["step"][(changed != 0).argmax()]))
+        differs = loss_differs | (changed >> np.uint64(0 if self._has_same_ops else 32) != 0)
         equal = int(differs.argmax()) if differs.any() else len(differs)
         before = np.flatnonzero(seen[:equal])
         self.compared += equal
@@ -102,10 +107,14 @@ class _RankPair:
         tensor = tensor or ("loss" if loss_differs[equal] else None)
         return place, BitDifference(step, self.rank, tensor, self._unseen)
 
+    def _has_same_names(self, step: int) -> bool:
+        ours, theirs = (each.tensors(self.rank, step) for each in self.records)
+        return ours.keys() == theirs.keys() or not (ours and theirs)
+
     def _first_tensor(self, step: int) -> tuple[int, str | None]:
         ours, theirs = (each.tensors(self.rank, step) for each in self.records)
-        names = list(ours | theirs) if ours and theirs else []
-        differing = (each for each in enumerate(names) if ours.get(each[1]) != theirs.get(each[1]))
+        names = [name for name in ours if name in theirs]
+        differing = (each for each in enumerate(names) if ours[each[1]] != theirs[each[1]])
         return next(differing, (1 << 32, None))
 
 

@@ -40,7 +40,8 @@ class Judged:
         calls: How many calls were judged. `backward` of them had their gradients judged too.
         power: For each tensor, the smallest relative error that would have been caught.
         failure: Why the reference gave no answer for some call.
-        unjudged: Why some of the sampled calls were left out, though nothing failed.
+        unjudged: Why the op cannot pass, though nothing failed.
+        last_call: How many calls the process had made by the last one that was judged.
     """
 
     process: str
@@ -55,6 +56,7 @@ class Judged:
     failure: str | None = None
     unjudged: str | None = None
     notes: list[str] = field(default_factory=list)
+    last_call: int | None = None
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ class Mismatched:
     """A call with a result outside its tolerance.
 
     Attributes:
-        case: The name of its replay file in the launch's folder.
+        case: The path of its replay file, from the run's folder.
         known: The reason of the manifest's [[known]] entry that excuses it.
     """
 
@@ -90,11 +92,12 @@ class Ended:
 
 @dataclass(frozen=True)
 class Began:
-    """A process's first event. `ranks` counts the ranks of all nodes."""
+    """A process's first event. `ranks` counts those of all nodes, and `node_ranks` its node's."""
 
     time: float
     ranks: int
     environment: dict[str, str]
+    node_ranks: int = 1
 
 
 @dataclass(frozen=True)
@@ -104,7 +107,7 @@ class Called:
     Attributes:
         backward: A gradient has passed through a call.
         unwatched: Why some calls could not be sampled.
-        build: A digest of the library that holds the op.
+        build: A digest of the libraries of ops that the process has loaded.
     """
 
     op: str

@@ -21,6 +21,8 @@ with the time, so the folders of a resumed run sort after the earlier ones.
 import os
 import re
 import struct
+import zlib
+from collections.abc import Iterable
 from datetime import datetime, timezone
 from pathlib import Path
 
@@ -43,12 +45,13 @@ STEP_FIELDS = {
     "gradient_norm": "f",
     # A digest of some weights before the step, by which a resumed run finds its place.
     "weights": "I",
-    # A digest of all the step's tensors, or 0 if the time budget left them out.
+    # From `step_fingerprint`, or 0 if the time budget left the step's tensors out.
     "fingerprint": "Q",
     # Where each tensor's own fingerprint is in TENSORS_FILE, or -1.
     "tensors_at": "q",
 }
 SCALAR_FIELDS = {"series": "I", "step": "q", "value": "d"}
+STEP_COLUMNS = [(name, f"<{code}") for name, code in STEP_FIELDS.items()]
 STEP = struct.Struct("<" + "".join(STEP_FIELDS.values()))
 SCALAR = struct.Struct("<" + "".join(SCALAR_FIELDS.values()))
 
@@ -66,6 +69,18 @@ RECORD_FILE = re.compile(
 def new_stamp() -> str:
     """Makes a unique name that sorts by time. It draws on none of the script's random streams."""
     return f"{datetime.now(timezone.utc):%Y%m%dT%H%M%S%f}-{os.urandom(4).hex()}"
+
+
+def step_fingerprint(activations: Iterable[int], gradients: Iterable[int]) -> int:
+    """Joins a step's 64-bit digests: the gradients' in the high half, and the others' in the low.
+
+    They are kept apart, since two runs may call different ops and still train the same.
+    """
+    high, low = (
+        zlib.crc32(b"".join((each % 2**64).to_bytes(8, "little") for each in digests))
+        for digests in (gradients, activations)
+    )
+    return (high << 32 | low) or 1
 
 
 def records_folder(home: Path) -> Path:

@@ -13,7 +13,7 @@ from opparity.arrays import Array
 from opparity.records import layout
 from opparity.records.events import Event
 
-STEP_ROW = np.dtype([(name, f"<{code}") for name, code in layout.STEP_FIELDS.items()])
+STEP_ROW = np.dtype(layout.STEP_COLUMNS)
 SCALAR_ROW = np.dtype([(name, f"<{code}") for name, code in layout.SCALAR_FIELDS.items()])
 
 _KINDS: dict[str, TypeAdapter[Any]] = {

@@ -3,7 +3,7 @@
 import bisect
 import functools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Protocol, TypeVar
 
@@ -27,14 +27,16 @@ class Files(Protocol):
 
 
 class FolderFiles:
-    """The files of a record in a folder of this machine."""
+    """The files of a record in a folder of this machine, or only those of some `launches`."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, launches: Collection[str] | None = None) -> None:
+        self.folder, self._launches = folder, launches
 
     def sizes(self) -> dict[str, int]:
-        paths = (path.relative_to(self.folder).as_posix() for path in self.folder.rglob("*.*"))
-        kept = filter(layout.RECORD_FILE.fullmatch, paths)
+        files = (*self.folder.glob("*/*.*"), *self.folder.glob("*/rank*/*.*"))
+        paths = (path.relative_to(self.folder).as_posix() for path in files)
+        matches = filter(None, map(layout.RECORD_FILE.fullmatch, paths))
+        kept = (m[0] for m in matches if self._launches is None or m["launch"] in self._launches)
         return {path: os.path.getsize(self.folder / path) for path in kept}
 
     def read(self, path: str, start: int, length: int) -> bytes:
@@ -151,6 +153,9 @@ class Record:
         """How many ranks the run has, including any of which nothing is here."""
         return max((e.ranks for each in self.processes for e in each.events(Began)), default=0)
 
+    def processes_of(self, rank: int) -> list[Process]:
+        return self._by_rank.get(rank, [])
+
     def span(self, rank: int) -> range:
         """From a rank's first step to its last."""
         kept = list(self._kept(rank))
@@ -174,7 +179,7 @@ class Record:
     def scalars(self, rank: int, group: str = "metric") -> dict[str, Array]:
         """A rank's SCALAR_ROWs, by the name of their series."""
         merged: dict[str, Array] = {}
-        for process in self._by_rank.get(rank, []):
+        for process in self.processes_of(rank):
             for name, rows in process.scalars(group).items():
                 earlier = merged.get(name, rows[:0])
                 merged[name] = np.concatenate([earlier[earlier["step"] < rows["step"][0]], rows])
@@ -182,7 +187,7 @@ class Record:
 
     def _kept(self, rank: int) -> Iterator[tuple[Process, range]]:
         """Yields a rank's processes, each with those of its steps that none has redone."""
-        processes = [each for each in self._by_rank.get(rank, []) if each.row_count]
+        processes = [each for each in self.processes_of(rank) if each.row_count]
         for index, process in enumerate(processes):
             stop = min([process.span.stop, *(each.span.start for each in processes[index + 1 :])])
             if span := range(process.span.start, stop):

@@ -17,6 +17,7 @@ from opparity.protocol.tasks import (
     ControlTask,
     DescribeTask,
     EvaluateTask,
+    JudgeTask,
     OpSideTask,
     OpTask,
     OutputTestTask,
@@ -45,6 +46,7 @@ from opparity.runner.ops.check import run_op_check
 from opparity.runner.ops.replay import run_replay
 from opparity.runner.ops.two_sides import run_op_side
 from opparity.runner.rank_context import RankContext
+from opparity.runner.recording.judge import run_judge
 from opparity.runner.script.program import command_of
 from opparity.runner.script.replicas import ReplicaSetup
 from opparity.runner.script.tasks import run_script
@@ -62,6 +64,7 @@ _RUN: dict[type, Callable[[Any, RankContext], Any]] = {
     OpTask: run_op_check,
     OpSideTask: run_op_side,
     ReplayTask: run_replay,
+    JudgeTask: run_judge,
     TimedCaseTask: run_timed_case,
     TrainTask: run_training,
     ProbeTask: run_probe,
@@ -98,6 +101,7 @@ def _prepare_process(context: TaskContext, rank_context: RankContext) -> None:
     sys.path.insert(0, str(context.root))
     # It would be thrown away.
     sys.dont_write_bytecode = True
+    compat.let_kernels_use_tensor_operators()
     compat.keep_converted_code_in(rank_context.folder)
     device.use(context.device, rank_context, context.build_server)
     require_flags(context.flags)

@@ -22,6 +22,7 @@ _HOME: _Layout = {
         "[0-9a-f]{40}": _CACHE_ENTRY,
     },
     "projects": {"[0-9a-f]{16}": {r"mirror\.git|cache|submodules|data-[0-9a-f]{16}": None}},
+    "records": {r"[\w.-]+": {r"[\w.-]+": {r"\d{8}T\d{12}-[0-9a-f]{8}": None}}},
     "runs": {r"\d{8}-\d{6}\.\d{6}": {r"(op|training|compare|benchmark)-.*\.npz": None}},
     "submodules": {r"[0-9a-f]{32}\.git": None},
 }

@@ -29,7 +29,7 @@ def broken_rules(manifest: Manifest) -> Faults:
     if faults := [*within("its checks", len(by_device[0]), limits.CHECKS)]:
         yield from faults
         return
-    ids = sorted(set().union(*by_device))
+    ids = sorted({f"record/{op}" for op in manifest.ops}.union(*by_device))
     for index, entry in enumerate(manifest.known):
         faults += known_faults(f"known[{index}]", entry, ids)
     if faults:

@@ -11,6 +11,11 @@ from typing import Any
 
 def wrapped_ops(wrapper: Any, path: str, compiled: Collection[str]) -> list[str]:
     """Returns the `compiled` ops that the wrapper's code names. `path` is its `module:name`."""
+    return sorted(names_used(wrapper, path).intersection(compiled))
+
+
+def names_used(wrapper: Any, path: str) -> set[str]:
+    """Returns every name in the wrapper's code that could be a compiled op's."""
     module, _, name = path.partition(":")
     named = set(_names_in(wrapper, getattr(wrapper, "__module__", module), set()))
     with contextlib.suppress(KeyError, OSError, TypeError):
@@ -18,7 +23,7 @@ def wrapped_ops(wrapper: Any, path: str, compiled: Collection[str]) -> list[str]
         source, own = inspect.getsource(sys.modules[module]), re.escape(name)
         named.update(re.findall(rf"(\w+) as {own}\b", source))
         named.update(re.findall(rf"(?m)^\s*{own} = (?:\w+\.)*(\w+)$", source))
-    return sorted(named.intersection(compiled))
+    return named
 
 
 def _names_in(thing: Any, module: str, seen: set[int]) -> Iterator[str]:

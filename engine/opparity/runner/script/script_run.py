@@ -17,7 +17,7 @@ from opparity.runner.modes.trainer import Step
 from opparity.runner.rank_context import RankContext
 from opparity.runner.script import program
 from opparity.runner.script.loop import HOW_STEPS_ARE_COUNTED, LoopWatcher
-from opparity.runner.script.swapping import WrapperSwapper, swap_compiled
+from opparity.runner.script.swapping import swap_compiled, swap_wrappers
 from opparity.runner.workload.batches import Batch
 from opparity.text import counted
 
@@ -93,7 +93,7 @@ class ScriptRun(ABC):
         program.keep_eager(loop.note)
         loop.install()
         swap_compiled(task, self._operators, loop.call_op, self.fail)
-        WrapperSwapper(self._operators, loop.call_op).install()
+        swap_wrappers(self._operators, loop.call_op)
         try:
             program.run_program(task, self._rank_context, self._operators.values())
         except SystemExit as stop:

@@ -184,16 +184,13 @@ class Recorder:
     def _describe(
         self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[Call, dict[str, Any]]:
-        positional, named = operator.bind(args, kwargs)
         tensors: dict[str, Any] = {}
+        positional, named = take_arguments(operator, args, kwargs, is_tensor, tensors)
         call = Call(
             op=operator.name,
             name="",
-            args=[
-                take_tensors(value, name, is_tensor, tensors)
-                for name, value in zip(_argument_names(operator), positional, strict=False)
-            ],
-            kwargs={k: take_tensors(v, k, is_tensor, tensors) for k, v in named.items()},
+            args=positional,
+            kwargs=named,
             inputs={},
             dtypes={name: compat.dtype_name(tensor) for name, tensor in tensors.items()},
             phase=self._phase or "forward",
@@ -285,6 +282,18 @@ class Recorder:
         copied = paddle.assign(tensor)
         copied.stop_gradient |= self._copies
         return copied
+
+
+def take_arguments(
+    operator: Operator, args: Any, kwargs: Any, is_input: Callable[[Any], bool], found: Any
+) -> tuple[list[Any], dict[str, Any]]:
+    """Moves a call's tensors to `found` by name, and returns its arguments as a Call holds them."""
+    positional, named = operator.bind(args, kwargs)
+    names = _argument_names(operator)
+    return (
+        [take_tensors(v, k, is_input, found) for k, v in zip(names, positional, strict=False)],
+        {k: take_tensors(v, k, is_input, found) for k, v in named.items()},
+    )
 
 
 def _argument_names(operator: Operator) -> Iterator[str]:

@@ -51,7 +51,7 @@ def _count_compiled_op_runs() -> None:
     home._run_custom_op = counted
 
 
-def _let_kernels_use_tensor_operators() -> None:
+def let_kernels_use_tensor_operators() -> None:
     """Gives a static run on the main thread a tracer, which `x * 2` in a kernel needs.
 
     Each of the executor's threads has one. But checks ask for serial runs, in which kernels run on
@@ -73,7 +73,6 @@ def _let_kernels_use_tensor_operators() -> None:
 
 
 _count_compiled_op_runs()
-_let_kernels_use_tensor_operators()
 
 
 def load_library(path: Path, name: str, folder: Path, protos: list[str] | None) -> ModuleType:

@@ -1,0 +1,83 @@
+"""`opparity record` runs a user's own command, and judges and records it as it goes."""
+
+import contextlib
+import os
+import re
+import shlex
+import sys
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from opparity.manifest.loader import load_manifest
+from opparity.recording.launch import Launch
+from opparity.records import layout
+from opparity.records.events import Mismatched
+from opparity.report.models import Report
+from opparity.system.home import private_home
+from opparity.system.repository_top import repository_top
+from opparity.text import plain
+from opparity_cli.local.runs import local_report
+from opparity_cli.output.report_files import JsonOption, ReportOutputs
+
+
+def record(
+    command: Annotated[
+        list[str], typer.Argument(metavar="-- COMMAND...", help="The command that trains.")
+    ],
+    json_file: JsonOption = None,
+    project: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The run's project. By default the repository's folder."),
+    ] = None,
+    name: Annotated[
+        str | None,
+        typer.Option(
+            metavar="RUN",
+            help="The run's name. Give the same one on every node, and to resume the run.",
+        ),
+    ] = None,
+) -> None:
+    """Run your training unchanged, judge a sample of its ops' calls, and keep a record of it."""
+    outputs, root = ReportOutputs(json_file), Path.cwd()
+    outputs.begin()
+    manifest = load_manifest(root)
+    project = _default_project(root) if project is None else project
+    run = layout.run_folder(private_home(), project, _new_name() if name is None else name)
+    _tell(run, f"{'Continuing' if run.exists() else 'Recording'} the run {project}/{run.name}.")
+    launch = Launch(root, manifest, run, lambda news: _tell(run, news))
+    code = launch.run(command)
+    if launch.fault is None:
+        report = local_report(launch.record(), run)
+    else:
+        report = Report.of_error(
+            f"The record could not be written: {launch.fault}. Check that OPPARITY_HOME and the "
+            "temporary folder are writable and have room."
+        )
+    # The standard output is the command's.
+    with contextlib.redirect_stdout(sys.stderr):
+        verdict_code = outputs.publish(report)
+    raise typer.Exit(code or verdict_code)
+
+
+def _default_project(root: Path) -> str:
+    return re.sub(r"[^A-Za-z0-9._-]+", "-", repository_top(root).name).lstrip("._-")[:100] or "runs"
+
+
+def _new_name() -> str:
+    return f"{datetime.now():%Y%m%d-%H%M%S}-{os.urandom(2).hex()}"
+
+
+def _tell(run: Path, news: Mismatched | str) -> None:
+    lines = [news] if isinstance(news, str) else [news.summary, *news.evidence]
+    if isinstance(news, Mismatched):
+        lines += [f"Likely cause: {news.cause}"] if news.cause else []
+        lines += [f"Known: {news.known}"] if news.known else []
+        lines += (
+            [f"Replay: opparity replay {shlex.quote(str(run / news.case))}"] if news.case else []
+        )
+    # The terminal may be gone, and the run goes on.
+    with contextlib.suppress(OSError):
+        typer.echo(plain("opparity: " + "\n  ".join(lines)), err=True)

@@ -1,0 +1,131 @@
+"""`opparity runs list`, `show` and `compare` read the records on this machine."""
+
+import dataclasses
+import json
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from opparity.errors import SetupError
+from opparity.recording.report import report_of
+from opparity.records import layout
+from opparity.records.comparison import compare_runs
+from opparity.records.events import Launched
+from opparity.records.reader import FolderFiles, Record
+from opparity.report.metrics import readings_of
+from opparity.report.models import Report
+from opparity.system.home import default_home
+from opparity.text import nearest, one_line
+from opparity_cli.output.report_files import JsonOption, ReportOutputs
+from opparity_cli.output.run_tables import comparison_lines, curve_table, origin_lines
+from opparity_cli.output.text import styled_verdict
+
+RunArgument = Annotated[
+    str, typer.Argument(metavar="RUN", help="A run's name, PROJECT/NAME, or its record's folder.")
+]
+
+_EXIT_CODES = {"identical": 0, "different": 1, "inconclusive": 2}
+
+
+def list_runs() -> None:
+    """List the runs that were recorded on this machine, the newest last."""
+    table, rows = Table("run", "began", "steps", "ranks", "commit", "verdict", box=None), []
+    for folder in _all_runs():
+        record = Record(FolderFiles(folder))
+        if not (began := [e for each in record.launches for e in each.events(Launched)]):
+            continue
+        steps = max((record.span(rank).stop for rank in record.ranks), default=0)
+        commit = (began[-1].commit or "")[:8] + " + changes" * began[-1].has_changes
+        when = f"{datetime.fromtimestamp(began[0].time):%Y-%m-%d %H:%M}"
+        cells = [_name_of(folder), when, f"{steps:,}", str(len(record.ranks)), commit]
+        verdict = styled_verdict(report_of(record, whole_run=False).verdict)
+        rows.append((began[0].time, [*(Text(one_line(cell)) for cell in cells), verdict]))
+    table.columns[0].overflow = "fold"
+    for _, row in sorted(rows, key=lambda each: each[0]):
+        table.add_row(*row)
+    Console().print(table if rows else "No run has been recorded here. See `opparity record`.")
+
+
+def show(run: RunArgument, json_file: JsonOption = None) -> None:
+    """Show a recorded run's curves and its report. The exit code is the verdict's."""
+    record, console = Record(FolderFiles(folder := find_run(run))), Console()
+    for line in origin_lines(record, folder):
+        console.print(line, soft_wrap=True)
+    console.print(curve_table({"": record}), "", sep="\n")
+    ReportOutputs(json_file).finish(local_report(record, folder))
+
+
+def compare(
+    first: RunArgument,
+    second: RunArgument,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print JSON, without the curves.")
+    ] = False,
+) -> None:
+    """Compare two recorded runs: their curves, their bits and their environments.
+
+    The exit code is 0 if no bit differs, 1 if one does, and 2 if that cannot be told.
+    """
+    folders = [find_run(first), find_run(second)]
+    ours, theirs = (Record(FolderFiles(folder)) for folder in folders)
+    comparison, console = compare_runs(ours, theirs), Console()
+    if as_json:
+        typer.echo(json.dumps(dataclasses.asdict(comparison), indent=2))
+    else:
+        console.print(
+            Text(one_line(f"A is {_name_of(folders[0])}, and B is {_name_of(folders[1])}."))
+        )
+        console.print(curve_table({"A": ours, "B": theirs}))
+        for line in comparison_lines(comparison):
+            console.print(line, soft_wrap=True)
+    raise typer.Exit(_EXIT_CODES[comparison.verdict])
+
+
+def find_run(name: str) -> Path:
+    """The folder of the record that a RUN argument means."""
+    runs = _all_runs()
+    found = [folder for folder in runs if name in (folder.name, _name_of(folder))]
+    if len(found) > 1:
+        named = " or ".join(map(_name_of, found))
+        raise SetupError(f"Several projects have a run {name}. Say which: {named}.")
+    if found:
+        return found[0]
+    if name and FolderFiles(Path(name)).sizes():
+        return Path(name).absolute()
+    known = map(_name_of, runs) if "/" in name else (folder.name for folder in runs)
+    raise SetupError(f"No run {name} was recorded in {default_home()}. {nearest(name, known)}")
+
+
+def local_report(record: Record, folder: Path) -> Report:
+    """The report on a record in a folder, with the run's metrics and its replay files' paths."""
+    report, metrics = report_of(record, whole_run=False), None
+    if ranks := sorted({process.rank for process in record.processes}):
+        # In a pipeline, only the last stage has a loss.
+        losses = (record.steps(rank)["loss"] for rank in ranks)
+        loss = next((each for each in losses if not np.isnan(each).all()), np.empty(0))
+        scalars = {k: v["value"] for rank in ranks[::-1] for k, v in record.scalars(rank).items()}
+        metrics = readings_of(loss, scalars) or None
+    checks = [
+        check.model_copy(
+            update={
+                "replay": check.replay and str(folder / check.replay),
+                "metrics": metrics if check.ranks else None,
+            }
+        )
+        for check in report.checks
+    ]
+    return report.model_copy(update={"checks": checks})
+
+
+def _all_runs() -> list[Path]:
+    return sorted(filter(Path.is_dir, layout.records_folder(default_home()).glob("*/*")))
+
+
+def _name_of(folder: Path) -> str:
+    return f"{folder.parent.name}/{folder.name}"

@@ -1,0 +1,81 @@
+"""Runs the user's command as a shell would: with our terminal, our files and our signals."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from types import FrameType
+
+from opparity.errors import SetupError
+
+_PASSED_ON = ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2")
+_POLL_SECONDS = 0.05
+_WITNESS_SECONDS = 0.2
+
+
+class Command:
+    """The running command. It shares our process group, so job control works as without us.
+
+    A signal to the whole group, such as Ctrl-C, reaches it directly. Passing that on would
+    interrupt it a second time, perhaps while it saves a checkpoint. So a small shell waits in the
+    group as a witness, and a signal is passed on only if the witness did not get it too.
+
+    Attributes:
+        signals: Those that have come to this process, and have not been dealt with.
+    """
+
+    def __init__(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
+        self.signals: set[int] = set()
+        for name in _PASSED_ON:
+            # Under `nohup`, the command must inherit that a signal is ignored.
+            if signal.getsignal(number := signal.Signals[f"SIG{name}"]) != signal.SIG_IGN:
+                signal.signal(number, self._receive)
+        try:
+            self._process = subprocess.Popen(command, env=environment, close_fds=False)
+        except OSError as error:
+            raise SetupError(
+                f"{command[0]} cannot be run: {error.strerror}. Give the command after `--`, as "
+                "you would type it."
+            ) from None
+
+    def wait(self) -> int:
+        """Returns the exit code, or 128 plus the number of the signal that ended the command."""
+        while self._process.poll() is None:
+            with contextlib.ExitStack() as stack:
+                witness = _start_witness(stack)
+                while not self.signals and self._process.poll() is None:
+                    time.sleep(_POLL_SECONDS)
+                if self.signals:
+                    self._pass_on(witness)
+        self.signals.clear()
+        code = self._process.returncode
+        return code if code >= 0 else 128 - code
+
+    def _receive(self, number: int, frame: FrameType | None) -> None:
+        self.signals.add(number)
+
+    def _pass_on(self, witness: "subprocess.Popen[bytes] | None") -> None:
+        if witness is not None:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                witness.wait(_WITNESS_SECONDS)
+        while self.signals:
+            number = self.signals.pop()
+            if witness is None or witness.returncode is None:
+                self._process.send_signal(number)
+
+
+def _start_witness(stack: contextlib.ExitStack) -> "subprocess.Popen[bytes] | None":
+    """It ends on any of the signals, and when its input closes."""
+    script = f"trap 'exit 0' {' '.join(_PASSED_ON)}; read line"
+    with contextlib.suppress(OSError):
+        shell = subprocess.Popen(
+            ["/bin/sh", "-c", script],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            env={"PATH": os.defpath},
+        )
+        return stack.enter_context(shell)
+    return None

@@ -1,0 +1,95 @@
+"""The private names that are needed to record a run as it is."""
+
+import ctypes
+import functools
+import inspect
+import math
+import sys
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any
+
+import numpy as np
+import paddle
+from paddle.base import core
+
+from opparity.arrays import Array
+
+# Every registered op passes through this function. Paddle 2.6 has it in the second place.
+CUSTOM_OP_RUN = (
+    paddle._C_ops if hasattr(paddle._C_ops, "_run_custom_op") else core.eager,
+    "_run_custom_op",
+)
+LIBRARY_LOAD = (core, "load_op_meta_info_and_register_op")
+
+_LAYER_CALL = paddle.nn.Layer.__call__.__code__
+_NUMPY_TYPES = {paddle.float32: np.dtype("float32"), paddle.float64: np.dtype("float64")}
+
+
+def running_layers() -> Iterator[Any]:
+    """Yields the layers that this thread is in, from the innermost.
+
+    They are read from the stack, since `to_static` would trace a hook on layers.
+    """
+    for frame in _frames():
+        if frame.f_code is _LAYER_CALL:
+            yield frame.f_locals["self"]
+
+
+def is_exporting() -> bool:
+    """Whether this thread is inside `paddle.jit.save`."""
+    save = inspect.unwrap(paddle.jit.save).__code__
+    return any(frame.f_code is save for frame in _frames())
+
+
+def _frames() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe(2)
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def keep_untraced(function: Callable[..., Any]) -> None:
+    """Makes the default `to_static` call a function as it calls Paddle's own, and not read it."""
+    if hasattr(paddle.jit, "marker"):
+        paddle.jit.marker.unified(function, for_sot=True, for_ast=False)
+
+
+def local_gradient(parameter: Any) -> Any:
+    """This rank's part of the gradient, or None. With master gradients, it is the master."""
+    gradient = getattr(parameter, "main_grad", None)
+    gradient = parameter.grad if gradient is None else gradient
+    if gradient is None or not gradient._is_initialized():
+        return None
+    return local_part(gradient)
+
+
+def local_part(tensor: Any) -> Any:
+    """Reading a sharded tensor whole would wait for ranks that never come."""
+    return tensor._local_value() if tensor.is_dist() else tensor
+
+
+def flat_view(tensor: Any) -> Array | None:
+    """Views a plain CPU tensor's memory, in a tenth of `to_view`'s time. Read it before any op."""
+    dtype = _NUMPY_TYPES.get(tensor.dtype)
+    if dtype is None or not (tensor.is_dense() and tensor._is_initialized()):
+        return None
+    if not (tensor.place.is_cpu_place() and tensor.is_contiguous()):
+        return None
+    return _memory_at(tensor.data_ptr(), math.prod(tensor.shape), dtype)
+
+
+@functools.lru_cache(maxsize=4096)
+def _memory_at(address: int, count: int, dtype: np.dtype[Any]) -> Array:
+    # The array holds no reference to the tensor, so the cache keeps none alive.
+    view: Array = np.frombuffer(_BYTES.from_address(address), dtype, count)
+    return view
+
+
+# One type for all sizes, since ctypes would make a class for each.
+_BYTES: Any = ctypes.c_char * (1 << 46)
+
+
+def paddle_flags() -> dict[str, str]:
+    flags = core.globals()
+    return {name: str(flags[name]) for name in flags.keys() if name.startswith("FLAGS_")}  # noqa: SIM118
