@@ -1,5 +1,6 @@
 import math
 
+from opparity.records import layout
 from opparity.records.comparison import BitDifference, compare_runs
 from tests.support.records import launch, opened, process
 
@@ -51,3 +52,15 @@ def test_only_what_differs_in_the_environments_is_listed(tmp_path):
     launch(tmp_path / "b", paddle="3.3.1", python="3.11", FLAGS_x="1")
     found = compare_runs(opened(tmp_path / "a"), opened(tmp_path / "b"))
     assert found.environment == {"FLAGS_x": (None, "1"), "paddle": ("3.3.0", "3.3.1")}
+
+
+def test_runs_that_call_different_ops_are_compared_by_their_gradients(tmp_path):
+    for name, activations in (("a", {"output of gelu": 1}), ("b", {})):
+        writer = process(launch(tmp_path / name))
+        for step in range(9):
+            gradients = {"gradient of w": step + (name == "b" and step > 4)}
+            fingerprint = layout.step_fingerprint(activations.values(), gradients.values())
+            writer.add_step(step, 0.1, 1.0, 1.0, 0, fingerprint, activations | gradients)
+        writer.close()
+    found = compare_runs(opened(tmp_path / "a"), opened(tmp_path / "b"))
+    assert found.first_difference == BitDifference(5, 0, "gradient of w", 0)

@@ -1,0 +1,82 @@
+import dataclasses
+
+import pytest
+
+from opparity.recording.report import report_of
+from opparity.records.events import Began, Called, Ended, Judged, Mismatched
+from tests.support.records import add, launch, opened, process
+
+MISMATCH = Mismatched("gelu", 7, 0, "backward", "gradient of x", "gelu is wrong at step 7.")
+
+
+def node(run, ranks=(0,), size=1, steps=range(10), events=(), code=0, called=None, **judged):
+    """A launch whose ranks all pass, but for the changes to what was `called` and `judged`."""
+    launched = launch(run, commit=judged.pop("commit", "a"))
+    for rank in ranks:
+        writer = process(launched, rank, size, steps)
+        add(writer, dataclasses.replace(Called("gelu", 10, backward=True), **called or {}))
+        passed = Judged(writer.folder.name, "gelu", 5, 5, 9, power={"out": 1e-6}, last_call=10)
+        add(launched, dataclasses.replace(passed, **judged))
+    add(launched, *events, *([] if code is None else [Ended(0, code)]))
+    return launched
+
+
+def verdict(run, **options):
+    return report_of(opened(run), **options).verdict
+
+
+def test_a_sample_that_agrees_is_never_called_identical(tmp_path):
+    node(tmp_path)
+    assert verdict(tmp_path) == "equivalent"
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({"calls": 0}, "inconclusive"),
+        ({"backward": 0}, "inconclusive"),
+        ({"called": {"calls": 10_000}}, "inconclusive"),
+        ({"called": {"unwatched": "It is traced."}}, "inconclusive"),
+        ({"unjudged": "NaN."}, "inconclusive"),
+        ({"power": {}}, "inconclusive"),
+        ({"code": None}, "inconclusive"),
+        ({"code": 1}, "error"),
+        ({"failure": "It raised."}, "error"),
+        ({"events": [MISMATCH], "code": 1}, "diverged"),
+        ({"events": [dataclasses.replace(MISMATCH, known="Old.")]}, "known"),
+        ({"events": [dataclasses.replace(MISMATCH, known="Old.")], "failure": "No."}, "error"),
+    ],
+)
+def test_what_was_not_judged_to_its_end_does_not_pass(tmp_path, changes, expected):
+    node(tmp_path, **changes)
+    assert verdict(tmp_path) == expected
+
+
+def test_one_unjudged_rank_keeps_the_run_from_passing(tmp_path):
+    node(tmp_path, [0], 2)
+    node(tmp_path, [1], 2, calls=0)
+    assert "not fully judged on rank 1." in report_of(opened(tmp_path)).checks[0].summary
+
+
+def test_a_node_passes_by_itself_and_the_run_only_with_every_node(tmp_path):
+    node(tmp_path, [0, 1], 4)
+    assert (verdict(tmp_path, whole_run=False), verdict(tmp_path)) == ("equivalent", "inconclusive")
+    node(tmp_path, [2, 3], 4)
+    assert verdict(tmp_path) == "equivalent"
+
+
+def test_a_node_does_not_pass_without_one_of_its_own_ranks(tmp_path):
+    add(process(node(tmp_path, [0], 2), 0, 2), Began(0, 2, {}, node_ranks=2))
+    assert verdict(tmp_path, whole_run=False) == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("resumed_at", "commit", "expected"),
+    [(5, "b", "equivalent"), (5, "a", "diverged"), (8, "b", "diverged")],
+)
+def test_a_mismatch_counts_until_its_step_is_redone_with_other_code(
+    tmp_path, resumed_at, commit, expected
+):
+    node(tmp_path, events=[MISMATCH], code=None)
+    node(tmp_path, steps=range(resumed_at, 20), commit=commit)
+    assert verdict(tmp_path) == expected
