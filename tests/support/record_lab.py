@@ -17,7 +17,7 @@ from tests.support.records import opened
 
 
 def built_lab(root, cache_dir):
-    """It is compiled through the tests' cache, since Paddle's own `load` takes ten times as long."""
+    """It is compiled through the tests' cache, since Paddle's own `load` is far slower."""
     shutil.copytree(SAMPLE_PROJECTS / "record_lab", root, dirs_exist_ok=True)
     context = TaskContext(root, load_manifest(root), 0)
     with RunResources.open(context, RunOptions(cache_dir=cache_dir)) as resources:

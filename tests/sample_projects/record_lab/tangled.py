@@ -10,11 +10,11 @@ import sys
 
 import numpy as np
 import paddle
-import wrappers
 from library import ops
 from paddle.distributed.fleet.utils import recompute
 
 import opparity
+import wrappers
 
 IS_FAULTY = sys.argv[1:] == ["faulty"]
 

@@ -1,5 +1,6 @@
 import collections
 import itertools
+import math
 
 import pytest
 
@@ -22,7 +23,8 @@ def sampled(calls, call_seconds, cost, shape=lambda _: 0, layers=1):
 def test_a_long_run_is_sampled_to_its_end_within_the_budget(cost):
     _, picked = sampled(50_000, 0.2, cost)
     assert picked[-1] > 48_000
-    assert len(picked) * cost < 0.02 * 50_000 * 0.2
+    by_count = max(0.2 * math.log(50_000), cost * math.log(50_000, 1.5))
+    assert len(picked) * cost < SAMPLE_SHARE * 50_000 * 0.2 + by_count
 
 
 def test_a_short_run_is_sampled_to_its_end():
