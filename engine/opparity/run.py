@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from opparity import __version__
+from opparity.build.toolchain import FAST_MATH
 from opparity.checks.artifacts import ArtifactCollector
 from opparity.checks.coverage import with_coverage
 from opparity.checks.dispatch import run_check
@@ -151,6 +152,7 @@ def _run_all(
     tell: Callable[[Progress], None],
 ) -> list[CheckResult]:
     finished: list[PlannedCheck] = []
+    library = resources.own_library()
 
     def run(check: PlannedCheck) -> CheckResult:
         tell(Progress(check.id, len(finished), len(planned)))
@@ -158,7 +160,8 @@ def _run_all(
         result = run_check(resources, check)
         seconds = round(time.monotonic() - began, 3)
         result.check = collector.keep(result).model_copy(update={"seconds": seconds})
-        result.check = with_terms(result.check, resources.context.manifest, result.ops_called)
+        manifest, fast_math = resources.context.manifest, FAST_MATH in library.environment
+        result.check = with_terms(result.check, manifest, result.ops_called, fast_math)
         finished.append(check)
         tell(Progress(check.id, len(finished), len(planned), result.check))
         return result

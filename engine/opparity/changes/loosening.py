@@ -143,6 +143,8 @@ def _seen_in_the_checks(before: Check, after: Check) -> Iterator[str]:
     for noun, (was, now) in counts.items():
         if was is not None and now is not None and now < was:
             yield f"It covers {counted(now, noun)}, down from {was:,}."
+    if old and new.get("fast_math") and not old.get("fast_math"):
+        yield "It is newly built with fast math, which widens the tolerance."
     if "calls" in new and (gone := [op for op in old.get("calls", ()) if op not in new["calls"]]):
         yield f"Training no longer calls {', '.join(gone)}."
     routes = [route for route in before.evaluated or () if route not in (after.evaluated or ())]

@@ -16,12 +16,14 @@ _ELSEWHERE = {"bench", "capture", "devices", "dtypes", "modes", "ranks", "steps"
 _IN_TRAINING = {"atol", "compare", "exact", "in_place", "no_grad", "outputs", "repeatable", "rtol"}
 
 
-def with_terms(check: Check, manifest: Manifest, ops_called: Collection[str]) -> Check:
+def with_terms(
+    check: Check, manifest: Manifest, ops_called: Collection[str], has_fast_math: bool = False
+) -> Check:
     """Adds its terms to a check.
 
     The keys are the manifest's own, with dots. A key at its default is left out.
     """
-    terms = dict(check.terms or {})
+    terms = dict(check.terms or {}) | ({"fast_math": True} if has_fast_math else {})
     compare = None
     if check.kind == "compare":
         name = check.id.partition("/")[2]

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from opparity.changes.loosening import term_changes
 from opparity.options import RunOptions
 from opparity.report.models import Verdict
 from opparity.run import run_checks
@@ -140,6 +141,10 @@ def test_fast_math_fp8_and_cuda_12s_cub(cache_dir):
         "compare/with_paddle": Verdict.EQUIVALENT,
     }, result.report.checks
     assert result.report.environment["fast_math"] == "on"
+    fast = by_id(result)["op/twice_right/cuda-sim/float32"]
+    precise = fast.model_copy(update={"terms": fast.terms | {"fast_math": None}})
+    assert "newly built with fast math" in term_changes(precise, fast).loosened[0]
+    assert term_changes(fast, fast).loosened == []
 
 
 @pytest.mark.long
