@@ -21,6 +21,7 @@ from opparity.runner.ops.cases import CaseSource, with_shapes
 from opparity.runner.ops.domain import is_undefined, require_layout
 from opparity.runner.ops.eager import CallResult
 from opparity.runner.ops.gradients import GradientChooser
+from opparity.runner.ops.instrumented import process as instrumented
 from opparity.runner.ops.left_out import LeftOut
 from opparity.runner.ops.reference import ReferenceRejected
 from opparity.runner.ops.reference_check import WrongReference
@@ -30,6 +31,8 @@ from opparity.text import counted, nearest
 
 def run_op_check(task: OpTask, rank_context: RankContext) -> Findings:
     """Performs an OpTask: runs each case through an OpCheck, and saves the one that fails."""
+    if task.export is None:
+        instrumented.start(task.context, rank_context.folder)
     operator = load_operators(task.context, "candidate", rank_context.folder)[task.op]
     heartbeat.advance("setup", side="reference")
     check = OpCheck(operator, task.known)
