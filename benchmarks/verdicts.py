@@ -9,7 +9,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from benchmarks.baselines import run_baselines
-from benchmarks.catalogue import kernels
+from benchmarks.catalogue import Kernel, kernels
+from benchmarks.causes import LEAST_PRECISION, causes_table, score_causes
 from benchmarks.judging import announce, default_cache, judge, trial_of
 from benchmarks.scores import Trial, mistakes, table
 from opparity.report.models import Check
@@ -28,11 +29,13 @@ def main() -> int:
     started, seeds = time.monotonic(), range(options.seeds)
     trials: list[Trial] = []
     checks: dict[int, list[Check]] = {}
+    named: list[tuple[Kernel, str]] = []
     for seed in seeds:
         announce(f"Judging {len(chosen)} kernels at seed {seed}")
         found = judge(chosen, seed, default_cache())
         trials += [trial_of(kernel, seed, own) for kernel, own in found.items()]
         checks[seed] = [check for own in found.values() for check in own]
+        named += [(k, c.likely_cause) for k, own in found.items() for c in own if c.likely_cause]
     if options.json:
         saved = {seed: [c.model_dump(mode="json") for c in own] for seed, own in checks.items()}
         options.json.write_text(json.dumps(saved, indent=1), encoding="utf-8")
@@ -44,9 +47,12 @@ def main() -> int:
     print(f"A trial is one kernel at one seed.\n\n{table(methods)}")
     for method, own_trials in methods.items():
         print(f"\n## {method}\n{mistakes(own_trials)}")
+    causes = score_causes(named)
+    print(f"\n## Likely causes\n\n{causes_table(causes)}")
     print(f"\n## Time\n\n{_times([check for own in checks.values() for check in own])}")
     print(f"The whole benchmark took {time.monotonic() - started:.0f} s.")
-    return 0 if all(trial.right for trial in trials) else 1
+    are_causes_right = all(cause.precision >= LEAST_PRECISION for cause in causes)
+    return 0 if are_causes_right and all(trial.right for trial in trials) else 1
 
 
 def _times(checks: list[Check]) -> str:

@@ -29,7 +29,7 @@ _HINTS = {
         "static mode infers a gradient's shape from its input, so give the grad op that input or "
         "InferShape and InferDtype functions of its own."
     ),
-    r"SetInfer(Shape|Dtype)Fn|Infer(Shape|Dtype)Fn": (
+    r"without setting the Infer(Shape|Dtype)Fn": (
         "static mode needs the op's InferShape and InferDtype functions, unless it has one input "
         "and one output. Add them with .SetInferShapeFn and .SetInferDtypeFn."
     ),

@@ -108,12 +108,22 @@ def _repeated_row(s: Symptoms) -> str | None:
 
 
 def _tail(s: Symptoms) -> str | None:
-    if (length := _tail_length(s.wrong)) and not _is_placed_by_chance(s):
+    length = _tail_length(s.wrong)
+    if length and _is_a_remainder(s.wrong, length) and not _is_placed_by_chance(s):
         return (
             f"only the last {length:,} of the elements in a row or in the tensor are wrong, so "
             "look at the remainder after a vectorised or blocked loop."
         )
     return None
+
+
+def _is_a_remainder(wrong: Array, length: int) -> bool:
+    """Whether the tail is that of several rows, or follows whole vectors and is no whole row."""
+    rows = wrong.reshape(-1, wrong.shape[-1])
+    if len(rows) > 2 and rows[:, -1].all():
+        return True
+    start = wrong.size - length
+    return start >= 16 and start % 4 == 0 and start % rows.shape[1] != 0
 
 
 def _is_placed_by_chance(s: Symptoms) -> bool:
@@ -151,14 +161,16 @@ def _constant_factor(s: Symptoms) -> str | None:
 
 
 def _miscount(s: Symptoms, factor: float) -> str | None:
-    """Explains a factor that comes from one of the call's sizes. A 2 or a 3 may be a constant."""
-    sizes = {n for a in (s.exact, *s.inputs) for n in (*a.shape, a.size) if n > 3}
+    """Explains a factor that comes from one of the call's sizes."""
+    sizes = {n for a in (s.exact, *s.inputs) for n in (*a.shape, a.size) if n > 1}
     for n in sorted(sizes):
         for ratio, advice in (
             (n, "a sum and a mean that are mixed up"),
             *(((1 + step / n) ** power, "a count that is off by one") for step, power in _STEPS),
         ):
             if abs(abs(np.log(factor)) / abs(np.log(ratio)) - 1) < 2e-3:
+                if n <= 3:
+                    return f"so look for a {n} in the formula, or for a use of the size {n}."
                 return f"which follows from a size of {n:,}, so look for {advice}."
     return None
 
@@ -182,14 +194,10 @@ def _lower_precision(s: Symptoms) -> str | None:
     return None
 
 
-def _missing_mask(s: Symptoms) -> str | None:
-    if s.wrong.sum() < 2 or s.dtype not in PRECISIONS:
+def _left_out(s: Symptoms) -> str | None:
+    if s.wrong.sum() < 2 or s.dtype not in PRECISIONS or s.found.any():
         return None
-    if not s.expected.any():
-        return "it is wrong only where the reference is 0, so look for a missing or wrong mask."
-    if not s.found.any():
-        return "the wrong elements are all 0, so look for an underflow or a part that is left out."
-    return None
+    return "the wrong elements are all 0, so look for an underflow or a part that is left out."
 
 
 def _small_everywhere(s: Symptoms) -> str | None:
@@ -243,6 +251,6 @@ _PATTERNS: list[Callable[[Symptoms], str | None]] = [
     _repeated_row,
     _tail,
     _lower_precision,
-    _missing_mask,
+    _left_out,
     _small_everywhere,
 ]

@@ -165,7 +165,12 @@ def test_ties_are_named_only_if_both_indices_pick_equal_values(picked, is_a_tie)
 
 def test_a_leak_through_a_mask_is_not_taken_for_a_factor():
     exact = np.where(EXACT < 1.5, 0, EXACT)
-    assert "mask" in likely_cause(Symptoms(EXACT, exact, exact == 0, "float64"))
+    assert likely_cause(Symptoms(EXACT, exact, exact == 0, "float64")) is None
+
+
+def test_a_wrong_last_row_is_not_taken_for_a_remainder():
+    candidate = np.vstack([EXACT[:-1], EXACT[-1:] ** 3])
+    assert likely_cause(Symptoms(candidate, EXACT, candidate != EXACT, "float64")) is None
 
 
 def test_a_small_error_is_widespread_only_if_there_are_many_elements():
