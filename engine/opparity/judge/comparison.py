@@ -34,7 +34,8 @@ class TensorComparison:
         same_bits: The tensor equals the reference's own result at the op's dtype.
         errors: Each element's error in rounding units, or 0 where it cannot be judged.
         unit: Each element's rounding unit.
-        in_norm: The root mean square of `errors`.
+        in_norm: The root mean square of `errors`, or in half precision that of the large
+            elements if it is higher.
         per_element: The largest of `errors`.
         growth: The factor by which a long sum has widened the tolerance.
     """
@@ -77,6 +78,11 @@ def compare(candidate: Array, expected: ExpectedTensor, limit: Limit) -> TensorC
     # A mask's fill would show any relative error, and says nothing about the other elements.
     informative = judged & np.isfinite(exact) & ~fill_values(exact)
     signal = np.abs(expected.signal[informative], dtype=np.float64)
+    large = np.zeros(signal.shape, dtype=bool)
+    if expected.is_half and expected.scales.ordinary:
+        # Where most elements are near 0, they would dilute an error of 25% in all the others.
+        large = signal >= rms(signal)
+        in_norm = max(in_norm, rms(errors[informative][large]))
 
     if limit.exact:
         wanted = exact.astype(candidate.dtype) if own is None else own
@@ -97,8 +103,10 @@ def compare(candidate: Array, expected: ExpectedTensor, limit: Limit) -> TensorC
         fails_in_norm = in_norm > ALLOWED_IN_NORM * growth
         wrong = errors > growth * (ALLOWED_IN_NORM if fails_in_norm else ALLOWED_PER_ELEMENT)
         share = max(in_norm / ALLOWED_IN_NORM, per_element / ALLOWED_PER_ELEMENT) / growth
-        in_units, count = signal / unit[informative], int(np.count_nonzero(judged))
-        power = _power(in_units, count, growth, (in_norm, per_element), expected)
+        in_units = signal / unit[informative]
+        size = rms(in_units) * math.sqrt(signal.size / max(int(np.count_nonzero(judged)), 1))
+        sizes = max(size, rms(in_units[large])), float(in_units.max(initial=0.0))
+        power = _power(sizes, (in_norm, per_element), growth, expected)
 
     unreliable = ~np.isfinite(exact if own is None else own) & ~wrong
     return TensorComparison(
@@ -138,22 +146,19 @@ def _judgeable(candidate: Array, expected: ExpectedTensor) -> Array:
 
 
 def _power(
-    signal: Array, count: int, growth: float, errors: tuple[float, float], expected: ExpectedTensor
+    sizes: tuple[float, float], errors: tuple[float, float], growth: float, expected: ExpectedTensor
 ) -> float:
     """Returns a relative error that exceeds one of the two bounds, whatever its signs.
 
-    `signal` is in rounding units, and `count` elements are judged. The tensor's present `errors`,
-    in norm and in the worst element, may point the other way, and so may two more roundings.
+    The result's `sizes` and its present `errors` are in rounding units: in norm, and at the peak.
+    Those errors may point the other way, and so may two more roundings.
     """
     if expected.precision is None:
         return 0.0
-    if not signal.any():
-        return math.inf
     # An update's unit is a quarter of its weight's rounding.
     roundings = 2 if expected.baseline is None else 8
-    in_norm, per_element = (
-        allowed * growth + _SCALED * error + roundings
-        for allowed, error in zip((ALLOWED_IN_NORM, ALLOWED_PER_ELEMENT), errors, strict=True)
+    bounds = zip((ALLOWED_IN_NORM, ALLOWED_PER_ELEMENT), errors, sizes, strict=True)
+    return min(
+        (allowed * growth + _SCALED * error + roundings) / size if size else math.inf
+        for allowed, error, size in bounds
     )
-    size = rms(signal) * math.sqrt(signal.size / count)
-    return min(in_norm / size, per_element / float(signal.max()))

@@ -33,6 +33,7 @@ class CallScales:
         repetitive: An input or an incoming gradient is one value throughout.
         coarse: The call tests indexing, not precision.
         on_kinks: Its values were chosen to lie on ties and kinks.
+        ordinary: Its values are plain ones.
     """
 
     input_size: float = 1.0
@@ -44,6 +45,7 @@ class CallScales:
     repetitive: bool = False
     coarse: bool = False
     on_kinks: bool = False
+    ordinary: bool = False
 
     @classmethod
     @np.errstate(all="ignore")
@@ -53,6 +55,7 @@ class CallScales:
         pairs: Sequence[tuple[Array, Array]],
         coarse: bool,
         on_kinks: bool,
+        ordinary: bool,
     ) -> "CallScales":
         """Measures a call. `pairs` has each output with its incoming gradient."""
         has_infinity = any(np.isinf(array).any() for array in inputs)
@@ -69,6 +72,7 @@ class CallScales:
             repetitive=any(map(_is_constant, [*inputs, *(weights for _, weights in pairs)])),
             coarse=coarse,
             on_kinks=on_kinks,
+            ordinary=ordinary,
         )
 
 

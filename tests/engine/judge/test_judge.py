@@ -9,7 +9,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from opparity.arrays import POISON_BYTE, PRECISIONS, rounded
 from opparity.judge.causes import Symptoms, likely_cause
 from opparity.judge.comparison import compare
-from opparity.judge.tolerance import ExpectedTensor
+from opparity.judge.tolerance import CallScales, ExpectedTensor
 from opparity.judge.wording import describe_mismatch
 from opparity.spec.manifest import Limit
 
@@ -100,6 +100,13 @@ def test_one_wrong_element_is_not_hidden_by_many_right_ones_or_by_a_jump():
     candidate[7] += 1e-4
     drift[9] = 1.0
     assert np.flatnonzero(judge(candidate, exact, "float32", drifts=[drift]).wrong).tolist() == [7]
+
+
+def test_zeros_do_not_dilute_an_error_in_half_precision():
+    exact, scales = np.eye(200) * 0.7, CallScales(ordinary=True)
+    power = judge(exact, exact, "bfloat16", scales=scales).power
+    assert power < 0.05
+    assert not judge(exact * (1 - power), exact, "bfloat16", scales=scales).passed
 
 
 def test_integers_must_be_equal_however_large():

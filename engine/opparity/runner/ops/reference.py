@@ -156,6 +156,7 @@ class Reference:
             pairs=[(outputs[name], weights) for name, weights in call.incoming.items()],
             coarse=call.coarse,
             on_kinks=call.keep_ties,
+            ordinary=call.ordinary,
         )
 
     def _run_or_empty(self, call: Call, random: RandomState) -> CallResult:

@@ -105,7 +105,10 @@ class SecondLook:
         if (own := self.in_half(key, expected)) is not None:
             shared = ~np.isfinite(own) & ~np.isfinite(values) | same_values(values, own)
             expected = _accepting(values, shared, expected)
-        if wrong.mean() <= _MOST_FLIPPED and not self.call.keep_ties:
+        if (
+            wrong.sum() <= max(_MOST_FLIPPED * wrong.size, 2) < wrong.size / 8
+            and not self.call.keep_ties
+        ):
             flipped = wrong & ~self.unexplained(key, values, expected, wrong)
             expected = _accepting(values, flipped, expected)
         return expected
