@@ -13,7 +13,7 @@ _KERNELS_BY_KIND = {
     "unwritten memory": """gather_unwritten_rows leaky_tail leaky_unaligned_head rms_dirty_dw
         positives_unwritten_bwd segment_skips_empty""",
     "overflow": """iou_empty_union sigmoid_overflow softmax_no_max softmax_max_from_zero
-        softmax_max_of_first_row tanh_gelu_unclamped xent_no_max""",
+        softmax_max_of_first_row tanh_gelu_unclamped xent_no_max softmax_masked_start""",
     "constant factor": """gelu_bwd_scale gelu_late_backward gelu_trained_bwd_scale
         tanh_second_order""",
     "short constant": "gelu_short_constant gelu_short_bwd_constant tanh_gelu_short_cubic",

@@ -70,7 +70,8 @@ def _overflow(s: Symptoms) -> str | None:
         return None
     return (
         "the op gives NaN or infinity where the reference is finite, so look for an overflow or "
-        "underflow (exp without the maximum subtracted), a division by zero or a missing clamp."
+        "underflow (exp without the maximum subtracted), inf - inf, a division by zero or a "
+        "missing clamp."
     )
 
 
