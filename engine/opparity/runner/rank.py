@@ -17,6 +17,7 @@ from opparity.protocol.tasks import (
     ControlTask,
     DescribeTask,
     EvaluateTask,
+    HugeTask,
     JudgeTask,
     OpSideTask,
     OpTask,
@@ -43,6 +44,7 @@ from opparity.runner.loading.description import describe_libraries
 from opparity.runner.loading.libraries import require_fresh_code
 from opparity.runner.modes import trainer_class
 from opparity.runner.ops.check import run_op_check
+from opparity.runner.ops.huge import run_huge
 from opparity.runner.ops.replay import run_replay
 from opparity.runner.ops.two_sides import run_op_side
 from opparity.runner.rank_context import RankContext
@@ -62,6 +64,7 @@ from opparity.system.startup import sitecustomize
 _RUN: dict[type, Callable[[Any, RankContext], Any]] = {
     DescribeTask: describe_libraries,
     OpTask: run_op_check,
+    HugeTask: run_huge,
     OpSideTask: run_op_side,
     ReplayTask: run_replay,
     JudgeTask: run_judge,
