@@ -9,6 +9,7 @@ from typing import Any
 
 from opparity import __version__
 from opparity.build.toolchain import FAST_MATH
+from opparity.arrays import is_float
 from opparity.checks.artifacts import ArtifactCollector
 from opparity.checks.coverage import with_coverage
 from opparity.checks.dispatch import run_check
@@ -90,7 +91,8 @@ def replay_case(root: Path, case: Path, options: RunOptions) -> Report:
                 f"{case.name} is a case of {call.op}, which this folder's manifest does not have. "
                 f"Replay it in its own repository. {nearest(call.op, manifest.ops)}"
             )
-        dtype = next((d for d in call.dtypes.values() if "float" in d), "float32")
+        checked = (d for d in call.dtypes.values() if d in manifest.ops[call.op].dtypes)
+        dtype = next(checked, next(filter(is_float, call.dtypes.values()), "float32"))
         planned = PlannedCheck("op", call.op, device, dtype)
         environment |= require_device(device)
         context = TaskContext(root.resolve(), manifest, call.seed, device)

@@ -21,7 +21,12 @@ def recipes(axes: Axes) -> Iterator[Recipe]:
     yield Recipe("small incoming gradients", gain=1e-6)
     optional = sorted(name for name, spec in axes.inputs.items() if spec.optional)
     for name in optional:
-        yield Recipe(f"a call without {name}", omit=frozenset([name]), every_attribute=True)
+        yield Recipe(
+            f"a call without {name}",
+            omit=frozenset([name]),
+            every_attribute=True,
+            remedy=f"If the op always needs {name}, take `optional` from that input.",
+        )
     if len(optional) > 1:
         yield Recipe("a call without its optional inputs", omit=frozenset(optional))
     tensors = sum(spec.count or 1 for spec in axes.inputs.values())

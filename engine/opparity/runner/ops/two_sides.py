@@ -26,6 +26,7 @@ from opparity.runner.loading.operators import Operator, load_operators
 from opparity.runner.ops.case_check import random_state
 from opparity.runner.ops.cases import NO_EMPTY_TENSORS, CaseSource, is_unsupported
 from opparity.runner.ops.compare_values import ValueJudge
+from opparity.runner.ops.domain import require_layout
 from opparity.runner.ops.eager import CallResult, evaluate_eager
 from opparity.runner.ops.gradients import with_gradients
 from opparity.runner.ops.left_out import LeftOut
@@ -67,6 +68,11 @@ def _record_cases(task: OpSideTask, operator: Operator) -> Findings:
         heartbeat.advance("cases", case_name=call.name)
         prepared = with_gradients(operator, case.recipe, call, forward, second=False)
         if prepared is None:
+            continue
+        try:
+            require_layout(reference, prepared)
+        except ReferenceRejected as rejection:
+            left_out.rejected(case, call.name, rejection)
             continue
         results = _results(task, operator, prepared)
         header, tables = call_parts(prepared)
