@@ -32,6 +32,11 @@ DOUBLING = SMALL | {"call": "double_in_place", "reference": "double", "no_grad":
 NAN_RELU = SMALL | {"call": "relu_that_keeps_nan", "reference": "relu"}
 CUBE = SMALL | {"call": "cube_with_flat_slope", "reference": "cube"}
 MASKED = {"reference": "masked", "inputs": {"x": [8, 8]}}
+BOTH_SIGNS = SMALL | {
+    "call": "both_signs_needing_both_gradients",
+    "reference": "both_signs",
+    "static": False,
+}
 OPS = dict.fromkeys(COMPILED, ANY) | {
     "lab_relu": ANY | {"reference": "relu"},
     "hangs": ANY | {"timeout": 3},
@@ -94,8 +99,8 @@ OPS = dict.fromkeys(COMPILED, ANY) | {
     },
     "nan_value": SMALL | {"call": "nan_to_seven", "reference": "nan_to_zero", "nonfinite": True},
     "fragile_reference": SMALL | {"call": "gelu", "reference": "gelu_that_dies_when_empty"},
-    "unused_output": SMALL
-    | {"call": "both_signs_needing_both_gradients", "reference": "both_signs", "static": False},
+    "unused_output": BOTH_SIGNS,
+    "all_outputs_used": BOTH_SIGNS | {"unused_outputs": False},
 }
 
 
@@ -138,6 +143,7 @@ def text(check):
         ("first_order", "equivalent"),
         ("ties_off", "identical"),
         ("in_place", "identical"),
+        ("all_outputs_used", "identical"),
         ("relu_in_place", "identical"),
     ],
 )
@@ -191,6 +197,7 @@ def test_half_precision_is_judged_against_a_wider_reference(check, dtype):
         ),
         ("hangs", "hung in the forward pass"),
         ("exits", "exit code 0"),
+        ("unused_output", "a call with an unused output"),
     ],
 )
 def test_a_kernel_that_dies_fails_with_its_case(check, outcome, op, words):
@@ -208,7 +215,6 @@ def test_a_kernel_that_dies_fails_with_its_case(check, outcome, op, words):
         ("nan_noted", "identical", "float32", "nonfinite = true"),
         ("any_tie", "within_limit", "float32", "points_at_a_maximum judged the outputs"),
         ("fragile_reference", "identical", "float32", "reference's side crashed with SIGABRT"),
-        ("unused_output", "identical", "float32", "a call with an unused output"),
         ("loose", "within_limit", "float32", "nearly vacuous"),
     ],
 )
