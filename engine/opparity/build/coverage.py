@@ -9,8 +9,9 @@ FLAGS = [
     *("-O0", "-fsanitize-coverage=trace-pc", "-fsanitize-coverage=trace-cmp"),
     # From DWARF 5, the addr2line of binutils 2.40 names the wrong file for some functions.
     *("-gdwarf-4", "-g1"),
-    # Whatever -O the user adds, each jump must name its target and stay inside its function.
-    *("-fno-jump-tables", "-fno-optimize-sibling-calls", "-fno-reorder-blocks-and-partition"),
+    # Whatever -O the user adds, functions must stay apart, and each jump must name its target.
+    *("-fno-inline", "-fno-optimize-sibling-calls", "-fno-reorder-blocks-and-partition"),
+    "-fno-jump-tables",
 ]
 
 

@@ -9,11 +9,14 @@ from opparity.arrays import Array, is_float
 from opparity.cases.generate import Case, axis_sizes
 from opparity.cases.recipe import Axes, InputSlot, Recipe
 from opparity.coverage.steering.variants import Planted, Space, Variant
-from opparity.spec.manifest import LEADING_SIZES, OpSpec, SizeSpec
+from opparity.spec.manifest import LEADING_SIZES, OpSpec
+
+# The number of the first steered case. The generated ones stay below it.
+FIRST_STEERED = 100_000
 
 # A recipe that sets any other field is a test of its own, which other sizes could spoil.
 _VARIABLE = ["draw", "cut", "sizes", "other_sizes", "leading", "layout", "gain", "keep_ties"]
-_VARIABLE += ["omit", "only_gradient", "coarse", "every_attribute", "ramp"]
+_VARIABLE += ["omit", "only_gradient", "coarse", "every_attribute", "ramp", "pick", "remedy"]
 _STRESSES = ("values of size 100", "an offset view", "ties")
 _MOST_CALLINGS = 12
 _LONG = 16_000
@@ -43,10 +46,7 @@ def steering_space(op: OpSpec, cases: Sequence[Case], words: Sequence[str]) -> S
     by_name = {case.recipe.name: case.number for case in reversed(variable)}
     sizes = [axis_sizes(axes, case.recipe) for case in cases]
     return Space(
-        bounds={
-            axis: op.sizes.get(LEADING_SIZES if _is_leading(axis) else axis, SizeSpec())
-            for axis in axes.free(leading)
-        },
+        bounds={axis: axes.bounds(axis) for axis in axes.free(leading)},
         shapes=[[spec.count or 1, *axes.of(spec, leading)] for spec in axes.inputs.values()],
         long_axes=frozenset(axis for each in sizes for axis in each if each[axis] >= _LONG),
         attrs={name: op.attrs[name] for name in sorted(op.attrs.keys() - op.sweep.keys())},
@@ -63,7 +63,7 @@ def steering_space(op: OpSpec, cases: Sequence[Case], words: Sequence[str]) -> S
 def steered_case(op: OpSpec, base: Case, variant: Variant, number: int) -> Case:
     """Applies a variant to the generated case that it names."""
     recipe, name = base.recipe, "a steered case"
-    if recipe.draw is not InputSlot.normal:
+    if recipe.draw is not InputSlot.normal or recipe.pick is not InputSlot.uniform:
         name += f" with {recipe.name}"
     elif recipe.layout != "plain" or recipe.omit:
         name += f" as {recipe.name}"
@@ -76,15 +76,12 @@ def steered_case(op: OpSpec, base: Case, variant: Variant, number: int) -> Case:
         recipe,
         name=", ".join([name, *(f"{key} = {value}" for key, value in variant.attrs)]),
         sizes=dict(zip(variant.axes, variant.sizes, strict=True)),
-        leading=sum(map(_is_leading, variant.axes)),
+        leading=sum(axis.startswith(LEADING_SIZES) for axis in variant.axes),
         coarse=True,
         ramp=None,
+        remedy=None,
     )
     return Case(number, recipe, base.attrs | dict(variant.attrs))
-
-
-def _is_leading(axis: str) -> bool:
-    return axis.startswith(LEADING_SIZES)
 
 
 def _planting(op: OpSpec, recipe: Recipe, planted: Planted) -> Callable[[InputSlot], Array]:

@@ -14,8 +14,8 @@ from opparity.system.elf import Symbols
 RunTool = Callable[[list[str]], str]
 
 # So many bytes are disassembled at once, since a library may hold hundreds of other ops.
-_CHUNK = 1 << 17
-_HEAD = re.compile(r"^([0-9a-f]+) <.*>:$", re.MULTILINE)
+_CHUNK = 1 << 18
+_LAMBDA = re.compile(r"Ul\w+E\d*_")
 _INSTRUCTION = re.compile(
     r"^ *([0-9a-f]+):\t(?:(?:bnd|notrack|repz?|addr32|data16) )*(\S+)"
     r"(?:[^<\n]* ([0-9a-f]+) <([^>\n]*)>)?",
@@ -64,10 +64,13 @@ class MachineFunction:
 
 
 class Disassembly:
-    """The functions of one library, by their addresses."""
+    """The functions of one library, by their addresses.
 
-    def __init__(self, library: Path, run: RunTool) -> None:
-        self._library, self._run = library, run
+    Most come from headers, and are not read. `users` picks the user's own among some addresses.
+    """
+
+    def __init__(self, library: Path, run: RunTool, users: Callable[[list[int]], set[int]]) -> None:
+        self._library, self._run, self._users = library, run, users
         symbols = Symbols(library).functions()
         self._names = {start: name for name, start, _ in symbols}
         self._addresses = {name: start for name, start, _ in symbols}
@@ -82,7 +85,7 @@ class Disassembly:
         return self._starts[at] if at >= 0 and address <= self._ends[self._starts[at]] else None
 
     def function(self, start: int) -> MachineFunction | None:
-        """Returns None for a function that is not instrumented."""
+        """Returns None for a function that is a header's, or is not instrumented."""
         if start not in self._functions:
             self._functions[start] = None  # For a function that calls itself.
             if f"<{_BLOCK_HOOK}" in (text := self._text(start)):
@@ -92,12 +95,18 @@ class Disassembly:
     def _text(self, start: int) -> str:
         if start not in self._texts:
             chunk = [each for each in self._starts if each // _CHUNK == start // _CHUNK]
-            span = [f"--start-address={chunk[0]}", f"--stop-address={self._ends[chunk[-1]]}"]
-            text = self._run(["objdump", "-d", "--no-show-raw-insn", *span, str(self._library)])
-            parts = _HEAD.split(text)[1:]
-            self._texts |= dict.fromkeys(chunk, "")
-            self._texts |= zip((int(at, 16) for at in parts[::2]), parts[1::2], strict=True)
+            # A header's template may call the user's lambda.
+            wanted = self._users(chunk) | {at for at in chunk if _LAMBDA.search(self._names[at])}
+            self._texts |= dict.fromkeys(chunk, "") | self._disassemble(wanted)
         return self._texts[start]
+
+    def _disassemble(self, starts: set[int]) -> dict[int, str]:
+        if not starts:
+            return {}
+        span = [f"--start-address={min(starts)}", f"--stop-address={self._ends[max(starts)]}"]
+        text = self._run(["objdump", "-d", "--no-show-raw-insn", *span, str(self._library)])
+        parts = (part.partition(" <") for part in text.split("\n\n0")[1:])
+        return {int(start, 16): code for start, _, code in parts if int(start, 16) in starts}
 
     def _split(self, name: str, text: str) -> MachineFunction:
         code = [

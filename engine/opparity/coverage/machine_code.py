@@ -23,7 +23,7 @@ class MachineCode:
 
     def __init__(self, library: Path, base: Site, sources: Sources, run: RunTool) -> None:
         self._library, self._base, self._sources, self._run = library, base, sources, run
-        self._disassembly = Disassembly(library, run)
+        self._disassembly = Disassembly(library, run, self._users_functions)
         self._done: set[int | None] = {None}
         # For each address, its line and then those that it was inlined into.
         self._frames: dict[int, list[Line | None]] = {}
@@ -42,6 +42,10 @@ class MachineCode:
             starts = {start for f in new for site in f.live for start in f.blocks[site].functions}
         self._locate({at for f in functions for site in f.live for at in f.blocks[site].addresses})
         return {site: block for each in functions for site, block in self._blocks(each).items()}
+
+    def _users_functions(self, starts: list[int]) -> set[int]:
+        self._locate(set(starts))
+        return set(filter(self._line, starts))
 
     def _locate(self, addresses: set[int]) -> None:
         ordered, command = sorted(addresses), ["addr2line", "-a", "-i", "-e", str(self._library)]

@@ -1,6 +1,6 @@
 """What one call of an instrumented op ran, and what its comparisons compared."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -50,11 +50,6 @@ class Recording:
     records: Array
     switches: dict[Site, tuple[int, ...]]
 
-    @property
-    def blocks(self) -> list[Site]:
-        sites: list[Site] = self.records["site"][self.records["outcomes"] == RAN].tolist()
-        return sites
-
     def at(self, base: Site) -> "Recording":
         """Numbers its sites from `base`, to tell them from those of other libraries."""
         records = self.records.copy()
@@ -74,14 +69,16 @@ class Trace:
     comparisons: dict[Site, Comparison]
 
     @classmethod
-    def of(cls, recordings: Iterable[Recording], wanted: Container[Site]) -> "Trace":
-        """Reads a call's recordings, but of the comparisons only those that are `wanted`."""
+    def of(cls, recordings: Iterable[Recording], wanted: Array) -> "Trace":
+        """Reads a call's recordings, as far as their sites are among the sorted `wanted`."""
         reached, comparisons = [], {}
         for recording in recordings:
-            records = recording.records
-            reached += recording.blocks
-            for site, flags, left, right, _ in records[records["outcomes"] != RAN].tolist():
-                if site in wanted:
+            sites = recording.records["site"]
+            is_wanted = wanted.searchsorted(sites) != wanted.searchsorted(sites, "right")
+            for site, flags, left, right, _ in recording.records[is_wanted].tolist():
+                if flags == RAN:
+                    reached.append(site)
+                else:
                     cases = recording.switches.get(site, ())
                     is_float = bool(flags & FLOAT)
                     comparisons[site] = Comparison(flags & ~FLOAT, left, right, is_float, cases)

@@ -38,7 +38,8 @@ class Moves:
     def blind(self, target: Target, parent: Run) -> Iterator[Variant]:
         """Yields other ways to call the op, and sizes from which to learn the operands."""
         variant, space = parent.variant, self._space
-        for case in (*space.callings, *space.stresses):
+        # The generated cases are the first one's variations already.
+        for case in (*space.callings, *space.stresses) if parent is not self._runs[0] else ():
             yield dataclasses.replace(variant, case=case)
         if len({run.variant.sizes for run in self._reaching(target)}) < _ENOUGH_SIZES:
             for axis, size in enumerate(variant.sizes):

@@ -1,6 +1,7 @@
 """Checks one op on all its cases, up to the first mismatch that is not a known fault."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -25,6 +26,7 @@ from opparity.runner.ops.instrumented import process as instrumented
 from opparity.runner.ops.left_out import LeftOut
 from opparity.runner.ops.reference import ReferenceRejected
 from opparity.runner.ops.reference_check import WrongReference
+from opparity.runner.ops.steering import Steering
 from opparity.runner.rank_context import RankContext
 from opparity.text import counted, nearest
 
@@ -38,9 +40,12 @@ def run_op_check(task: OpTask, rank_context: RankContext) -> Findings:
     check = OpCheck(operator, task.known)
     _require_poison(task, check.findings)
     source = CaseSource(operator, check.reference, check.left_out, task.dtype, task.context.seed)
+    steering = Steering(task, source, check.case_check, check.gradients, check.findings)
+    cases = itertools.chain(source.cases(), steering.cases())
     known: list[Mismatch] = []
-    for case, call, forward in source.calls(c for c in source.cases() if _is_asked(task, c)):
+    for case, call, forward in source.calls(c for c in cases if _is_asked(task, c)):
         to_save = check.run_case(case, with_shapes(call), forward, task.export is not None)
+        steering.observe(case, call)
         if to_save is None:
             continue
         mismatch = check.findings.mismatch
@@ -53,6 +58,7 @@ def run_op_check(task: OpTask, rank_context: RankContext) -> Findings:
         known.append(mismatch)
         check.findings.mismatch = None
     if not known:
+        check.findings.coverage = steering.lines()
         return check.findings if task.start or task.export is not None else check.conclude()
     check.findings.note(f"The known fault shows on {counted(len(known), 'case')}.")
     return dataclasses.replace(check.findings, mismatch=known[0])
@@ -82,10 +88,10 @@ class OpCheck:
         self.findings = Findings()
         self.left_out = LeftOut(operator, self.findings)
         self._operator, self._known = operator, known
-        self._case_check = CaseCheck(operator, self.findings)
-        self._case_check.comparator.is_known = self.is_known
-        self.reference = self._case_check.comparator.reference
-        self._gradients = GradientChooser(self._case_check.comparator, self.findings)
+        self.case_check = CaseCheck(operator, self.findings)
+        self.case_check.comparator.is_known = self.is_known
+        self.reference = self.case_check.comparator.reference
+        self.gradients = GradientChooser(self.case_check.comparator, self.findings)
 
     def is_known(self, mismatch: Mismatch) -> bool:
         return mismatch.is_known_on_its_case(self._operator.name, self._known)
@@ -101,7 +107,7 @@ class OpCheck:
         if not self.findings.compared:
             self._check_names(call, list(forward.outputs()))
         try:
-            prepared = self._gradients.added_to(case.recipe, call, forward, not only_prepare)
+            prepared = self.gradients.added_to(case.recipe, call, forward, not only_prepare)
             if prepared is None:
                 return None
             require_layout(self.reference, prepared)
@@ -120,7 +126,7 @@ class OpCheck:
     def _compare(self, case: Case, call: Call) -> Mismatch | None:
         recipe, findings = case.recipe, self.findings
         try:
-            mismatch = self._case_check.run(call)
+            mismatch = self.case_check.run(call)
         except (SetupError, ReferenceRejected):
             raise
         except Exception as error:

@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from opparity.coverage.device_code import kernel_blocks
 from opparity.coverage.graph import Graph
 from opparity.coverage.machine_code import MachineCode
@@ -39,10 +41,11 @@ class OpCoverage:
         """Reads each call's recordings. The host's come first, as its code ran first."""
         placed = [{path: each.at(self._base(path)) for path, each in c.items()} for c in calls]
         for path in self._libraries:
-            sites = {site for call in placed if path in call for site in call[path].blocks}
+            sites = {s for c in placed if path in c for s in c[path].records["site"].tolist()}
             self._read_host_code(path, sites - self._seen)
             self._seen |= sites
-        return [Trace.of(call.values(), self.graph.comparisons) for call in placed]
+        wanted = np.array(sorted({*self.graph.blocks, *self.graph.comparisons}), np.uint64)
+        return [Trace.of(call.values(), wanted) for call in placed]
 
     def lines(self) -> LineCoverage:
         graph, reached = self.graph, self.reached
