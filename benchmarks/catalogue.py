@@ -16,7 +16,6 @@ class Label(Enum):
     FAULTY_IN_FLOAT64 = "faulty_in_float64"
     # The manifest gives these no inputs, so that a training check has to find them.
     FAULTY_IN_TRAINING = "faulty_in_training"
-    FAULTY_UNDER_SANITIZER = "faulty_under_sanitizer"
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ _KERNELS_BY_KIND = {
     "row 0 reused": "row_sum_first_row softmax_first_row_dot xent_first_bwd",
     "wrong index": """gather_short_offset linear_square_stride rope_position xent_byte_label
         rope_first_bwd swiglu_swapped""",
-    "remainder": "row_sum_tail add_n_odd_one_out segment_capped",
+    "remainder": "row_sum_tail add_n_odd_one_out segment_capped row_sum_even_shares",
     "part left out": """add_n_last_bwd layer_norm_bwd_mean_term leaky_second_order row_sum_flushes
         softmax_wide_zeros swiglu_bwd_term xent_confident_skip""",
     "missing mask": "iou_no_clamp",
@@ -48,6 +48,7 @@ _KERNELS_BY_KIND = {
     "state": "linear_stale_weights row_sum_cached_width softmax_static_buffer",
     "bad access": """leaky_overrun rms_overread swiglu_crash_3420 swiglu_crash_ragged
         rope_unused_output""",
+    "race": "gather_shared_rows row_sum_no_reduction",
     "refusal": "layer_norm_needs_bias leaky_exits",
 }
 KINDS = {name: kind for kind, names in _KERNELS_BY_KIND.items() for name in names.split()}
@@ -81,6 +82,7 @@ _RIGHT_FOR = {
     "grad op is missing": {"missing gradient"},
     "keeps state": {"state"},
     "out of bounds": {"bad access"},
+    "the two threads should": {"race"},
 }
 # These begin late by counting their calls, so it is also true that they keep state.
 _COUNTING = {"gelu_late_forward", "gelu_late_backward"}

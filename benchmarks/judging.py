@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from benchmarks.catalogue import ZOO, Kernel, Label
+from benchmarks.catalogue import ZOO, Kernel
 from benchmarks.scores import Trial, answer_of
 from opparity.options import RunOptions
 from opparity.report.models import Check, Verdict
@@ -35,20 +35,8 @@ def check(
 def judge(
     kernels: Sequence[Kernel], seed: int, cache_dir: Path, root: Path = ZOO
 ) -> dict[Kernel, list[Check]]:
-    plain = [k for k in kernels if k.label is not Label.FAULTY_UNDER_SANITIZER]
-    sanitized = [k for k in kernels if k.label is Label.FAULTY_UNDER_SANITIZER]
-    # A correct sibling goes along, or a sanitizer that always complained would score.
-    siblings = {k.family: k for k in kernels if k.correct}
-    sanitized += [siblings[f] for f in sorted({k.family for k in sanitized} & siblings.keys())]
-
-    found: dict[Kernel, list[Check]] = {kernel: [] for kernel in kernels}
-    for group, sanitize in [(plain, False), (sanitized, True)]:
-        if group:
-            globs = [kernel.checks for kernel in group]
-            checks = check(globs, seed, cache_dir, root, sanitize=sanitize)
-            for kernel in group:
-                found[kernel] += [c for c in checks if fnmatchcase(c.id, kernel.checks)]
-    return found
+    checks = check([kernel.checks for kernel in kernels], seed, cache_dir, root)
+    return {k: [c for c in checks if fnmatchcase(c.id, k.checks)] for k in kernels}
 
 
 def trial_of(kernel: Kernel, seed: int, checks: Sequence[Check]) -> Trial:

@@ -10,6 +10,8 @@ _HEAD = """\
 
 [build]
 sources = ["ops/*.cc"]
+cxx_flags = ["-fopenmp"]
+link_flags = ["-fopenmp"]
 """
 
 _ELEMENTWISE = ['inputs = { x = ["..."] }']

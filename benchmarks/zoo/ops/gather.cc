@@ -5,6 +5,8 @@
 
 #define KERNELS(X) \
   X(gather_reversed, correct, "Backward adds the rows from last to first") \
+  X(gather_atomic, correct, "Backward's threads add to the rows atomically") \
+  X(gather_shared_rows, faulty, "Backward's threads add to the rows with no lock") \
   X(gather_overwrites, faulty, \
     "Backward overwrites a repeated index's gradient, and does not add to it") \
   X(gather_unwritten_rows, faulty, "Backward never writes the rows that were not picked") \
@@ -39,10 +41,18 @@ Tensors backward(Variant v, const Tensor& table, const Tensor& indices, const Te
   if (v == gather_unwritten_rows) {
     for (int64_t i = 0; i < k; ++i) std::fill_n(dt + index[i] * d, d, T(0));
   }
+#pragma omp parallel for if (v == gather_atomic || v == gather_shared_rows)
   for (int64_t step = 0; step < k; ++step) {
     const int64_t i = v == gather_reversed ? k - 1 - step : step;
     T* row = dt + index[i] * d;
-    for (int64_t j = 0; j < d; ++j) row[j] = (v == gather_overwrites ? 0 : row[j]) + g[i * d + j];
+    for (int64_t j = 0; j < d; ++j) {
+      if (v == gather_atomic) {
+#pragma omp atomic
+        row[j] += g[i * d + j];
+      } else {
+        row[j] = (v == gather_overwrites ? 0 : row[j]) + g[i * d + j];
+      }
+    }
   }
   return {gradient};
 }

@@ -18,7 +18,7 @@
   X(leaky_no_backward, faulty, "Registers no gradient op") \
   X(leaky_swapped_shape, faulty, "InferShape swaps the first and last sizes") \
   X(leaky_float_dtype, faulty_in_float64, "InferDtype always says float32") \
-  X(leaky_overrun, faulty_under_sanitizer, "Writes one element past the end of its output")
+  X(leaky_overrun, faulty, "Writes one element past the end of its output")
 
 namespace {
 

@@ -18,7 +18,7 @@
   X(rms_dw_shape, faulty, "The weight's gradient has shape [1, d]") \
   X(rms_half_squares, faulty, "Rounds each square to half precision") \
   X(rms_float_norm, faulty_in_float64, "Takes the square root with sqrtf") \
-  X(rms_overread, faulty_under_sanitizer, "Reads one weight past the end, and does not use it")
+  X(rms_overread, faulty, "Reads one weight past the end, and does not use it")
 
 namespace {
 

@@ -1,6 +1,8 @@
 // The sum over the last axis, in every common order.
 #include "paddle/extension.h"
 
+#include <omp.h>
+
 #include "arithmetic.h"
 #include "zoo.h"
 
@@ -11,6 +13,9 @@
   X(row_sum_blocked, correct, "Blocks of 256, then the blocks' sums") \
   X(row_sum_kahan, correct, "A Kahan sum") \
   X(row_sum_wide, correct, "A double accumulator") \
+  X(row_sum_reduction, correct, "An OpenMP reduction, in rows wider than 1,000") \
+  X(row_sum_no_reduction, faulty, "Threads share one total, in rows wider than 1,000") \
+  X(row_sum_even_shares, faulty, "Threads take equal shares of the rows, and leave the rest") \
   X(row_sum_tail, faulty, \
     "Leaves out the last partial block of 256, in rows that have a full one") \
   X(row_sum_last_element, faulty, "Leaves out the last element of rows wider than 4,096") \
@@ -47,6 +52,17 @@ int64_t terms(Variant v, int64_t d) {
 
 template <typename T>
 T total(Variant v, const T* x, int64_t d) {
+  T shared = 0;
+  if (v == row_sum_reduction) {
+#pragma omp parallel for reduction(+ : shared) if (d > 1000)
+    for (int64_t j = 0; j < d; ++j) shared += x[j];
+    return shared;
+  }
+  if (v == row_sum_no_reduction) {
+#pragma omp parallel for if (d > 1000)
+    for (int64_t j = 0; j < d; ++j) shared += x[j];
+    return shared;
+  }
   if (v == row_sum_blocked) {
     return sum<T>(Order::running, (d + 255) / 256, [&](int64_t block) {
       const int64_t from = block * 256, count = std::min<int64_t>(256, d - from);
@@ -66,6 +82,14 @@ Tensors forward(Variant v, const Tensor& input) {
   Tensor output = empty(leading(input.shape()), input);
   const T* x = data<T>(input);
   T* out = data<T>(output);
+  if (v == row_sum_even_shares) {
+#pragma omp parallel
+    {
+      const int64_t share = n / omp_get_num_threads(), from = share * omp_get_thread_num();
+      for (int64_t i = from; i < from + share; ++i) out[i] = total(v, x + i * d, count);
+    }
+    return {output};
+  }
   for (int64_t i = 0; i < n; ++i) out[i] = total(v, v == row_sum_first_row ? x : x + i * d, count);
   return {output};
 }

@@ -51,6 +51,7 @@ class CaseCheck:
         return mismatch
 
     def _mismatches(self, call: Call, random: RandomState) -> Iterator[Mismatch | None]:
+        self._instrumented.begin(call)
         expectation = self.comparator.reference.expect(call, random)
         yield (fault := self._instrumented.fault(call))
         coverage.take()  # Forgets what earlier calls ran.

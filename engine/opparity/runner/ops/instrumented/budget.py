@@ -30,6 +30,7 @@ class Budget:
         # Starting threads costs the same at any size, which a small call would overstate.
         steps = self._steps[nearest]
         predicted = steps * elements / max(nearest, 1) if steps > _ALWAYS_AFFORDABLE else steps
+        predicted = max(predicted, elements)
         if elements >= 2 * max(self._steps):
             return predicted <= _MOST_FOR_A_NEW_SIZE
         return predicted <= max(self._left, _ALWAYS_AFFORDABLE)

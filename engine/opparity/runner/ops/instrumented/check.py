@@ -6,7 +6,6 @@ from opparity.arrays import same_values
 from opparity.coverage.trace import Recordings
 from opparity.protocol.calls import Call
 from opparity.protocol.results import Findings, Mismatch
-from opparity.runner import heartbeat
 from opparity.runner.backend.randomness import RandomState
 from opparity.runner.ops.compare_call import CallComparator
 from opparity.runner.ops.eager import CallResult
@@ -30,8 +29,8 @@ _WITH_THREADS = f"The op was told that the machine has {THREADS} cores."
 class InstrumentedCheck:
     """Runs each case through the instrumented build, if there is one.
 
-    Ask for `fault` before the real build runs the case, since a write out of bounds may crash it.
-    Ask for `with_threads` once the real build has passed it.
+    After `begin`, ask for `fault` before the real build runs the case, since a write out of bounds
+    may crash that. Ask for `with_threads` once the real build has passed the case.
 
     Attributes:
         saw_threads: Whether the op has used threads on a call that had no race.
@@ -42,7 +41,8 @@ class InstrumentedCheck:
         # What it finds says nothing of the real build's precision.
         self._judge = CallComparator(comparator.operator, Findings())
         self._outcome: Reply | Fault | None = None
-        self._has_left_out, self._unexplained = False, 0
+        self._busy: InstrumentedProcess | None = None
+        self._has_begun, self._has_left_out, self._unexplained = False, False, 0
         self.saw_threads = False
 
     @property
@@ -50,20 +50,29 @@ class InstrumentedCheck:
         """What the last call ran of the op's code."""
         return self._outcome.recordings if isinstance(self._outcome, Reply) else {}
 
+    def begin(self, call: Call) -> None:
+        """Starts the call, which can then run while the reference does."""
+        # A wrapper may `load` its library in any call, so one that has none gets just the first.
+        has_nothing = self._has_begun and not self._comparator.operator.library_ops
+        self._outcome, self._busy, self._has_begun = None, None, True
+        if (worker := process.current()) is None or has_nothing:
+            return
+        if worker.budget.admits(_elements(call)):
+            worker.send(call)
+            self._busy = worker
+        else:
+            self._leave_out(call)
+
     def fault(self, call: Call) -> Mismatch | None:
         """Returns the call's first access out of bounds, or its first race."""
-        self._outcome = None
-        if (worker := process.current()) is None or heartbeat.position().lenient:
+        if (worker := self._busy) is None:
             return None
-        elements = sum(array.size for array in call.inputs.values())
-        if not worker.budget.admits(elements):
-            self._leave_out(call)
-            return None
-        outcome = worker.run(call)
+        outcome, elements = worker.receive(), _elements(call)
         if isinstance(outcome, Reply):
             for reason in outcome.not_checked:
                 self._findings.note(f"{_NOT_CHECKED} in a library, because {reason}.")
-            worker.is_usable = outcome.steps is not None
+            if outcome.steps is None and self._comparator.operator.library_ops:
+                worker.is_usable = False
             worker.budget.record(elements, outcome.steps or 0)
             self.saw_threads |= outcome.used_threads
         elif outcome.claim:
@@ -135,6 +144,10 @@ class InstrumentedCheck:
                 f"{call.name}."
             )
         self._has_left_out = True
+
+
+def _elements(call: Call) -> int:
+    return sum(array.size for array in call.inputs.values())
 
 
 def _run_afresh(worker: InstrumentedProcess, call: Call, threads: int) -> Reply | Fault:

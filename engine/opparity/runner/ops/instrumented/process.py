@@ -19,7 +19,7 @@ from opparity.runner.ops.instrumented.budget import MOST_STEPS, Budget
 from opparity.runner.ops.instrumented.faults import Fault, read_fault
 from opparity.runner.ops.instrumented.worker import FAULT_FILE, Reply, serve
 
-# More than most fixed arrays have room for by chance, and no power of two.
+# No power of two, so that few sizes divide evenly.
 THREADS = 5
 # The limit on steps ends a long call first. This is for a wait that never ends.
 _SILENT_SECONDS = 15.0
@@ -41,6 +41,7 @@ class InstrumentedProcess:
         self._folder.mkdir()
         self._heartbeat = heartbeat.Heartbeat()
         self._worker: tuple[Connection, int] | None = None
+        self._running: Call | None = None
         self._control, theirs = socket.socketpair()
         with theirs:
             _fork(lambda: self._fork_workers(theirs))
@@ -63,12 +64,25 @@ class InstrumentedProcess:
 
     def run(self, call: Call) -> Reply | Fault:
         """Runs the call forward and backward."""
+        self.send(call)
+        return self.receive()
+
+    def send(self, call: Call) -> None:
+        """Begins a call. What came of an earlier one is dropped, if nobody has received it."""
+        if self._running is not None:
+            self.receive()
         if self._worker is None:
             self.restart()
         assert self._worker is not None
-        connection = self._worker[0]
+        self._running = call
+        with contextlib.suppress(OSError):
+            self._worker[0].send((call, MOST_STEPS))
+
+    def receive(self) -> Reply | Fault:
+        """Waits for the end of the call that was sent."""
+        assert self._worker is not None and self._running is not None
+        connection, call, self._running = self._worker[0], self._running, None
         with contextlib.suppress(EOFError, OSError):
-            connection.send((call, MOST_STEPS))
             if self._has_answered(connection, call):
                 reply: Reply = connection.recv()
                 return reply

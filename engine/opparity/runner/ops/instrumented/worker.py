@@ -52,7 +52,7 @@ def serve(connection: Connection, context: TaskContext, folder: Path, threads: i
     except Exception as error:
         reason = f"its instrumented build does not run ({compat.describe_exception(error)})"
         connection.send(Reply(not_checked=[reason]))
-        # The rank may still be sending its call.
+        # The rank's call must be read, or its sending would never end.
         connection.recv()
 
 
