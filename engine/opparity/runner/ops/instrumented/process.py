@@ -80,7 +80,8 @@ class InstrumentedProcess:
 
     def receive(self) -> Reply | Fault:
         """Waits for the end of the call that was sent."""
-        assert self._worker is not None and self._running is not None
+        assert self._worker is not None
+        assert self._running is not None
         connection, call, self._running = self._worker[0], self._running, None
         with contextlib.suppress(EOFError, OSError):
             if self._has_answered(connection, call):
