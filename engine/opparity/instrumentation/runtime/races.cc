@@ -13,7 +13,8 @@ namespace checks {
 namespace {
 
 constexpr u64 WORD = 4, PAGE = 4096, ADDRESS_BITS = 48;
-constexpr u64 MAX_PAGES = 1 << 15, MAX_SPLIT_WORDS = 1 << 23;
+// These keep the cells under 1 GB.
+constexpr u64 MAX_PAGES = 1 << 14, MAX_SPLIT_WORDS = 1 << 21;
 
 struct Stamp {
   // 0 if there was no such access.

@@ -17,7 +17,7 @@ _CLAIMS = {
     "freed": "uses memory that it has freed",
     "race": "has a data race",
 }
-_INSTALLED = re.compile(r"^/usr/(include|lib|local/include)/|-packages/|/include/c\+\+/|/lib/gcc/")
+_INSTALLED = re.compile(r"^/usr/(local/)?include/|/(site|dist)-packages/|/include/c\+\+/|/lib/gcc/")
 _SOURCE_LINE = re.compile(r"^(.+):([1-9]\d*)", re.MULTILINE)
 _ADDR2LINE_SECONDS = 60
 
