@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PADDLE26 := .venv-paddle26
+MLFLOW := .venv-mlflow
 # By file, since one run of the engine serves all the tests of a module.
 BY_FILE := --dist loadfile --no-loadscope-reorder
 # These compile and train. Every other folder is left to the second phase of `make test`.
@@ -18,7 +19,7 @@ test:
 	$(BIN)/pytest -m "not runtimes and not long" -n 2 $(BY_FILE) $(CPU_BOUND)
 	$(BIN)/pytest -m "not runtimes and not long" -n 3 $(BY_FILE) $(CPU_BOUND:%=--ignore %)
 
-test-long: .venv/has-dev test-services
+test-long: .venv/has-dev test-services $(MLFLOW)/has-mlflow
 	$(BIN)/pytest -m "long and not runtimes" -n 2 $(BY_FILE)
 
 test-quick: .venv/has-dev
@@ -73,4 +74,10 @@ $(PADDLE26)/has-paddle: constraints-paddle26.txt
 		{ echo "Paddle 2.6 needs Python 3.10 to 3.12. Name one: make PYTHON=python3.12" >&2; exit 1; }
 	$(PYTHON) -m venv $(PADDLE26)
 	$(PADDLE26)/bin/pip install --quiet -r constraints-paddle26.txt
+	touch $@
+
+# Apart, since it is large and has its own ideas about the versions of our dependencies.
+$(MLFLOW)/has-mlflow:
+	$(PYTHON) -m venv $(MLFLOW)
+	$(MLFLOW)/bin/pip install --quiet mlflow==3.19.0
 	touch $@

@@ -22,8 +22,16 @@ from opparity_db.columns import storable_text
 from opparity_db.database import is_full
 from opparity_db.pagination import BadCursor
 from opparity_db.queue.jobs import KeyReused, QueueFull
+from opparity_db.runs.uploads import Conflict, RunExpired, RunTooLarge
 
 _MEDIA_TYPE = "application/problem+json"
+# The refusals whose own text is the whole answer.
+_STATUSES: dict[type[Exception], int] = {
+    Conflict: 409,
+    RunExpired: 410,
+    RunTooLarge: 413,
+    KeyReused: 422,
+}
 
 logger = logging.getLogger(__name__)
 
@@ -62,9 +70,11 @@ def install(app: FastAPI) -> None:
     def bad_cursor(request: Request, error: BadCursor) -> Response:
         return _answer(request, 422, f"cursor: {error}")
 
-    @app.exception_handler(KeyReused)
-    def key_reused(request: Request, error: KeyReused) -> Response:
-        return _answer(request, 422, str(error))
+    def explained(request: Request, error: Exception) -> Response:
+        return _answer(request, _STATUSES[type(error)], str(error))
+
+    for refusal in _STATUSES:
+        app.add_exception_handler(refusal, explained)
 
     @app.exception_handler(QueueFull)
     def queue_full(request: Request, error: QueueFull) -> Response:

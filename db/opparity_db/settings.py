@@ -34,6 +34,8 @@ class Settings(BaseSettings):
     """
     artifact_days: float | None = Field(default=None, gt=0, le=36_500)
     """Days after a job's end until its artifacts are removed. By default they stay."""
+    run_days: float | None = Field(default=None, gt=0, le=36_500)
+    """Days after a recorded run's last upload until only its summary is kept. By default, never."""
     log_format: Literal["text", "json"] = "text"
     """`text`, or `json` for one JSON object a line."""
     admin_token: SecretStr | None = None
@@ -58,6 +60,8 @@ class Settings(BaseSettings):
     """The largest body of a request, chunked or not. A larger one gets 413."""
     max_webhook_mb: float = Field(default=25, gt=0, allow_inf_nan=False)
     """The largest body of a webhook. A larger one gets 413."""
+    max_run_mb: float = Field(default=8192, gt=0, allow_inf_nan=False)
+    """The largest record of one run, on all its nodes. An upload past that gets 413."""
     max_queued_jobs: int = Field(default=1000, ge=1)
     """The most jobs that one project may have queued. One more gets 429."""
     max_requests_per_minute: int = Field(default=6000, ge=1)

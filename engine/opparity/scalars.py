@@ -5,6 +5,8 @@ from typing import Any
 
 # Takes a name, and the value and the step as the script gave them.
 receivers: list[Callable[[Any, Any, Any], None]] = []
+# A report keeps this many metrics, and looks at this many of the last values of each.
+MOST_METRICS, TAIL = 100, 1000
 
 
 def log(

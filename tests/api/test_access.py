@@ -24,6 +24,7 @@ from tests.support.service import (
     store_result,
     training,
 )
+from tests.support.uploads import node, upload
 
 pytestmark = pytest.mark.services
 
@@ -32,9 +33,9 @@ CHECK = training("dygraph", "diverged", replay="1")
 # Whoever adds a route that is meant to be more open than the walks expect says so here.
 OPEN = {"/healthz", "/readyz", "/api/v1/openapi.json", "/sign-in", "/sign-out"}
 SIGNED = {"/api/v1/projects/{name}/hooks/{forge}"}
-FOR_SUBMITTERS = re.compile(r".*/(jobs|cancel|rerun|bisect|submit)")
+FOR_SUBMITTERS = re.compile(r".*/(jobs|cancel|rerun|bisect|submit|files)")
 FOR_ANY_ADMIN = {"/api/v1/tokens", "/api/v1/tokens/{token_id}"}
-NEVER_PUBLIC = re.compile(r".*/(manifest|settings|submit|bisect|approve)")
+NEVER_PUBLIC = re.compile(r".*/(manifest|settings|submit|bisect|approve|files|files/{path})")
 
 
 @pytest.fixture(scope="module")
@@ -50,6 +51,8 @@ def site(tmp_path_factory):
                 project = session.scalars(select(Project).filter_by(name=name)).one()
             rows = {"curves": curves_of(CHECK, reference=[1], candidate=[2]), "files": {"1": b"."}}
             done[name] = store_result(service, project, 1, [CHECK], subject=name, **rows)
+            node(run := tmp_path_factory.mktemp(name) / "night")
+            upload(admin, run, name)
             jobs.submit(service.database, project, ref=name)
             jobs.claim(
                 service.database, jobs.submit(service.database, project, ref=name)[0].id, 600
@@ -71,8 +74,9 @@ def site(tmp_path_factory):
 def walk(site, client, name, choose=lambda method, path: True, **options):
     """The chosen routes' replies, for that project and its done job."""
     named = {"name": name, "job_id": site.done[name], "forge": "github"}
-    named |= {"table": "curves", "form": "csv"}
+    named |= {"table": "curves", "form": "csv", "run": "night"}
     query = {"check": CHECK.id, "base": sha_of(1), "head": sha_of(1), "rank": 0}
+    query |= dict.fromkeys(("first", "second", "other"), "night")
     replies = {
         (method, path): client.request(
             method,

@@ -29,6 +29,7 @@ from tests.support.webhooks import Hooks
 
 RELEASES = sorted(Path(__file__).with_name("releases").glob("*.json"))
 FAULTY_JOB = 4
+EMPTY = {"workers", "runs", "run_files", "run_chunks"}
 
 
 @pytest.fixture(params=RELEASES, ids=lambda path: path.stem)
@@ -69,7 +70,7 @@ def assert_whole(release, settings):
         with service.database.read() as session:
             assert drift(session.connection(), Base.metadata) == []
             for model in Base.registry.mappers:
-                assert session.scalars(select(model)).all() or model.local_table.name == "workers"
+                assert session.scalars(select(model)).all() or model.local_table.name in EMPTY
             ops, locked = session.scalars(select(Project).order_by(Project.id))
         assert credentials_of(service.vault, locked) == Password("me", "hunter2")
         assert service.vault.decrypt(ops.forge_token) == FORGE_TOKEN

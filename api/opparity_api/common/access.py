@@ -3,6 +3,7 @@
 | The route | Its guard |
 |---|---|
 | Has `{name}` or `{job_id}` in its path | `needs(role)`, in that project |
+| Gives what a public project's visitors may not see | `needs_membership()` |
 | Shows or changes the whole service | `needs(role)`, which a project's token never meets |
 | Lists what `caller.sees` lets through | `needs_something_to_see()` |
 | Takes a dashboard's form | `needs_form(role)` |
@@ -27,6 +28,7 @@ __all__ = [
     "TheCaller",
     "needs",
     "needs_form",
+    "needs_membership",
     "needs_something_to_see",
     "needs_token",
     "require_same_origin",
@@ -43,6 +45,18 @@ def needs(least: Role) -> Any:
     def check(request: Request, service: TheService, caller: TheCaller, _: _Documented) -> None:
         _require(request, service, caller, least)
         _keep_cookie_to_reading(request, caller, least)
+
+    return Depends(check)
+
+
+def needs_membership() -> Any:
+    """Returns a guard that requires a token that reads the path's project, public or not."""
+    least: Role = "read"
+
+    def check(request: Request, service: TheService, caller: TheCaller, _: _Documented) -> None:
+        _require(request, service, caller, least)
+        if not (caller.may(least) or request.state.is_member):
+            raise _other_project(caller) if caller.is_signed_in else _unknown_caller()
 
     return Depends(check)
 
@@ -129,9 +143,7 @@ def _require(request: Request, service: Service, caller: Caller, least: Role) ->
     if absence is not None and (project is None or not caller.may("read", project)):
         raise absence
     if caller.project is not None and (project is None or project.name != caller.project):
-        raise HTTPException(
-            403, f"Your token holds only for the project '{caller.project}'. Use another token."
-        )
+        raise _other_project(caller)
     raise _too_low(caller, least)
 
 
@@ -170,6 +182,12 @@ def _unknown_caller() -> HTTPException:
         "The token is missing, unknown or revoked. Send `Authorization: Bearer TOKEN`; "
         "`opparity serve` says where the admin token is when it starts.",
         {"WWW-Authenticate": "Bearer"},
+    )
+
+
+def _other_project(caller: Caller) -> HTTPException:
+    return HTTPException(
+        403, f"Your token holds only for the project '{caller.project}'. Use another token."
     )
 
 

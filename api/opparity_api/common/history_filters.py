@@ -18,12 +18,12 @@ def _none_if_blank(value: Any) -> Any:
 
 _Number = Annotated[int, Field(ge=0, le=LARGEST_INTEGER)]
 Text = Annotated[str | None, BeforeValidator(_none_if_blank), Query()]
-PullNumber = Annotated[_Number | None, BeforeValidator(_none_if_blank), Query()]
+Number = Annotated[_Number | None, BeforeValidator(_none_if_blank), Query()]
 OnDevice = Annotated[DeviceName | None, BeforeValidator(_none_if_blank), Query()]
 
 
 def _scope(
-    project: NamedProject, session: Reader, branch: Text = None, pull_request: PullNumber = None
+    project: NamedProject, session: Reader, branch: Text = None, pull_request: Number = None
 ) -> Scope:
     if pull_request is not None or branch in (None, EVERY_COMMIT):
         return Scope(project, pull_request=pull_request)

@@ -48,6 +48,12 @@ def is_for_outsider(session: Session) -> bool:
     return _REDACTOR in session.info
 
 
+def hide_hosts(session: Session, names: list[str]) -> None:
+    """From now on, an outsider's session redacts these machines' names too."""
+    for name in names:
+        session.info[_REDACTOR].add_worker(name)
+
+
 def shown(session: Session, value: Value) -> Value:
     """Redacts a value for an outsider. It is for text that must be loaded whole, as reviews are."""
     return session.info[_REDACTOR].json(value) if is_for_outsider(session) else value

@@ -10,6 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from sqlalchemy.orm import object_session
 
 from opparity.devices.registry import DEVICE_NAMES, device_label, device_option
+from opparity.report.metrics import describe_readings
 from opparity.report.models import Verdict
 from opparity.report.speed_text import duration, size
 from opparity.report.tables import describe_known, describe_metric, differences
@@ -33,9 +34,11 @@ MARKS = {
 
 
 def tone(verdict: str) -> str:
-    """Returns the style of a verdict, or of the state of a job without one. Each has a mark."""
+    """Returns the style of a verdict, or of the state of a job or a run. Each has a mark."""
     if verdict in ("queued", "running", "held", "cancelled"):
         return verdict
+    if verdict in ("crashed", "interrupted"):
+        return "unsure"
     if verdict == Verdict.SKIPPED:
         return "skip"
     if verdict == Verdict.KNOWN:
@@ -91,6 +94,7 @@ _templates.filters.update(
     differences=differences,
     describe_metric=describe_metric,
     describe_known=describe_known,
+    describe_readings=describe_readings,
     duration=duration,
     size=size,
     counted=counted,

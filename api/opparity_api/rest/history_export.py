@@ -1,18 +1,24 @@
-"""A project's whole history as one file, with a row for each check or timed pass."""
+"""A project's whole history as one file, with a row for each check, timed pass or metric."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Callable, Iterator
+from itertools import chain
 
 from fastapi import APIRouter, Response
 from sqlalchemy.orm import Session
 
+from opparity.report.metrics import Readings
 from opparity.report.speed import Estimate, Timing
+from opparity.spec.manifest import FINAL_LOSS
 from opparity_api.common.exports import Cell, Format, export
 from opparity_api.common.history_filters import InScope, Selected
-from opparity_api.common.lookups import Reader
+from opparity_api.common.lookups import Reader, TheService
 from opparity_db.history import queries
 from opparity_db.history.filters import Scope, Selection
 from opparity_db.models import StoredCheck
 from opparity_db.pagination import Window
+from opparity_db.runs.overview import project_runs
+from opparity_db.service import Service
 
 router = APIRouter()
 _ESTIMATES = ("seconds", "to_reference", "to_base")
@@ -22,23 +28,40 @@ _COLUMNS = (
     *("max_loss_gap", "error_ratio", "summary", "phase"),
     *(f"{name}{end}" for name in _ESTIMATES for end in ("", "_low", "_high")),
 )
+_METRIC_CELLS = (FINAL_LOSS, "metrics")
+_METRIC_COLUMNS = ("commit", "date", "job", "check", "run", "state", "metric", "value", "better")
 
 
 @router.get("/history.{form}", response_class=Response)
 def export_history(form: Format, scope: InScope, selection: Selected, session: Reader) -> Response:
     """Streams the history as one `csv` or `json` file, a row for each check or timed pass."""
     session.close()  # A slow download holds no connection.
-    rows = _rows(session, scope, selection)
-    return export(f"{scope.project.name}-history", form, _COLUMNS, rows)
+    rows = _rows(session, scope, selection, _of_check)
+    return export(f"{scope.project.name}-history", form, (*_COLUMNS, *_METRIC_CELLS), rows)
 
 
-def _rows(session: Session, scope: Scope, selection: Selection) -> Iterator[list[Cell]]:
+@router.get("/metrics.{form}", response_class=Response)
+def export_metrics(
+    form: Format, scope: InScope, selection: Selected, session: Reader, service: TheService
+) -> Response:
+    """Streams a row for each metric of the history's checks, and then of every recorded run."""
+    session.close()
+    rows = chain(_rows(session, scope, selection, _metrics_of_check), _run_rows(service, scope))
+    return export(f"{scope.project.name}-metrics", form, _METRIC_COLUMNS, rows)
+
+
+def _rows(
+    session: Session,
+    scope: Scope,
+    selection: Selection,
+    rows_of: Callable[[StoredCheck], Iterator[list[Cell]]],
+) -> Iterator[list[Cell]]:
     window = Window(limit=1000)
     while True:
         with session:
             page = queries.checks_in(session, scope, selection, window)
         for stored in page.items:
-            yield from _of_check(stored)
+            yield from rows_of(stored)
         if page.next is None:
             return
         window = Window(page.next, window.limit)
@@ -52,9 +75,32 @@ def _of_check(stored: StoredCheck) -> Iterator[list[Cell]]:
         *(check.id, check.kind, check.subject, check.mode, check.dtype, check.verdict.value),
         *(check.known, check.max_loss_gap, check.error_ratio, check.summary),
     ]
+    values = {name: reading.value for name, reading in (check.metrics or {}).items()}
     timed = [_of_timing(timing) for timing in check.speed.timings] if check.speed else []
     for cells in timed or [[None] * (len(_COLUMNS) - len(shared))]:
-        yield [*shared, *cells]
+        yield [*shared, *cells, values.get(FINAL_LOSS), json.dumps(values) if values else None]
+
+
+def _metrics_of_check(stored: StoredCheck) -> Iterator[list[Cell]]:
+    job, commit = stored.job, stored.job.commit
+    assert commit is not None
+    about: list[Cell] = [commit.sha, commit.date.isoformat(), job.id, stored.check_id, None, None]
+    return _metric_rows(about, stored.load().metrics or {})
+
+
+def _run_rows(service: Service, scope: Scope) -> Iterator[list[Cell]]:
+    window: Window | None = Window()
+    while window:
+        page = project_runs(service.database, scope.project, window)
+        for run in page.items:
+            date, commit = run.row.created_at.isoformat(), run.overview.commit
+            about: list[Cell] = [commit, date, None, None, run.row.name, run.state]
+            yield from _metric_rows(about, run.overview.metrics)
+        window = Window(page.next) if page.next else None
+
+
+def _metric_rows(about: list[Cell], readings: Readings) -> Iterator[list[Cell]]:
+    return ([*about, name, each.value, each.better] for name, each in readings.items())
 
 
 def _of_timing(timing: Timing) -> list[Cell]:

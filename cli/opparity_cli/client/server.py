@@ -32,6 +32,14 @@ class _Busy(Exception):
         self.pause, self.was_refused = pause, was_refused
 
 
+class Refused(SetupError):
+    """The server answered with an error that a repeat would get too."""
+
+    def __init__(self, reason: str, status: int) -> None:
+        super().__init__(reason)
+        self.status = status
+
+
 class Server:
     """A client of the REST API that retries for up to `timeout` seconds.
 
@@ -111,7 +119,7 @@ class Server:
             asked = response.headers.get("retry-after", "")
             pause = float(asked) if asked.isdecimal() else 0
             raise _Busy(reason, pause, was_refused=status == _TOO_MANY)
-        raise SetupError(reason)
+        raise Refused(reason, status)
 
     def _explain(self, response: httpx.Response) -> str:
         status, problem = response.status_code, _json(response)

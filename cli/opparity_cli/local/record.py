@@ -19,6 +19,7 @@ from opparity.report.models import Report
 from opparity.system.home import private_home
 from opparity.system.repository_top import repository_top
 from opparity.text import plain
+from opparity_cli.client.uploads import streaming
 from opparity_cli.local.runs import local_report
 from opparity_cli.output.report_files import JsonOption, ReportOutputs
 
@@ -48,7 +49,8 @@ def record(
     run = layout.run_folder(private_home(), project, _new_name() if name is None else name)
     _tell(run, f"{'Continuing' if run.exists() else 'Recording'} the run {project}/{run.name}.")
     launch = Launch(root, manifest, run, lambda news: _tell(run, news))
-    code = launch.run(command)
+    with streaming(run, project):
+        code = launch.run(command)
     if launch.fault is None:
         report = local_report(launch.record(), run)
     else:

@@ -6,19 +6,18 @@ from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
-import numpy as np
 import typer
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from opparity.errors import SetupError
+from opparity.recording.outcome import run_readings
 from opparity.recording.report import report_of
 from opparity.records import layout
 from opparity.records.comparison import compare_runs
 from opparity.records.events import Launched
 from opparity.records.reader import FolderFiles, Record
-from opparity.report.metrics import readings_of
 from opparity.report.models import Report
 from opparity.system.home import default_home
 from opparity.text import nearest, one_line
@@ -104,13 +103,7 @@ def find_run(name: str) -> Path:
 
 def local_report(record: Record, folder: Path) -> Report:
     """The report on a record in a folder, with the run's metrics and its replay files' paths."""
-    report, metrics = report_of(record, whole_run=False), None
-    if ranks := sorted({process.rank for process in record.processes}):
-        # In a pipeline, only the last stage has a loss.
-        losses = (record.steps(rank)["loss"] for rank in ranks)
-        loss = next((each for each in losses if not np.isnan(each).all()), np.empty(0))
-        scalars = {k: v["value"] for rank in ranks[::-1] for k, v in record.scalars(rank).items()}
-        metrics = readings_of(loss, scalars) or None
+    report, metrics = report_of(record, whole_run=False), run_readings(record) or None
     checks = [
         check.model_copy(
             update={

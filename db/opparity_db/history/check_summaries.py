@@ -25,6 +25,7 @@ class CheckSummary(NamedTuple):
     max_loss_gap: float | None
     error_ratio: float | None
     timings: list[dict[str, Any]] | None
+    metrics: dict[str, dict[str, Any]] | None
     is_selected: bool
 
 
@@ -39,10 +40,11 @@ def check_summaries(
         check.max_loss_gap,
         check.fields["error_ratio"].as_float(),
         case((check.kind == BENCHMARK, check.fields["speed", "timings"])),
+        case((check.kind.in_(("training", "compare")), check.fields["metrics"])),
         case((selection.checks, True), else_=False),
     )
     query = query.where(check.job_id.in_([job.id for job in jobs])).order_by(check.id)
     by_job = defaultdict(list)
     for row in session.execute(query):
-        by_job[row[0]].append(CheckSummary(*row))
+        by_job[row[0]].append(CheckSummary._make(row))
     return by_job

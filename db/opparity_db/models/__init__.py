@@ -16,6 +16,7 @@ from opparity_db.models.branches import Branch, BranchCommit
 from opparity_db.models.forges import Approval, Outbox, Post, PullRequest
 from opparity_db.models.jobs import Artifact, Commit, Job, Probe, StoredCheck, StoredCurve
 from opparity_db.models.projects import Project, StoredFile
+from opparity_db.models.runs import Run, RunChunk, RunFile
 from opparity_db.models.workers import Worker
 
 __all__ = [
@@ -38,6 +39,9 @@ __all__ = [
     "Project",
     "PullRequest",
     "Role",
+    "Run",
+    "RunChunk",
+    "RunFile",
     "SignIn",
     "StoredCheck",
     "StoredCurve",

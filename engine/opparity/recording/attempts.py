@@ -1,12 +1,15 @@
 """Tells which parts of a resumed run's record still count."""
 
-from opparity.records.events import Called, Launched, Mismatched
+from opparity.records.events import Began, Called, Launched, Mismatched
 from opparity.records.reader import Part, Process, Record
 
 
 def last_launches(record: Record) -> list[Part]:
     """The latest launch, and those that other nodes ran last."""
-    names = {each.launch for each in {p.rank: p for p in record.processes}.values()}
+    sizes = [began.ranks for process in record.processes for began in process.events(Began)]
+    # A run may be resumed on fewer ranks.
+    latest = {p.rank: p.launch for p in record.processes if not sizes or p.rank < sizes[-1]}
+    names = set(latest.values())
     return [each for each in record.launches[:-1] if each.name in names] + record.launches[-1:]
 
 

@@ -44,9 +44,7 @@ class RunComparison:
 
 
 def compare_runs(first: Record, second: Record) -> RunComparison:
-    ours, theirs = environment_of(first), environment_of(second)
-    pairs = {key: (ours.get(key), theirs.get(key)) for key in sorted(ours | theirs)}
-    environment = {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
+    environment = differing_entries(environment_of(first), environment_of(second))
     ranks = [_RankPair(first, second, rank) for rank in first.ranks if rank in second.ranks]
     if (difference := _first_difference(ranks)) is not None:
         return RunComparison("different", _describe(difference), difference, environment)
@@ -61,6 +59,14 @@ def compare_runs(first: Record, second: Record) -> RunComparison:
     gap = _not_compared(first, second, ranks)
     verdict: Literal["identical", "inconclusive"] = "inconclusive" if gap else "identical"
     return RunComparison(verdict, f"{summary} {gap}".strip(), None, environment)
+
+
+def differing_entries(
+    ours: dict[str, str], theirs: dict[str, str]
+) -> dict[str, tuple[str | None, str | None]]:
+    """The entries in which two environments differ, each with both values."""
+    pairs = {key: (ours.get(key), theirs.get(key)) for key in sorted(ours | theirs)}
+    return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
 
 
 def environment_of(record: Record) -> dict[str, str]:

@@ -8,11 +8,10 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from opparity.arrays import Array
+from opparity.scalars import TAIL
 from opparity.spec.manifest import FINAL_LOSS
 
 Better = Literal["higher", "lower"]
-# No reading looks further back than this many values.
-TAIL = 1000
 _EARLY_STEP = 3
 # Beyond this, the squares of a standard deviation would overflow.
 _LARGEST = 1e150

@@ -10,9 +10,11 @@ from schemathesis import GenerationMode
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi.checks import response_schema_conformance, status_code_conformance
 
+from opparity.records import layout
 from opparity_db.queue import jobs
 from tests.support.paths import ROOT
 from tests.support.service import ADMIN_TOKEN, curves_of, on_sqlite, sha_of, store_result, training
+from tests.support.uploads import post
 
 CHECK = training("dygraph", "diverged", replay="step.npz", max_loss_gap=0.5)
 MANIFEST = 'ops.f = { call = "op:f", reference = "refs:f", cases = "refs:cases" }'
@@ -26,6 +28,9 @@ REAL = {
     "check": CHECK.id,
     "base": sha_of(1),
     "head": sha_of(2),
+    "run": "night",
+    "other": "night",
+    "path": f"{layout.new_stamp()}/changes.patch",
     "cursor": "",
 }
 REAL_IN_BODY = {"ref": "main", "repo_url": "/srv/new", "name": "new", "manifest": MANIFEST}
@@ -41,6 +46,7 @@ def test_no_request_gets_a_server_error(api, url, service, project):
         curves = curves_of(CHECK, reference=[1, 2], candidate=[1, float("nan")], band=[0, 0.1])
         store_result(service, project, number, [CHECK], curves=curves, files={"step.npz": b"."})
     jobs.submit(service.database, project, ref="main")
+    post(api, "night", (REAL["path"], 0, b"+")).raise_for_status()
     api.create("/tokens", name="ci", role="read", project="ops")
     api.put("/projects/ops/manifest", json={"manifest": MANIFEST}).raise_for_status()
     schema = schemathesis.openapi.from_dict(api.read("/openapi.json"))

@@ -1,4 +1,4 @@
-"""Removes old jobs' files from the artifact store. Their reports and curves stay."""
+"""Removes old jobs' files from the artifact store, and old runs'. Reports and curves stay."""
 
 import logging
 import time
@@ -9,7 +9,8 @@ from sqlalchemy import select, update
 
 from opparity.text import counted
 from opparity_db.database import database_time
-from opparity_db.models import Artifact, Job
+from opparity_db.models import Artifact, Job, Run
+from opparity_db.runs.removal import expire_run
 from opparity_db.service import Service
 from opparity_worker.periodic import repeating
 
@@ -25,6 +26,25 @@ def expiring_artifacts(service: Service) -> AbstractContextManager[None]:
     if (days := service.settings.artifact_days) is None:
         return nullcontext()
     return repeating("expiry of artifacts", _EVERY_SECONDS, lambda: expire(service, days))
+
+
+def expiring_runs(service: Service) -> AbstractContextManager[None]:
+    if (days := service.settings.run_days) is None:
+        return nullcontext()
+    return repeating("expiry of runs", _EVERY_SECONDS, lambda: expire_runs(service, days))
+
+
+def expire_runs(service: Service, days: float) -> None:
+    """Removes the files of some runs that had no upload for `days`. The next round goes on."""
+    end = time.monotonic() + _ROUND_SECONDS
+    while time.monotonic() < end:
+        with service.database.write() as session:
+            is_old = Run.updated_at < database_time(session) - timedelta(days=days)
+            due = select(Run).where(Run.expired_at.is_(None), is_old).limit(1)
+            if (run := session.scalar(due.with_for_update(skip_locked=True))) is None:
+                return
+            expire_run(session, run)
+        logger.info("Removed the files of the run %r, as OPPARITY_RUN_DAYS asks", run.name)
 
 
 def expire(service: Service, days: float) -> None:

@@ -14,6 +14,8 @@ from opparity_api.dashboard.pages import (
     project_page,
     projects_page,
     queue_page,
+    run_curve_routes,
+    run_pages,
     sign_in,
 )
 
@@ -24,6 +26,8 @@ ROUTERS = (
     compare_page.router,
     job_page.router,
     curve_routes.router,
+    run_pages.router,
+    run_curve_routes.router,
     queue_page.router,
     project_forms.router,
     job_forms.router,

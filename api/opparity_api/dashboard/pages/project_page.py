@@ -11,16 +11,19 @@ from sqlalchemy.orm import Session
 from opparity.devices.registry import DEVICE_NAMES
 from opparity.report.models import Check, Verdict
 from opparity_api.common.access import TheCaller, needs
-from opparity_api.common.history_filters import PullNumber, Selected, Text
+from opparity_api.common.history_filters import Number, Selected, Text
 from opparity_api.common.lookups import NamedProject, PageWindow, Reader, TheService
+from opparity_api.common.runs import listed_runs
 from opparity_api.dashboard.render import render, site_url
 from opparity_api.dashboard.views.grid import grid_of, link_to
+from opparity_api.dashboard.views.metric_trends import check_charts, run_charts
 from opparity_api.dashboard.views.trends import trends_of
 from opparity_api.rest.projects import view_project_for
 from opparity_db.history import branches, queries
 from opparity_db.history.branch_status import branch_status
 from opparity_db.history.check_summaries import check_summaries
 from opparity_db.history.filters import EVERY_COMMIT, Scope, Selection
+from opparity_db.history.metrics import run_setbacks, setbacks
 from opparity_db.models import Job, StoredCheck
 from opparity_db.pagination import Window
 
@@ -48,8 +51,10 @@ def project_page(
     window: PageWindow,
     selection: Selected,
     branch: Text = None,
-    pull_request: PullNumber = None,
+    pull_request: Number = None,
+    metric: Text = None,
 ) -> Response:
+    runs = listed_runs(service, session, project, Window()).items
     known = branches.of_project(session, project.id)
     wanted = [each for each in known if branch in (None, each.name) and pull_request is None]
     scope = Scope(project, next(iter(wanted), None), pull_request)
@@ -57,6 +62,9 @@ def project_page(
     is_missing = not is_one_line and branch not in (None, EVERY_COMMIT)
     grid = None if is_missing else grid_of(session, scope, selection, window)
     status = branch_status(session, scope, selection.device) if is_one_line else None
+    on_page = [job for row in grid.rows if not row.merged for job in row.jobs] if grid else []
+    worse = setbacks(session, [*(status.jobs if status else ()), *on_page])
+    worse_runs = run_setbacks(runs)
     return render(
         request,
         "project.html",
@@ -72,6 +80,11 @@ def project_page(
         grid=grid,
         link_to=link_to,
         trends=trends_of(grid) if grid else [],
+        setbacks=[each for each in worse if each.lasts],
+        metric_charts=grid and check_charts(grid, worse, metric),
+        runs=runs,
+        run_setbacks=worse_runs,
+        run_charts=run_charts(project.name, runs, worse_runs, metric),
         is_first_page=not window.cursor,
         recent=queries.project_jobs(session, project, _RECENT_JOBS).items,
         export_query=_query(

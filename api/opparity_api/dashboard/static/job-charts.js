@@ -1,37 +1,6 @@
 // Draws two losses with their gap, and the heat map of error by tensor and step.
 import { axis, chart, colour, onLogScale, text } from "./charts.js";
-
-async function fetched(url) {
-  const response = await fetch(url);
-  if (!response.ok) throw new Error(`the server answered ${response.status}`);
-  return response.json();
-}
-
-function explain(element, error) {
-  element.removeAttribute("role");
-  element.replaceChildren(`This chart could not be loaded: ${error.message ?? "no answer"}. Reload the page.`);
-}
-
-// The server spells a value that is not finite as a word.
-const finite = (values) => values.map((value) => (typeof value === "number" ? value : null));
-
-// A line needs two neighbours, so a value between two holes gets a dot.
-function line(name, x, y, look, format) {
-  const size = y.map((value, i) => (value != null && y[i - 1] == null && y[i + 1] == null ? 5 : 0));
-  const marker = { size, opacity: 1, line: { width: 0 } };
-  return { name, x, y, mode: size.some(Boolean) ? "lines+markers" : "lines", line: look, marker, yhoverformat: format };
-}
-
-// Along the chart's top edge, or for minus infinity its bottom edge.
-function notFinite(name, steps, values, side) {
-  const kinds = [["NaN", "x", 0.88], ["Infinity", "triangle-up", 0.96], ["-Infinity", "triangle-down", 0.08]];
-  return kinds.flatMap(([word, symbol, height]) => {
-    const x = steps.filter((_, i) => values[i] === word);
-    const marker = { symbol: side ? symbol : `${symbol}-open`, size: 8, color: colour(side ? "fail" : "reference") };
-    const y = x.map(() => height - (side ? 0 : 0.04));
-    return x.length ? [{ name: `${name}: ${word}`, x, y, yaxis: "y2", mode: "markers", marker, hovertemplate: `${name}: ${word}<extra></extra>` }] : [];
-  });
-}
+import { divergenceMark, explain, fetched, finite, line, notFinite, stepAxis, zoomQuery } from "./step-charts.js";
 
 const kinds = {
   loss: ({ names, steps, first, second }) => ({
@@ -60,18 +29,6 @@ const kinds = {
   },
 };
 
-function divergenceMark({ step, rank }, [from, to]) {
-  if (step === undefined || step < from || step > to) return {};
-  const [x, color] = [Number(step), colour("fail")];
-  const place = { x, xanchor: ["left", "center", "right"][Math.round((2 * (x - from)) / (to - from))], y: 1, yref: "paper", yanchor: "bottom" };
-  return {
-    shapes: [{ type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line: { color, width: 1.5, dash: "dot" } }],
-    annotations: [{ ...place, text: `first divergence: step ${x}, rank ${Number(rank)}`, showarrow: false, font: { color } }],
-  };
-}
-
-const stepAxis = (range) => axis("step", { range, tickformat: ",d", dtick: range[1] - range[0] < 12 ? 1 : undefined });
-
 // A long curve comes thinned, so zooming in asks for those steps again, for both charts.
 function drawLosses(figure) {
   const { source } = figure.dataset;
@@ -79,7 +36,7 @@ function drawLosses(figure) {
   let zoom, series;
   function load(range) {
     zoom = range;
-    series = fetched(range ? `${source}&start=${Math.max(Math.floor(range[0]), 0)}&stop=${Math.max(Math.ceil(range[1]), 0) + 1}` : source);
+    series = fetched(source + zoomQuery(range));
   }
   async function describe(element) {
     if (!series) load();

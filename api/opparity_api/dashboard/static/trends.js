@@ -6,8 +6,9 @@ const FLAGS = {
   fail: { name: "a fault", symbol: "x-thin", ink: "fail" },
   known: { name: "a known fault", symbol: "square-open", ink: "unsure" },
   unsure: { name: "could not tell", symbol: "circle-open", ink: "unsure" },
+  worse: { name: "worse than before", symbol: "diamond-open", ink: "fail" },
 };
-const figure = (value) => (value && (value < 1e-3 || value >= 1e5) ? value.toExponential(2) : String(Number(value.toPrecision(3))));
+const figure = (value) => (value && (Math.abs(value) < 1e-3 || Math.abs(value) >= 1e5) ? value.toExponential(2) : String(Number(value.toPrecision(3))));
 
 // A log scale, with a rung of its own for zero below it, and above it for faults without a figure.
 function errorScale(points) {
@@ -38,10 +39,19 @@ function ratioScale(points) {
   return { y: ({ value }) => value ?? high / 1.04, axis: { ...scale, ticksuffix: "×", tickformat: ".3~g" } };
 }
 
+// A plain scale, with a place above it for what has no figure.
+function metricScale(points) {
+  const values = points.flatMap(({ value }) => (value === undefined ? [] : [value]));
+  const [low, high] = values.length ? [Math.min(...values), Math.max(...values)] : [0, 1];
+  // Wide enough that a change by rounding looks as small as it is.
+  const margin = Math.max((high - low) / 8, Math.abs(high) / 50) || 1;
+  return { y: ({ value }) => value ?? high + margin, axis: { range: [low - margin, high + 1.5 * margin] } };
+}
+
 function describe(point, commits) {
   const { sha, subject } = commits[point.at];
   const interval = point.low === undefined ? "" : ` (${figure(point.low)} to ${figure(point.high)})`;
-  const value = point.value === undefined ? "no figure" : figure(point.value) + interval;
+  const value = point.value === undefined ? (point.is_not_finite ? "not finite" : "no figure") : figure(point.value) + interval;
   return `<b>${text(point.label)}</b>: ${point.verdict}, ${value}<br>${sha} ${text(subject)}`;
 }
 
@@ -111,7 +121,7 @@ function layout({ commits, changes }, scale, isTimed, width) {
 export async function drawTrend(trend) {
   const data = dataOf(trend);
   const isTimed = trend.dataset.jobKind === "benchmark";
-  const scale = (isTimed ? ratioScale : errorScale)(data.lines.flatMap((line) => line.points));
+  const scale = (isTimed ? ratioScale : "metric" in trend.dataset ? metricScale : errorScale)(data.lines.flatMap((line) => line.points));
   const element = await chart(trend.querySelector(".chart"), () => ({
     traces: traces(data, scale, isTimed),
     layout: layout(data, scale, isTimed, trend.clientWidth),

@@ -12,10 +12,10 @@ from opparity_db.history.check_summaries import CheckSummary
 from opparity_db.models import BENCHMARK, EQUIVALENCE
 
 # Beyond this, a line stands for the worst of all of an op's or a workload's checks.
-_MOST_LINES = 6
+MOST_LINES = 6
 Point = dict[str, Any]
 # Each has the name of a part of the check, if it has several, and its figure, if it has one.
-Figures = Iterator[tuple[str, dict[str, float] | None]]
+Figures = Iterator[tuple[str, Point | None]]
 
 
 @dataclass(frozen=True)
@@ -83,23 +83,24 @@ _MEASURES = (
 
 
 def trends_of(grid: Grid) -> list[Trend]:
-    """Returns the charts. They leave out the commits that a merge brought in."""
-    rows = [row for row in reversed(grid.rows) if not row.merged]
+    """Returns the charts of the figures that every project has."""
     looks: dict[str, int] = {}
-    trends = (_trend(measure, grid, rows, looks) for measure in _MEASURES)
+    trends = (trend_of(measure, grid, looks) for measure in _MEASURES)
     return [trend for trend in trends if trend.data["lines"]]
 
 
-def _trend(measure: Measure, grid: Grid, rows: list[Row], looks: dict[str, int]) -> Trend:
+def trend_of(measure: Measure, grid: Grid, looks: dict[str, int]) -> Trend:
+    """Returns one chart. It leaves out the commits that a merge brought in."""
+    rows = [row for row in reversed(grid.rows) if not row.merged]
     lines = _lines(measure, grid, rows)
-    is_grouped = len(lines) > _MOST_LINES and len({subject for subject, _ in lines}) > 1
+    is_grouped = len(lines) > MOST_LINES and len({subject for subject, _ in lines}) > 1
     by_name: dict[str, dict[int, Point]] = defaultdict(dict)
     for (subject, label), points in lines.items():
         line = by_name[subject if is_grouped else label]
         for point in points:
             line[point["at"]] = max(line.get(point["at"], point), point, key=_severity)
     worst = sorted(by_name, key=lambda n: max(map(_severity, by_name[n].values())), reverse=True)
-    named = _assign_looks(sorted(worst[:_MOST_LINES]), looks)
+    named = _assign_looks(sorted(worst[:MOST_LINES]), looks)
     data = {
         "commits": [
             {"sha": row.commit.sha[:8], "subject": row.commit.subject[:72]} for row in rows
@@ -125,7 +126,7 @@ def _assign_looks(names: list[str], earlier: dict[str, int]) -> dict[str, int]:
     """Gives each line the number of a colour and symbol, as in the earlier charts if it can."""
     looks: dict[str, int] = {}
     for name in sorted(names, key=lambda name: name not in earlier):
-        free = [look for look in range(_MOST_LINES) if look not in looks.values()]
+        free = [look for look in range(MOST_LINES) if look not in looks.values()]
         looks[name] = earlier[name] if earlier.get(name) in free else free[0]
     earlier |= looks
     return looks
@@ -160,4 +161,4 @@ def _lines(measure: Measure, grid: Grid, rows: list[Row]) -> dict[tuple[str, str
 
 def _severity(point: Point) -> tuple[int, float]:
     rank = Verdict(point["verdict"]).rank if point["tone"] != "pass" else len(Verdict)
-    return -rank, point.get("value", -1)
+    return -rank, float(point["badness"] if "badness" in point else point.get("value", -1))

@@ -1,7 +1,9 @@
 """Performs each kind of workload task for a workload that is a script."""
 
 import dataclasses
+import math
 from abc import abstractmethod
+from collections import deque
 from typing import Any, NoReturn
 
 import numpy as np
@@ -19,7 +21,7 @@ from opparity.protocol.tasks import (
     TrainTask,
     WorkloadTask,
 )
-from opparity.runner import heartbeat
+from opparity.runner import heartbeat, scalars
 from opparity.runner.backend.randomness import RandomState
 from opparity.runner.exchange import START, Peers, Sender
 from opparity.runner.failures import describe
@@ -33,6 +35,7 @@ from opparity.runner.training.activations import ActivationFile
 from opparity.runner.training.shadow import Shadow
 from opparity.runner.training.trace import TraceBuilder
 from opparity.runner.workload.batches import Batch
+from opparity.scalars import MOST_METRICS, TAIL
 
 
 def run_script(task: WorkloadTask, rank_context: RankContext, setup: ReplicaSetup) -> Any:
@@ -88,6 +91,14 @@ class _TrainRun(_TaskRun):
         self._file = (
             ActivationFile(rank_context.folder / CAPTURE_FILE) if task.keep_activations else None
         )
+        self._scalars: dict[str, deque[float | None]] = {}
+        scalars.listen(self._keep_scalar)
+
+    def _keep_scalar(self, name: str, value: float, step: int | None) -> None:
+        named = self._task.context.manifest.workloads[self._task.workload].metrics
+        if name in self._scalars or name in named or len(self._scalars) < MOST_METRICS:
+            values = self._scalars.setdefault(name, deque(maxlen=TAIL))
+            values.append(value if math.isfinite(value) else None)
 
     def begin(self) -> None:
         self._trace = TraceBuilder(self._loop, self._task.steps)
@@ -113,7 +124,11 @@ class _TrainRun(_TaskRun):
         if self._file:
             self._file.close(self._trace.losses)
         trace = self._trace.save(self._rank_context, {})
-        return dataclasses.replace(trace, ended_after=taken if taken < task.steps else None)
+        return dataclasses.replace(
+            trace,
+            ended_after=taken if taken < task.steps else None,
+            scalars={name: list(values) for name, values in self._scalars.items()},
+        )
 
 
 class _ShadowRun(_TaskRun):

@@ -1,0 +1,87 @@
+// The pages of a recorded run and of two runs: draws their curves, and follows a run as it goes.
+import { axis, chart, colour, text } from "./charts.js";
+import { fetchPage, patchPage } from "./live.js";
+import { divergenceMark, explain, fetched, finite, line, notFinite, stepAxis, zoomQuery } from "./step-charts.js";
+
+const SECONDS = { running: 3, other: 30 };
+
+function traces({ name, steps, values, ranks }, index) {
+  const color = colour(`series-${ranks ? 1 : (index % 6) + 1}`);
+  // Equal lines would hide each other.
+  const look = { color, width: ranks || index ? 1.25 : 2, dash: !ranks && index % 2 ? "4px,3px" : "solid" };
+  const bound = ranks && { text: ranks.map((rank) => `rank ${rank}`), hovertemplate: "%{y:.6~g} on %{text}<extra></extra>" };
+  const fill = ranks && index && { fill: "tonexty", fillcolor: colour("band") };
+  return [{ ...line(text(name), steps, finite(values), look, ".8~g"), ...bound, ...fill }, ...notFinite(text(name), steps, values, 1)];
+}
+
+async function describe(figure, zoom) {
+  const { lines } = await fetched(figure.dataset.source + zoomQuery(zoom));
+  const ends = lines.flatMap(({ steps }) => (steps.length ? [steps[0], steps.at(-1)] : []));
+  const [low, high] = ends.length ? [Math.min(...ends), Math.max(...ends)] : [0, 1];
+  const margin = 0.02 * (high - low) || 1;
+  const range = zoom ? [...zoom] : [low - margin, high + margin];
+  const empty = { text: "Nothing was recorded here.", xref: "paper", yref: "paper", x: 0.5, y: 0.5, showarrow: false };
+  const layout = {
+    hovermode: "x unified",
+    showlegend: true,
+    xaxis: stepAxis(range),
+    yaxis: axis("", { fixedrange: true }),
+    yaxis2: { overlaying: "y", range: [0, 1], visible: false, fixedrange: true },
+    shapes: [],
+    annotations: ends.length ? [] : [empty],
+    ...divergenceMark(figure.dataset, range),
+  };
+  return { traces: lines.flatMap(traces), layout };
+}
+
+// Each drawn figure's way to fetch its numbers again.
+const redraws = new Map();
+
+function drawCurve(figure) {
+  const element = figure.querySelector(".chart");
+  let zoom, asked = 0;
+  async function redraw() {
+    const turn = ++asked;
+    const { traces, layout } = await describe(figure, zoom);
+    if (turn === asked && element.isConnected) await Plotly.react(element, traces, { ...element.layout, ...layout });
+  }
+  const zoomTo = (range) => ((zoom = range), redraw());
+  chart(element, () => describe(figure, zoom)).then(() => {
+    redraws.set(figure, redraw);
+    element.on?.("plotly_relayout", (change) => "xaxis.range[0]" in change && zoomTo([change["xaxis.range[0]"], change["xaxis.range[1]"]]));
+    element.on?.("plotly_doubleclick", () => zoomTo());
+  }, (error) => explain(element, error));
+}
+
+const drawCurves = (root) => root.querySelectorAll(".curve").forEach(drawCurve);
+
+// A chart cannot be patched, so it is drawn anew.
+function removeCurves(region) {
+  region.querySelectorAll(".js-plotly-plot").forEach((element) => Plotly.purge(element));
+  for (const figure of region.querySelectorAll(".curve")) {
+    redraws.delete(figure);
+    figure.remove();
+  }
+}
+
+const run = () => document.getElementById("run").dataset;
+
+async function update() {
+  const { size } = run();
+  const { page } = await fetchPage(location.href);
+  if (!page.getElementById("run")) throw new Error("This is not the run's page.");
+  document.title = page.title;
+  patchPage(page, { before: removeCurves, after: drawCurves });
+  if (size !== run().size) await Promise.all([...redraws.values()].map((redraw) => redraw()));
+}
+
+// A run that has ended or gone silent may yet be resumed.
+const schedule = () => setTimeout(follow, 1000 * (SECONDS[run().state] ?? SECONDS.other));
+
+async function follow() {
+  if (!document.hidden) document.getElementById("offline").hidden = await update().then(() => true, () => false);
+  schedule();
+}
+
+drawCurves(document);
+if (document.getElementById("run")) schedule();

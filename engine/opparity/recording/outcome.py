@@ -1,0 +1,62 @@
+"""How a recorded run ended: its exit code, its final loss and its metrics."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from opparity.arrays import Array
+from opparity.recording.attempts import last_launches
+from opparity.records.events import Ended, Series
+from opparity.records.reader import Record
+from opparity.report.metrics import Readings, readings_of
+from opparity.scalars import MOST_METRICS, TAIL
+
+_FIRST_STEPS = 4
+
+
+def exit_code_of(record: Record) -> int | None:
+    """Returns the exit code of the last attempt, which is 0 only if it is on every node.
+
+    It is None while a launch of that attempt has not ended, and stays so if one was killed.
+    """
+    ends = [launch.events(Ended) for launch in last_launches(record)]
+    if not (ends and all(ends)):
+        return None
+    return max((events[-1].exit_code for events in ends), key=abs)
+
+
+def metric_ranks(record: Record) -> dict[str, int]:
+    """Returns, for each metric that the script logged, the first rank that did."""
+    ranks: dict[str, int] = {}
+    for process in sorted(record.processes, key=lambda process: process.rank):
+        for series in process.events(Series):
+            if series.group == "metric" and len(ranks) < MOST_METRICS:
+                ranks.setdefault(series.name, process.rank)
+    return ranks
+
+
+def run_readings(
+    record: Record, scalars_of: Callable[[int], dict[str, Array]] | None = None
+) -> Readings:
+    """Sums up the run. `scalars_of` stands in for `record.scalars`."""
+    ranks, scalars = metric_ranks(record), dict[str, Array]()
+    for rank in sorted(set(ranks.values())):
+        logged = (scalars_of or record.scalars)(rank).items()
+        scalars |= {name: rows["value"][-TAIL:] for name, rows in logged if ranks.get(name) == rank}
+    return readings_of(_mean_losses(record), scalars)
+
+
+@np.errstate(all="ignore")
+def _mean_losses(record: Record) -> Array:
+    """Returns the mean over the ranks, at the first and the last steps that all of them took."""
+    stop = min((record.span(rank).stop for rank in record.ranks), default=0)
+    start = max(stop - TAIL, 0)
+    parts = [(0, min(_FIRST_STEPS, start)), (start, stop)]
+    curves = [
+        np.concatenate([record.steps(rank, *part)["loss"] for part in parts])
+        for rank in record.ranks
+    ]
+    # A pipeline's earlier stages never have a loss.
+    curves = [curve for curve in curves if not np.isnan(curve).all()] or curves
+    length = min(map(len, curves), default=0)
+    return np.mean([curve[-length:] for curve in curves], axis=0) if length else np.empty(0)
