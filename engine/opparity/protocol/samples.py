@@ -20,6 +20,7 @@ class SavedTensor:
         passes_gradient: A gradient could pass through it. For an input, the one that this call
             sent back is known too, even if that was none.
         gradient: What flowed into an output, or what this call alone sent back to an input.
+        is_uncertain: A gradient came back to this input, and this call's part of it is not known.
         after: An input as the op left it, if the op changed it.
     """
 
@@ -27,6 +28,7 @@ class SavedTensor:
     dtype: str
     passes_gradient: bool = False
     gradient: Array | None = None
+    is_uncertain: bool = False
     after: Array | None = None
 
 
@@ -77,6 +79,7 @@ class Judgement:
 
     Attributes:
         number: The sample's.
+        gradients: The inputs whose gradients were judged. Those in `uncertain` could not be.
         unjudged: Why the op cannot pass if its last sample is like this one.
         failure: Why the reference gave no answer.
     """
@@ -84,7 +87,8 @@ class Judgement:
     number: int = 0
     findings: Findings = field(default_factory=Findings)
     mismatches: list[Mismatch] = field(default_factory=list)
-    had_gradients: bool = False
+    gradients: list[str] = field(default_factory=list)
+    uncertain: list[str] = field(default_factory=list)
     unjudged: str | None = None
     failure: str | None = None
 

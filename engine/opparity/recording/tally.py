@@ -34,11 +34,13 @@ class Tally:
         self._judged: dict[tuple[str, str], Judged] = {}
         self._written: dict[tuple[str, str], Judged] = {}
         self._claims: set[tuple[int, str, str, bool]] = set()
+        self._gradients: dict[tuple[str, str], dict[str, bool]] = {}
         self._failed: set[str] = set()
         self._cases = 0
 
     def add(self, name: SampleName, judgement: Judgement, case: Path) -> None:
         key = (name.process, name.op)
+        judgement = self._with_gaps(key, judgement)
         self._judged[key] = _with(self._judged.get(key) or Judged(*key), name, judgement)
         self._add_mismatches(name, judgement.mismatches, case)
         if judgement.failure and name.op not in self._failed:
@@ -51,6 +53,18 @@ class Tally:
         for key, judged in self._judged.items():
             if judged != self._written.get(key):
                 self._write(key)
+
+    def _with_gaps(self, key: tuple[str, str], judgement: Judgement) -> Judgement:
+        """An op does not pass while the gradient of one of its inputs has never been judged."""
+        known = dict.fromkeys(judgement.uncertain, False) | self._gradients.get(key, {})
+        self._gradients[key] = known = known | dict.fromkeys(judgement.gradients, True)
+        if judgement.unjudged or all(known.values()):
+            return judgement
+        reason = (
+            f"Its gradient of {min(known, key=known.__getitem__)} cannot be told from what other "
+            "ops add to it. `opparity check` can judge it."
+        )
+        return dataclasses.replace(judgement, unjudged=reason)
 
     def _write(self, key: tuple[str, str]) -> None:
         self._written[key] = self._judged[key]
@@ -116,7 +130,7 @@ def _with(judged: Judged, name: SampleName, judgement: Judgement) -> Judged:
     return dataclasses.replace(
         judged,
         calls=judged.calls + 1,
-        backward=judged.backward + judgement.had_gradients,
+        backward=judged.backward + bool(judgement.gradients),
         last_step=max(judged.last_step, name.step),
         last_call=max(judged.last_call or 0, judgement.number),
         same_bits=judged.same_bits and findings.same_bits,

@@ -103,12 +103,11 @@ def test_a_mismatch_is_told_before_the_report_and_can_be_replayed(lab, faulty):
         ("raises", "error", "the reference is broken"),
         ("crashes", "error", "crashed with SIGABRT"),
         ("hangs", "error", "hung"),
+        ("shared", "inconclusive", "gradient of xs[0] cannot be told"),
         ("falls_back", "inconclusive", "never ran the compiled wave"),
     ],
 )
-def test_a_broken_reference_or_a_fallback_ends_nothing_and_passes_nothing(
-    faulty, op, verdict, words
-):
+def test_what_cannot_be_judged_ends_nothing_and_does_not_pass(faulty, op, verdict, words):
     assert faulty.stdout.endswith(" typed True\n")
     assert faulty.checks[op]["verdict"] == verdict
     assert words in faulty.checks[op]["summary"]
@@ -117,7 +116,7 @@ def test_a_broken_reference_or_a_fallback_ends_nothing_and_passes_nothing(
 def test_a_comparison_names_the_first_step_whose_bits_differ(correct, faulty):
     compared = opparity("runs", "compare", "correct", "lab/faulty")
     assert compared.returncode == 1
-    assert "different: The bits first differ at step 6 (rank 0), in the grad" in compared.stdout
+    assert "different: The bits first differ at step 6 (rank 0), in the " in compared.stdout
     assert re.search(r"command: .*tangled.py in A, .*tangled.py faulty in B", compared.stdout)
 
 

@@ -32,6 +32,10 @@ def add_and_wave(x, residual):
     return paddle.sin(x + residual) * x, x + residual
 
 
+def shared(xs):
+    return xs[0] + xs[1]
+
+
 def noisy(x):
     return paddle.nn.functional.dropout(3 * x, 0.25)
 

@@ -7,10 +7,12 @@ import hashlib
 import os
 import random
 import sys
+from unittest import mock
 
 import numpy as np
 import paddle
 from library import ops
+from paddle.amp.auto_cast import amp_global_state
 from paddle.distributed.fleet.utils import recompute
 
 import opparity
@@ -39,9 +41,11 @@ class Block(paddle.nn.Layer):
         if not waved.stop_gradient:
             waved.register_hook(lambda gradient: gradient * 0.5)
         # Several gradients meet in `h`, so the order of their sum shows in the bits.
-        h = waved + 0.3 * h + 0.1 * h * x + ops.blend([h, x])
+        h = waved + 0.3 * h + 0.1 * h * x + ops.blend([h * 0.2, x * 0.5])
         h = ops.gate(None, *paddle.split(self.wide(h), 2, -1), 0.1) + h
         h = wrappers.Product.apply(*paddle.split(self.wide(h), 2, -1)) * 0.1 + h
+        h = ops.gate(x.detach(), h, h, 0.01) + h
+        h = h + wrappers.shared([h, x]) * 0.1 if IS_FAULTY and "FAULT" in os.environ else h
         first, second = wrappers.triple_both(h * 0.1, x * 0.1)
         waved, total = wrappers.add_and_wave(first, second)
         return paddle.tanh(ops.halve(waved + total) + wrappers.noisy(h) * 0.1)
@@ -61,7 +65,10 @@ random.seed(1)
 np.random.seed(1)
 model = Model()
 optimizer = paddle.optimizer.AdamW(1e-3, parameters=model.parameters())
-scaler = paddle.amp.GradScaler(init_loss_scaling=1024)
+# It turns itself off on a CPU and in float32, where its kernels work all the same.
+amp_global_state().amp_dtype = "float16"
+with mock.patch("paddle.amp.grad_scaler._dygraph_tracer"):
+    scaler = paddle.amp.GradScaler(init_loss_scaling=1024)
 batches = list(paddle.io.DataLoader(Data(), batch_size=None, num_workers=1))
 losses = []
 for step in range(10):
@@ -71,7 +78,7 @@ for step in range(10):
         loss = model(batch + paddle.randn(batch.shape)).square().mean() / len(batches)
         scaler.scale(loss).backward()
         losses.append(loss.item())
-    norm = sum(float((each.grad**2).sum()) for each in model.parameters()) ** 0.5
+    norm = sum(float((each.grad**2).sum()) for each in model.parameters()) ** 0.5 / 1024
     scaler.step(optimizer)
     scaler.update()
     optimizer.clear_grad()

@@ -42,6 +42,10 @@ def add_and_wave(x, residual):
     return ops.wave(total) * x, total
 
 
+def shared(xs):
+    return paddle.stack(xs).sum(0)
+
+
 def noisy(x):
     return paddle.nn.functional.dropout(Triple.apply(x), 0.25)
 

@@ -5,7 +5,8 @@ import dataclasses
 import os
 import pickle
 import time
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Container
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from opparity.runner.backend.compat import grad_nodes
 from opparity.runner.backend.compat.recording import running_layers
 from opparity.runner.backend.randomness import RandomState
 from opparity.runner.backend.tensors import to_array, to_view
-from opparity.runner.recording.gradients import CallGradients, End
+from opparity.runner.recording.gradients import BackwardPass, CallGradients, End, InBackward
 from opparity.runner.recording.loaded_code import LoadedCode
 from opparity.runner.recording.names import Names
 from opparity.runner.recording.process import ProcessRecord
@@ -40,8 +41,8 @@ _JUDGE_SECONDS, _JUDGE_SECONDS_PER_BYTE = 0.01, 5e-8
 class OpenSample:
     """A sample that waits for its call to return, and then for the backward pass."""
 
-    def __init__(self, sample: Sample, step: int) -> None:
-        self.sample, self.step = sample, step
+    def __init__(self, sample: Sample, step: int, hooked: Container[int]) -> None:
+        self.sample, self.step, self._hooked = sample, step, hooked
         self.inputs: list[tuple[Any, SavedTensor]] = []
         self.ends: list[End] = []
         self.contexts: list[Any] = []
@@ -60,11 +61,13 @@ class OpenSample:
             return value
         if not compat.holds_data(value):
             return None
+        if again := [saved for tensor, saved in seen if tensor is value]:
+            return again[0]
         saved = SavedTensor(to_array(value), compat.dtype_name(value))
         self.size += saved.values.nbytes
         seen.append((value, saved))
         if paddle.is_grad_enabled() and not value.stop_gradient and is_float(saved.dtype):
-            ends.append(End(value, saved))
+            ends.append(End(value, saved, id(value) in self._hooked))
         return saved
 
 
@@ -72,11 +75,12 @@ class CallCopier:
     """Samples the calls of one process. Its methods are called under the process's guard.
 
     Attributes:
-        in_backward: Whether the script's `backward` is running.
+        passes: The script's calls of `backward` that are running. Recomputation nests them.
     """
 
     def __init__(self, record: ProcessRecord, names: Names, code: LoadedCode) -> None:
-        self.in_backward = False
+        self.passes: list[BackwardPass] = []
+        self._hooked: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._record, self._names, self._code = record, names, code
         self._spool = Spool(Path(record.settings.spool))
         self._samplers: dict[str, CallSampler] = collections.defaultdict(CallSampler)
@@ -100,18 +104,18 @@ class CallCopier:
             sampler.paid(_JUDGE_SECONDS, SAMPLE_SHARE)
             self.tell(op, unwatched=reason)
             return None
-        code, layer, began = self._code.of(op, function), self._layer(), time.perf_counter()
+        code, layer, began = self._code.of(op, function), self._layer(), time.thread_time()
         on_cpu = all(each.place.is_cpu_place() for each in tensors)
         random = pickle.dumps(RandomState()) if on_cpu else None
         phase: Phase = "update" if is_update else "forward"
         sample = Sample(op, sampler.calls, layer, phase, code, [], {}, random)
-        opened = OpenSample(sample, self._record.next_step())
+        opened = OpenSample(sample, self._record.next_step(), self._hooked)
         sample.args, sample.kwargs = opened.save([list(args), kwargs], opened.ends, opened.inputs)
-        opened.seconds = time.perf_counter() - began
+        opened.seconds = time.thread_time() - began
         return opened
 
     def end(self, opened: OpenSample, result: Any) -> None:
-        began, sample = time.perf_counter(), opened.sample
+        began, sample = time.thread_time(), opened.sample
         sample.ran_compiled = compat.compiled_op_runs.total() > opened.compiled_runs
         outputs: list[End] = []
         sample.result = opened.save(result, outputs, [])
@@ -120,25 +124,28 @@ class CallCopier:
                 saved.after = to_array(tensor)
         if opened.ends:
             opened.gradients = CallGradients(opened.ends, outputs, self._hook_for(sample.op))
-            opened.gradients.listen(opened.contexts, is_one_op=sample.code.signature is not None)
+            opened.gradients.listen(opened.contexts)
         for end in outputs:
             end.saved.passes_gradient = True
         opened.inputs, opened.contexts = [], []
         # The gradients and the file take about twice as long again.
-        self._pay(sample.op, 3 * (opened.seconds + time.perf_counter() - began), opened.size)
+        self._pay(sample.op, 3 * (opened.seconds + time.thread_time() - began), opened.size)
         self._open.append(opened)
         self.post(lambda each: each is opened and not (opened.ends and outputs))
         while len(self._open) > _MOST_OPEN or sum(e.size for e in self._open[1:]) > _MOST_BYTES:
             self.post(lambda each: each is self._open[0])
 
-    def hook_last(self, tensor: Any) -> None:
+    def after_hook(self, tensor: Any) -> None:
+        """Takes a tensor on which the script has just put a hook of its own."""
+        self._hooked[id(tensor)] = tensor
         for each in self._open:
             if each.gradients is not None:
                 each.gradients.hook_last(tensor)
 
     def after_backward(self) -> None:
+        ended = self.passes.pop()
         grad_nodes.release_gradients()
-        self.post(lambda each: each.gradients is not None and each.gradients.has_flowed)
+        self.post(lambda each: each.gradients is not None and each.gradients.backward is ended)
 
     def after_step(self) -> None:
         for each in self._open:
@@ -195,14 +202,14 @@ class CallCopier:
         weight = min(self._record.node_ranks / len(os.sched_getaffinity(0)), 1)
         self._samplers[op].paid(own_seconds + judging * weight, SAMPLE_SHARE / len(self._samplers))
 
-    def _hook_for(self, op: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    def _hook_for(self, op: str) -> InBackward:
         def guarded(hook: Callable[..., None]) -> Callable[..., None]:
             def run(gradients: Any) -> None:
                 with self._record.guard:
                     self.tell(op, backward=True)
                     # `paddle.grad` runs only a part of the graph.
-                    if self.in_backward:
-                        hook(gradients)
+                    if self.passes:
+                        hook(self.passes[-1], gradients)
 
             return run
 

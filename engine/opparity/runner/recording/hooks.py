@@ -15,6 +15,7 @@ from opparity.runner.backend.compat import grad_nodes, recording, scripts
 from opparity.runner.backend.patching import intercept, on_creation
 from opparity.runner.recording.calls import CallCopier
 from opparity.runner.recording.environment import kept_variables
+from opparity.runner.recording.gradients import BackwardPass
 from opparity.runner.recording.loaded_code import LoadedCode
 from opparity.runner.recording.names import Names
 from opparity.runner.recording.process import ProcessRecord
@@ -109,7 +110,7 @@ class Hooks:
     def _register_hook(self, register: Function, tensor: Any, /, *args: Any, **kwargs: Any) -> Any:
         handle = register(tensor, *args, **kwargs)
         with self._guard:
-            self._calls.hook_last(tensor)
+            self._calls.after_hook(tensor)
         return handle
 
     def _scale(self, scale: Function, scaler: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -119,23 +120,23 @@ class Hooks:
         return scaled
 
     def _backward(self, backward: Function, /, *args: Any, **kwargs: Any) -> Any:
-        # Recomputation starts a backward pass inside another.
-        if self._calls.in_backward:
-            return backward(*args, **kwargs)
+        roots = tensors_in(args[0] if args else kwargs.get("tensors"))
         with self._guard:
-            (scaled, plain), self._scaled = self._scaled, (0, [])
-            roots = tensors_in(args[0] if args else kwargs.get("tensors"))
-            roots = [plain[0] if id(root) == scaled else root for root in roots]
-            # A pipeline's inner stages start from activations.
-            is_loss = not tensors_in([args[1:], kwargs.get("grad_tensors")])
-            self._steps.add_backward([_as_scalar(root) for root in roots] if is_loss else [])
-        self._calls.in_backward = True
+            self._calls.passes.append(BackwardPass(roots))
+            # Recomputation starts a backward pass inside another.
+            if len(self._calls.passes) == 1:
+                # A pipeline's inner stages start from activations, with their gradients.
+                self._add_loss([] if tensors_in([args[1:], kwargs.get("grad_tensors")]) else roots)
         try:
             return backward(*args, **kwargs)
         finally:
-            self._calls.in_backward = False
             with self._guard:
                 self._calls.after_backward()
+
+    def _add_loss(self, roots: list[Any]) -> None:
+        (scaled, plain), self._scaled = self._scaled, (0, [])
+        unscaled = [plain[0] if id(root) == scaled else root for root in roots]
+        self._steps.add_backward([_as_scalar(root) for root in unscaled])
 
     def _add_optimizer(self, optimizer: Any) -> None:
         with self._guard:

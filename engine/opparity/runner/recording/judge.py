@@ -30,7 +30,10 @@ _POLL_SECONDS = 0.05
 
 
 def run_judge(task: JudgeTask, rank_context: RankContext) -> None:
-    _yield_to_the_training()
+    poison_memory(False)
+    # If memory runs out, the kernel ends this process and not the training.
+    with contextlib.suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
     spool, libraries = Spool(task.spool), Libraries(task.context, "reference", rank_context.folder)
     judge = _Judge(spool, functools.partial(SampledOp, task.context, libraries))
     while True:
@@ -42,14 +45,6 @@ def run_judge(task: JudgeTask, rank_context: RankContext) -> None:
             return
         heartbeat.wait()
         time.sleep(0 if names else _POLL_SECONDS)
-
-
-def _yield_to_the_training() -> None:
-    poison_memory(False)
-    os.nice(10)
-    # If memory runs out, the kernel ends this process first.
-    with contextlib.suppress(OSError):
-        Path("/proc/self/oom_score_adj").write_text("1000")
 
 
 class _Judge:

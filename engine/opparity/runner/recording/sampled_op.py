@@ -11,7 +11,7 @@ import numpy as np
 
 from opparity.arrays import Array, is_float
 from opparity.errors import SelfComparison, SetupError
-from opparity.protocol.calls import Call, Key, take_tensors
+from opparity.protocol.calls import Call, Key, fill_tensors, take_tensors
 from opparity.protocol.results import Findings
 from opparity.protocol.samples import CandidateCode, Judgement, Sample, SavedTensor
 from opparity.protocol.tasks import TaskContext
@@ -64,7 +64,7 @@ class SampledOp:
 
     def judge(self, sample: Sample, name: str) -> tuple[Judgement, Call]:
         vars(self._findings).update(vars(Findings()))
-        call, found = self._restore(sample, name)
+        call, found, uncertain = self._restore(sample, name)
         reference = self._comparator.reference
         # How a GPU's library was built is not known here.
         reference.judges_fast_math = sample.random is None
@@ -90,7 +90,8 @@ class SampledOp:
         )
         placed = [dataclasses.replace(each, layer=sample.layer) for each in mismatches]
         findings = dataclasses.replace(self._findings)
-        return Judgement(sample.number, findings, placed, bool(call.incoming), unjudged), call
+        gradients = call.wanted if call.incoming else []
+        return Judgement(sample.number, findings, placed, gradients, uncertain, unjudged), call
 
     def _why_not(self, sample: Sample, call: Call) -> str | None:
         if any(np.isnan(array).any() for array in call.inputs.values()):
@@ -99,15 +100,18 @@ class SampledOp:
             return "It draws random numbers on a GPU, which the judge cannot repeat."
         return None
 
-    def _restore(self, sample: Sample, name: str) -> tuple[Call, CallResult]:
-        operator, inputs = self._operator, dict[str, SavedTensor]()
-        args, kwargs = take_arguments(operator, sample.args, sample.kwargs, _is_saved, inputs)
+    def _restore(self, sample: Sample, name: str) -> tuple[Call, CallResult, list[str]]:
+        """Also names the inputs whose gradients are uncertain."""
+        operator, given = self._operator, dict[str, SavedTensor]()
+        arguments = take_arguments(operator, sample.args, sample.kwargs, _is_saved, given)
+        # A tensor that is passed twice is one input, with one gradient.
+        first = {id(each): key for key, each in reversed(given.items())}
+        same = {key: {"$tensor": first[id(each)]} for key, each in given.items()}
+        args, kwargs = fill_tensors(arguments, same)
+        inputs = {key: each for key, each in given.items() if first[id(each)] == key}
         outputs = operator.name_outputs(sample.result)
-        wanted = [
-            key
-            for key, each in inputs.items()
-            if each.passes_gradient and operator.is_differentiable(key, each.dtype)
-        ]
+        floats = {k: v for k, v in inputs.items() if operator.is_differentiable(k, v.dtype)}
+        wanted = [key for key, each in floats.items() if each.passes_gradient]
         call = Call(
             op=sample.op,
             name=name,
@@ -119,7 +123,8 @@ class SampledOp:
             incoming=self._incoming(sample, outputs) if wanted else {},
             phase=sample.phase,
         )
-        return call, _call_result(call, inputs, outputs)
+        uncertain = [key for key, each in floats.items() if each.is_uncertain]
+        return call, _call_result(call, inputs, outputs), uncertain
 
     def _incoming(self, sample: Sample, named: dict[str, Any]) -> dict[str, Array]:
         outputs = {key: each for key, each in named.items() if _is_saved(each)}

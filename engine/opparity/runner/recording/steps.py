@@ -67,7 +67,7 @@ class StepRecorder:
 
     def add_call(self, place: str, inputs: list[Any], outputs: list[Any]) -> None:
         """Fingerprints a call of an op in training. Calls in one place share their names."""
-        began = time.perf_counter()
+        began = time.thread_time()
         inputs = [each for each in inputs if not is_parameter(each)]
         for role, tensors in (("input", inputs), ("output", outputs)):
             arrays = [_flat(local_part(each)) for each in tensors if compat.holds_data(each)]
@@ -76,7 +76,7 @@ class StepRecorder:
                 self._activations[name] = hash((self._activations.get(name, 0), digest(arrays)))
                 if role == "output" and arrays[0].size and self._keeps_statistics():
                     self._statistics |= _statistics(place, arrays[0])
-        self._cost += time.perf_counter() - began
+        self._cost += time.thread_time() - began
 
     def before_update(self) -> bool:
         """Reads the gradients. Returns False for a further optimizer of the last step."""
@@ -88,11 +88,11 @@ class StepRecorder:
         squares = _sums_of_squares([gradient for _, gradient in gradients])
         self._norm = math.sqrt(sum(squares)) if gradients else math.nan
         if self.is_fingerprinting:
-            began = time.perf_counter()
+            began = time.thread_time()
             # A cleared gradient is 0 in one run, and absent in a run that was just resumed.
             used = (each for each, square in zip(gradients, squares, strict=True) if square)
             self._gradients = {f"gradient of {name}": digest([_flat(g)]) for name, g in used}
-            self._cost += time.perf_counter() - began
+            self._cost += time.thread_time() - began
         return True
 
     def after_update(self) -> None:
@@ -104,12 +104,14 @@ class StepRecorder:
         self._losses, self._activations, self._gradients, self._statistics = [], {}, {}, {}
         writer, fingerprint, tensors = self._record.writer, 0, None
         if was_fingerprinting:
+            began = time.thread_time()
             fingerprint = step_fingerprint(activations.values(), gradients.values())
             tensors = activations | {"loss": digest([np.asarray(loss)])} | gradients
+            cost += time.thread_time() - began
         writer.add_step(step, seconds, loss, self._norm, self._weights, fingerprint, tensors)
         if statistics:
             writer.add_scalars("activation", step, statistics)
-        self._sampler.took(seconds, cost + time.perf_counter() - now if tensors else None)
+        self._sampler.took(seconds, cost if tensors else None)
         self.is_fingerprinting = self._sampler.wants(step + 1)
 
     def _loss(self) -> float:

@@ -3,24 +3,28 @@
 An added node, even an identity, changes the order in which gradients are summed, and so the bits.
 """
 
+import functools
+import itertools
+import re
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import paddle
 from paddle.autograd.py_layer import PyLayerBackward
-from paddle.base import core
 
+from opparity.runner.backend import compat
 from opparity.runner.backend.patching import intercept
-
-# Paddle 2.6 has no hooks on nodes.
-CAN_WATCH_NODES = hasattr(core.GradNodeBase, "_register_post_hook")
 
 # Takes what a node sends along each of its edges, with None where it sends nothing.
 Tap = Callable[[list[Any]], None]
 
 _MOST_NODES = 512
 _PY_LAYER = "GradNodePyLayer_"
+_CUSTOM_OP = re.compile(r"CustomOpGradNode: (\w+)_grad")
+_WITHOUT_LISTS = re.compile(
+    "(Add|Subtract|Multiply|Divide|Matmul|Bmm|Maximum|Minimum|ElementwisePow|Where|Swiglu)GradNode"
+)
 _TAP = "_opparity_tap"
 _register_hook = paddle.Tensor.register_hook
 _made = threading.local()
@@ -33,16 +37,20 @@ def node_of(tensor: Any) -> int | None:
     return None if node is None else int(node.node_ptr())
 
 
-def nodes_between(outputs: list[Any], stops: Collection[int]) -> list[Any] | None:
-    """The nodes from these tensors back to `stops`, or None if they are too many to be a call's."""
-    found: dict[int, Any] = {}
-    waiting = [each.grad_fn for each in outputs]
-    while waiting and len(found) <= _MOST_NODES:
-        node = waiting.pop()
-        if node is not None and node.node_ptr() not in found and node.node_ptr() not in stops:
-            found[node.node_ptr()] = node
+def nodes_between(tensors: list[Any], stops: Collection[int] = ()) -> Iterator[tuple[int, Any]]:
+    """Yields each node from these tensors back to `stops`, after what identifies it."""
+    seen, waiting = set(stops), [each.grad_fn for each in tensors]
+    while waiting:
+        if (node := waiting.pop()) is not None and (number := node.node_ptr()) not in seen:
+            seen.add(number)
             waiting += node.next_functions
-    return None if waiting else list(found.values())
+            yield number, node
+
+
+def nodes_of_call(outputs: list[Any], stops: Collection[int]) -> dict[int, Any] | None:
+    """The nodes from a call's outputs to its inputs', or None if they are too many to be its own."""
+    nodes = dict(itertools.islice(nodes_between(outputs, stops), _MOST_NODES))
+    return nodes if len(nodes) < _MOST_NODES else None
 
 
 def edges_of(node: Any) -> list[int | None]:
@@ -81,10 +89,16 @@ def collect_py_layers(contexts: list[Any] | None) -> list[Any] | None:
 def tap_node(node: Any, contexts: list[Any], tap: Tap) -> bool:
     """Calls `tap` after the node has run. Returns False if it may hear other nodes too, or none."""
     if (name := node.name()).startswith(_PY_LAYER):
-        alike = [each for each in contexts if _PY_LAYER + type(each).__name__ == name]
+        kind = name.removeprefix(_PY_LAYER).removesuffix("_backward")
+        alike = [each for each in contexts if type(each).__name__ == f"{kind}_backward"]
         for context in alike:
             setattr(context, _TAP, tap)
         return len(alike) == 1
+    # Paddle 2.6 has no such hooks. In Paddle 3, one raises on a node that sends a list of tensors.
+    if not hasattr(node, "_register_post_hook"):
+        return False
+    if len(node.next_functions) > 1 and not _sends_no_list(name):
+        return False
 
     def hook(outgoing: Any, _incoming: Any) -> list[Any]:
         tap(_flat(outgoing))
@@ -93,6 +107,13 @@ def tap_node(node: Any, contexts: list[Any], tap: Tap) -> bool:
 
     node._register_post_hook(hook)
     return True
+
+
+@functools.cache
+def _sends_no_list(node_name: str) -> bool:
+    if (match := _CUSTOM_OP.fullmatch(node_name)) and match[1] in compat.custom_op_names():
+        return not compat.signatures([match[1]])[match[1]].list_inputs
+    return _WITHOUT_LISTS.fullmatch(node_name) is not None
 
 
 def release_gradients() -> None:
