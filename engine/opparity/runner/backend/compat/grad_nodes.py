@@ -48,7 +48,7 @@ def nodes_between(tensors: list[Any], stops: Collection[int] = ()) -> Iterator[t
 
 
 def nodes_of_call(outputs: list[Any], stops: Collection[int]) -> dict[int, Any] | None:
-    """The nodes from a call's outputs to its inputs', or None if they are too many to be its own."""
+    """The nodes from a call's outputs to its inputs, or None if too many to be its own."""
     nodes = dict(itertools.islice(nodes_between(outputs, stops), _MOST_NODES))
     return nodes if len(nodes) < _MOST_NODES else None
 
