@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from opparity import __version__
-from opparity.build.toolchain import FAST_MATH
 from opparity.arrays import is_float
+from opparity.build.toolchain import FAST_MATH
 from opparity.checks.artifacts import ArtifactCollector
 from opparity.checks.coverage import with_coverage
 from opparity.checks.dispatch import run_check

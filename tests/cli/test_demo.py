@@ -8,7 +8,7 @@ from opparity.report.models import Bisection, Report, Verdict, Visit
 from opparity_cli.demo.command import DemoResult
 from opparity_cli.demo.history import commit_all, git, start_repository
 from opparity_cli.demo.story import STORY
-from tests.support.service import Api, all_gone
+from tests.support.service import Api, all_gone, drawn
 
 
 def test_each_commit_of_the_story_changes_the_bundled_kernels_and_has_a_sound_manifest(tmp_path):
@@ -63,6 +63,14 @@ def test_the_demo_computes_its_verdicts_and_serves_them_meanwhile(opparity, page
     ]
     page.goto(f"{url}/jobs/{jobs[5]['id']}")
     expect(page.locator("main")).to_contain_text(', "Tidy the special functions".')
+    page.goto(f"{url}/projects/demo")
+    page.locator("#runs").get_by_role("link", name="two-ranks").click()
+    expect(page.locator("#summary")).to_contain_text(
+        "custom_relu first disagreed with its reference at step 44 on rank 1, in the layer 0."
+    )
+    expect(page.get_by_role("link", name="two-ranks-case-0.npz")).to_be_visible()
+    losses = drawn(page.locator(".curve .chart").first)
+    assert {rank: len(steps) for rank, steps in losses.items()} == {"rank 0": 60, "rank 1": 60}
     page.goto("about:blank")
     processes = demo.descendants()
     assert demo.stop() == 0

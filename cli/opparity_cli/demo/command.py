@@ -19,6 +19,7 @@ from opparity.system.cleanup.guard import temporary_folder
 from opparity.text import plain
 from opparity_cli.demo.cuda_race import names_the_race, repository_with_a_race
 from opparity_cli.demo.history import commit_all, start_repository
+from opparity_cli.demo.recorded_run import RUN, names_the_late_fault, record_a_late_fault
 from opparity_cli.demo.story import BISECTED, STORY, DemoPush
 from opparity_cli.output.bisect_table import print_trail
 from opparity_cli.output.matrix import aligned, matrix_lines
@@ -74,12 +75,13 @@ def run_demo(port: int, *, keep_serving: bool) -> int:
                 console.print(f"{link}\nThe link signs you in. Open it to follow the jobs.")
             results = list(_play(console, api, repository))
             print_verdicts(console, results)
+            missed_the_fault = _misses_a_late_fault(console, api, folder, url, token)
             missed_the_race = _misses_a_race(console, api, folder / "cuda")
             if keep_serving:
                 console.print(f"\n{link}\nCtrl-C stops the demo and removes its data.")
                 with suppress(KeyboardInterrupt):
                     wait_for_interrupt()
-    return 1 if missed_the_race or any(result.surprise for result in results) else 0
+    return int(missed_the_fault or missed_the_race or any(each.surprise for each in results))
 
 
 def _client(url: str, token: str) -> httpx.Client:
@@ -112,6 +114,31 @@ def _play(console: Console, api: httpx.Client, repository: Path) -> Iterator[Dem
                 _print_report(console, report)
             yield DemoResult(push, kind, report)
         before = sha
+
+
+def _misses_a_late_fault(
+    console: Console, api: httpx.Client, folder: Path, url: str, token: str
+) -> bool:
+    """Records a real training, which streams to the demo's service."""
+    console.print("\nA recorded run", style="bold")
+    console.print(
+        "An uncommitted edit makes relu work in blocks of 128, and gets the rest wrong. Two ranks "
+        "train with it under `opparity record`. Only an epoch's last, short batch has a rest.",
+        soft_wrap=False,
+    )
+    cache_dir = next(folder.glob("home/projects/*/cache"), folder / "cache")
+    with console.status("Training"):
+        server = {"OPPARITY_URL": url, "OPPARITY_TOKEN": token}
+        said = record_a_late_fault(folder / "recorded", cache_dir, _PROJECT, **server)
+    reply = api.get(page := f"/projects/{_PROJECT}/runs/{RUN}")
+    report = Report.model_validate(reply.json()["report"]) if reply.is_success else None
+    if report and names_the_late_fault(report):
+        _print_report(console, report)
+        console.print(f"Its page: {url}{page}")
+        return False
+    console.print(plain(said))
+    console.print("It should have named the short batch's step and rank.", style="bold red")
+    return True
 
 
 def _misses_a_race(console: Console, api: httpx.Client, folder: Path) -> bool:
