@@ -8,7 +8,7 @@ from opparity.checks.failures import failure
 from opparity.checks.op_huge import with_huge_case
 from opparity.checks.op_verdict import conclude_op
 from opparity.checks.side_runner import KEEPS_STATE, CheckResult, SideRunner
-from opparity.checks.simulation import with_proof_of_launches
+from opparity.checks.simulation import is_beyond_the_simulator, with_proof_of_launches
 from opparity.executor.task_result import TaskResult
 from opparity.manifest.known import is_known, known_divergences
 from opparity.manifest.plan import PlannedCheck
@@ -74,7 +74,7 @@ class OpRun:
     def _after_failing(self, task_result: TaskResult) -> CheckResult | None:
         """Returns the result of a task that did not finish, or None to start again."""
         where, check = task_result.exit.position, failure(self._planned, task_result)
-        if where.case is None or (check.verdict is Verdict.SKIPPED and task_result.is_simulated):
+        if where.case is None or is_beyond_the_simulator(check, task_result):
             return CheckResult(check)
         alone = self._run(export=where.case, steered=where.steered)
         if where.side == "reference" and task_result.exit.status == "crashed" and alone.finished:

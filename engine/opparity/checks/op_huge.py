@@ -26,8 +26,8 @@ def with_huge_case(
     op, dtype = planned.subject, planned.dtype or ""
     if dtype not in side_runner.context.manifest.ops[op].huge:
         return passed
-    if DEVICES[planned.device].is_simulated:
-        note = "Not run: the case of over 2^31 elements, which is too large to simulate."
+    if why := DEVICES[planned.device].why_no_huge_case:
+        note = f"Not run: the case of over 2^31 elements, which {why}."
         return passed.model_copy(update={"notes": [*passed.notes, note]})
     timeout = side_runner.op_timeout(op) * _TIMEOUT_FACTOR
     with _one_at_a_time:

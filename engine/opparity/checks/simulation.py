@@ -75,6 +75,12 @@ def simulator_failure(
     )
 
 
+def is_beyond_the_simulator(check: Check, task_result: TaskResult) -> bool:
+    """Whether the task ended on something that the simulator lacks, as other cases would too."""
+    device = task_result.request.task.context.device
+    return check.verdict is Verdict.SKIPPED and _is_simulated(device)
+
+
 @dataclass
 class Launches:
     """What the simulator saw of the ops in the tasks of one side.

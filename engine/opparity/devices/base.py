@@ -28,6 +28,8 @@ class Device:
         is_simulated: Its CUDA kernels run in `opparity.simulator`, on tensors that are on the CPU.
             Only the simulator's own parts ask for this.
         timeout_factor: How many times its `timeout` a check may take on it.
+        records_coverage: Its kernels record which lines ran, without an instrumented build.
+        why_no_huge_case: Ends "the case of over 2^31 elements, which", if it cannot run that.
         why_no_benchmarks: A sentence, if times that are measured on it mean nothing.
     """
 
@@ -45,6 +47,8 @@ class Device:
     has_streams: bool
     is_simulated: bool = False
     timeout_factor: float = 1
+    records_coverage: bool = False
+    why_no_huge_case: str | None = None
     why_no_benchmarks: str | None = None
 
     @property

@@ -19,6 +19,8 @@ class CudaSimulator(Cpu):
     toolchain = "opparity.build.simulator_toolchain:SimulatorToolchain"
     is_simulated = True
     timeout_factor = 4
+    records_coverage = True
+    why_no_huge_case = "is too large to simulate"
     why_no_benchmarks = (
         "The CUDA simulator's times say nothing about a GPU's. Run benchmarks with `--device gpu`."
     )

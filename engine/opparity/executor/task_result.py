@@ -13,7 +13,6 @@ from pydantic import TypeAdapter
 
 from opparity import limits
 from opparity.arrays import Array
-from opparity.devices.registry import DEVICES
 from opparity.errors import SetupError
 from opparity.protocol.files import (
     ARRAYS_FILE,
@@ -97,10 +96,6 @@ class TaskResult:
         names = (LOG_FILE, ERROR_FILE, RESULT_FILE)
         files = (self._file(rank, name) for rank in self.ranks for name in names)
         return "\n".join(read_tail(file, _SEARCHED_BYTES) for file in files)
-
-    @property
-    def is_simulated(self) -> bool:
-        return DEVICES[self.request.task.context.device].is_simulated
 
     def simulator_findings(self) -> list[Finding]:
         """What the CUDA simulator found, first on the rank that ended the task."""

@@ -100,6 +100,10 @@ def synchronize() -> None:
         paddle.device.synchronize(place())
 
 
+def can_reorder_threads() -> bool:
+    return _chosen.simulator is not None
+
+
 def in_another_thread_order() -> contextlib.AbstractContextManager[None]:
     """Changes the order of a kernel's threads, on a device that lets us choose it."""
     simulator = _chosen.simulator

@@ -43,6 +43,8 @@ class Simulator:
         self._build_server, self._rank_context = build_server, rank_context
         self._library: ctypes.CDLL | None = None
         self._compiler = _COMPILER(self._answer)
+        # An op that checks for CUDA errors throws after a fault, and whoever catches that goes on.
+        self._on_throw = ctypes.CFUNCTYPE(None)(self.stop_at_a_fault)
         self._findings_read = 0
 
     def attach(self, path: Path) -> None:
@@ -54,6 +56,7 @@ class Simulator:
         library.opparity_sim_set_findings_file(os.fsencode(folder / FINDINGS_FILE))
         library.opparity_sim_set_compiler(self._compiler)
         library.opparity_sim_set_host_threads(max(usable_cores() // self._rank_context.ranks, 1))
+        library.opparity_shim_on_throw(self._on_throw)
         library.opparity_shim_enable(os.fsencode(folder / LAUNCHES_FILE))
         self._library = library
         _follow_moves(library)
@@ -96,6 +99,7 @@ class Simulator:
         finally:
             if library is not None:
                 library.opparity_shim_end_call(function.encode())
+                self.stop_at_a_fault()
 
     def _answer(self, ptx: bytes, kernel: bytes, answer: int, capacity: int) -> int:
         """The runtime's callback for a kernel's first launch. It must not raise."""

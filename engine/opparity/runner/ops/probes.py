@@ -30,7 +30,7 @@ def record(comparator: CallComparator, call: Call, may_raise: bool) -> Recording
         if isinstance(reply := worker.run(call), Fault):
             return {} if reply.kind == "costly" else None
         return reply.recordings if reply.raised is None else refusal
-    if not device.current().is_simulated:
+    if not device.current().records_coverage:
         return {}
     coverage.take()
     try:

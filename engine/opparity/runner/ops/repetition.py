@@ -41,7 +41,7 @@ class Repetition:
         for key, values in first.values.items():
             if key in again.values and same_values(values, again.values[key]):
                 continue
-            if device.current().is_simulated:
+            if device.can_reorder_threads():
                 yield self._in_another_order(call, again, expectation, random)
                 return
             if not self._operator.spec.repeatable:

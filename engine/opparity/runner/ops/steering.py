@@ -129,6 +129,6 @@ class Steering:
     def _why_nothing_was_recorded(self) -> str:
         if self._recordings:
             return "the library names no source line under the manifest's folder"
-        if device.current().runs_cuda and not device.current().is_simulated:
+        if device.current().has_gpu_place:
             return "a GPU does not record it. `--device cuda-sim` does"
         return "no case ran in an instrumented build"

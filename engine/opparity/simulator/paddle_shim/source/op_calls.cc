@@ -30,6 +30,7 @@ std::string launches_file;
 std::mutex mutex;
 std::set<std::string> recorded;
 std::atomic<unsigned> tallest_grid;
+void (*on_throw)();
 
 thread_local std::map<const phi::TensorBase*, std::string> input_names;
 thread_local uint64_t launches_before;
@@ -70,6 +71,7 @@ void run_op(const Op& op, paddle::CustomOpKernelContext* context) {
     op.kernel(context);
   } catch (...) {
     end_call(op.name);
+    if (on_throw) on_throw();
     throw;
   }
   for (const Tensor& output : *context->AllMutableOutput()) adopt(output);
@@ -114,6 +116,9 @@ extern "C" {
 SHIM_EXPORT void opparity_shim_enable(const char* launches_file) {
   shim::launches_file = launches_file;
 }
+
+// `call` gets its turn before an op's exception reaches Paddle.
+SHIM_EXPORT void opparity_shim_on_throw(void (*call)()) { shim::on_throw = call; }
 
 // These surround a pybind11 function, which does not register with Paddle.
 SHIM_EXPORT void opparity_shim_begin_call() { shim::begin_call(); }
