@@ -91,7 +91,25 @@ def largest_gap(reference: Array, candidate: Array) -> float | None:
 
 
 def same_first_weights(reference: Run, candidate: Run) -> bool:
-    return len({rank.trace.first_weights for rank in (*reference, *candidate)}) == 1
+    """Whether all ranks that hold the same part of the model began alike."""
+    ranks = (*reference, *candidate)
+    return all(
+        rank.trace.first_weights == ranks[_first_replica(ranks, rank)].trace.first_weights
+        for rank in ranks
+    )
+
+
+def same_shapes(reference: Run, candidate: Run) -> bool:
+    """Whether the sides' parameters have the same names and shapes, in each part of the model."""
+    return _shapes(reference) == _shapes(candidate)
+
+
+def _shapes(run: Run) -> list[int]:
+    return [rank.trace.shapes for n, rank in enumerate(run) if _first_replica(run, rank) == n]
+
+
+def _first_replica(run: Run, rank: RankRun) -> int:
+    return [each.trace.shard.part for each in run].index(rank.trace.shard.part)
 
 
 def same_data(reference: Run, candidate: Run) -> bool:
@@ -141,7 +159,7 @@ def inconclusive_training(run: Run, dtype: str, is_script: bool = False) -> Iter
         )
     if not len(run[0].losses):
         return
-    if not all(trace.weights_moved for trace in traces):
+    if not any(trace.weights_moved for trace in traces):
         yield "The weights never changed. Check the learning rate and the optimizer's parameters."
     yield from _inconclusive_ranks(run, is_script)
 
@@ -151,11 +169,13 @@ def _inconclusive_ranks(run: Run, is_script: bool) -> Iterator[str]:
         _ADVICE_FOR_A_SCRIPT if is_script else _ADVICE_FOR_A_FACTORY
     )
     for number, rank in enumerate(run[1:], start=1):
-        if np.array_equal(rank.column("batch"), run[0].column("batch")):
+        has_own_data = rank.trace.shard.has_own_data
+        if has_own_data and np.array_equal(rank.column("batch"), run[0].column("batch")):
             yield f"Ranks 0 and {number} saw the same data. {for_same_data}"
-        apart = np.flatnonzero(rank.column("parameters") != run[0].column("parameters"))
+        first = _first_replica(run, rank)
+        apart = np.flatnonzero(rank.column("parameters") != run[first].column("parameters"))
         if len(apart):
             yield (
-                f"Ranks 0 and {number} hold different weights after step {apart[0]}, so they are "
-                f"not synchronised. {for_different_weights}"
+                f"Ranks {first} and {number} hold different weights after step {apart[0]}, so they "
+                f"are not synchronised. {for_different_weights}"
             )

@@ -101,6 +101,23 @@ class OpUse:
 
 
 @dataclass(frozen=True)
+class Shard:
+    """One rank's share of a model that a script splits. By default it is the whole model.
+
+    Attributes:
+        part: Equal on the ranks that are replicas, and so must hold the same weights.
+        stage: Its place in a pipeline.
+        has_own_data: False if it works on another rank's batch, or on what that rank made of it.
+        missing_layers: The patterns of the manifest's `layers` that its stage does not have.
+    """
+
+    part: list[int] = field(default_factory=list)
+    stage: int = 0
+    has_own_data: bool = True
+    missing_layers: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class Trace:
     """One rank's run. Its arrays are `losses`, and `digests` with a row for each step.
 
@@ -128,6 +145,7 @@ class Trace:
     ended_after: int | None = None
     ignored_amp: list[str] = field(default_factory=list)
     scalars: dict[str, list[float | None]] = field(default_factory=dict)
+    shard: Shard = field(default_factory=Shard)
 
 
 DIGEST_COLUMNS = (
@@ -189,6 +207,8 @@ class Mismatch:
     case_name: str | None = None
     spans_calls: bool = False
     tentative_case: int | None = None
+    # In the step test, how many tensors the rank computes before this one.
+    order: int = 0
 
     def on_its_case(self, op: str) -> str:
         return f"{op}{self.claim} on {self.case_name}."

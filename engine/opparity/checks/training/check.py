@@ -31,7 +31,7 @@ _PHASE_OF_COLUMN: dict[str, Phase] = {
 def judge_tensors(pair: WorkloadPair, exact: bool = False) -> Check:
     """Trains both sides and gives the verdict. Rounding is judged only if the bits differ."""
     both = train_both(pair)
-    if pair.steps and both.reference.run[0].trace.shapes != both.candidate.run[0].trace.shapes:
+    if pair.steps and not runs.same_shapes(both.reference.run, both.candidate.run):
         return _unlike_models(pair)
     columns = runs.comparable_columns(pair.reference, pair.candidate)
     differing = runs.first_differing_bits(both.reference.run, both.candidate.run, columns)

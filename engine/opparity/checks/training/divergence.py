@@ -34,7 +34,7 @@ def judged(pair: WorkloadPair, task_result: TaskResult) -> list[Findings]:
     mismatches = [(rank, each.mismatch) for rank, each in enumerate(findings) if each.mismatch]
     if not mismatches:
         return findings
-    rank, mismatch = min(mismatches, key=lambda b: (b[1].step or 0, PHASES.index(b[1].phase), b[0]))
+    rank, mismatch = min(mismatches, key=lambda each: _when(pair, *each))
     unlike = sorted(pair.differences & _CHANGES_RANDOM_NUMBERS)
     if unlike and any(each.drew_random_numbers for each in findings):
         raise pair.end(
@@ -63,6 +63,15 @@ def judged(pair: WorkloadPair, task_result: TaskResult) -> list[Findings]:
         evidence=evidence,
         likely_cause=cause,
     )
+
+
+def _when(pair: WorkloadPair, rank: int, mismatch: Mismatch) -> tuple[int, ...]:
+    """Sorts mismatches in the order of computation, since a fault spreads from rank to rank."""
+    ranks = [each.run[rank] for each in pair.runs.values() if rank < len(each.run)]
+    stage, is_loss = ranks[0].trace.shard.stage if ranks else 0, mismatch.tensor == "loss"
+    if is_loss or mismatch.phase == "backward":
+        stage = -stage
+    return mismatch.step or 0, PHASES.index(mismatch.phase), is_loss, stage, mismatch.order, rank
 
 
 def blamed_op(pair: WorkloadPair) -> str | None:

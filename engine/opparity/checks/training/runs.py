@@ -95,8 +95,7 @@ def _needs_feeding(pair: WorkloadPair, reference: Trained, candidate: Trained) -
     if not pair.steps and "factory" in pair.differences:
         # The models that the factories make are what is compared.
         return False
-    same_model = first[0].trace.shapes == second[0].trace.shapes
-    same_weights = not same_model or runs.same_first_weights(first, second)
+    same_weights = not runs.same_shapes(first, second) or runs.same_first_weights(first, second)
     same_data = not pair.steps or runs.same_data(first, second)
     if same_weights and same_data:
         return False

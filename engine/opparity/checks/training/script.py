@@ -58,6 +58,7 @@ class ScriptPair(WorkloadPair):
         self.note(*(note for trace in traces for note in trace.notes))
         if side.role == "reference":
             self._first_reference = trained
+            self._require_layers(trained.run)
         else:
             self._require_same_start(self._first_reference.run, trained.run)
         if (taken := min(trace.ended_after or self.steps for trace in traces)) in range(self.steps):
@@ -73,13 +74,23 @@ class ScriptPair(WorkloadPair):
             self._require_repeating()
         return stepped, again
 
+    def _require_layers(self, run: runs.Run) -> None:
+        """A stage of a pipeline has only its own layers, and cannot tell a misspelt name."""
+        for pattern in run[0].trace.shard.missing_layers:
+            if all(pattern in rank.trace.shard.missing_layers for rank in run):
+                raise SetupError(
+                    f"opparity.toml: workloads.{self.planned.subject}.layers: no stage of the "
+                    f'pipeline has a layer "{pattern}". Use a name from its `named_sublayers()`.'
+                )
+
     def _require_same_start(self, reference: runs.Run, candidate: runs.Run) -> None:
-        if reference[0].trace.shapes != candidate[0].trace.shapes:
+        if not runs.same_shapes(reference, candidate):
             return
         if not runs.same_first_weights(reference, []):
             raise SetupError(
                 "The script's ranks began with different weights. Train the model through "
-                "fleet.distributed_model or paddle.DataParallel."
+                "fleet.distributed_model or paddle.DataParallel. If the script splits a layer by "
+                "hand, set `is_distributed = True` on those parameters."
             )
         if not runs.same_first_weights(reference, candidate):
             raise SetupError(f"The script began with other weights on each side. {_REPEATING}")

@@ -11,6 +11,7 @@ import paddle
 
 from opparity.arrays import Array
 from opparity.errors import SetupError, Unavailable
+from opparity.protocol.results import Shard
 from opparity.protocol.tasks import WorkloadTask
 from opparity.runner import heartbeat
 from opparity.runner.backend import compat, device
@@ -74,6 +75,8 @@ class TrainingState(Protocol):
     def inconclusive_reasons(self) -> list[str]: ...
 
     def notes(self) -> list[str]: ...
+
+    def shard(self) -> Shard: ...
 
 
 class Trainer(ABC):
@@ -152,6 +155,10 @@ class Trainer(ABC):
     def notes(self) -> list[str]:
         """Returns a sentence for each thing it did that is right, but may surprise the user."""
         return []
+
+    def shard(self) -> Shard:
+        """Every rank trains the whole model."""
+        return Shard()
 
     def _call_factory(self) -> Workload:
         task, side = self._task, self.side

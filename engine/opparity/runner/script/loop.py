@@ -1,6 +1,7 @@
 """Watches a script's training loop from inside Paddle's calls, and reports each step."""
 
 import contextlib
+import dataclasses
 import mmap
 import os
 import threading
@@ -8,23 +9,23 @@ import traceback
 from collections.abc import Iterator
 from typing import Any, NoReturn, Protocol
 
-import numpy as np
 import paddle
 
 from opparity.arrays import Array
 from opparity.errors import SetupError
-from opparity.protocol.results import Phase
+from opparity.protocol.results import Phase, Shard
 from opparity.protocol.tasks import WorkloadTask
 from opparity.runner import heartbeat
 from opparity.runner.backend import compat
 from opparity.runner.backend import device as devices
-from opparity.runner.backend.compat import graphs, scripts
+from opparity.runner.backend.compat import graphs, scripts, sharding
 from opparity.runner.backend.digests import digest
 from opparity.runner.backend.patching import intercept, on_creation
 from opparity.runner.backend.tensors import to_array, to_storage, to_view
 from opparity.runner.loading.operators import Function, Operator
 from opparity.runner.modes.trainer import Step
-from opparity.runner.script.data_hasher import DataHasher, tensors_in
+from opparity.runner.script.data_hasher import DataHasher
+from opparity.runner.script.losses import StepLoss
 from opparity.runner.script.models import ScriptModels
 from opparity.runner.script.step_calls import MOST_EVALUATED, StepCalls
 from opparity.runner.script.swapping import require_distinct
@@ -68,11 +69,10 @@ class LoopWatcher:
         self._step_calls = StepCalls(lambda: Recorder(operators, task.side.functions, isolate))
         self._notes: dict[str, None] = {}
         self._captured: set[str] = set()
+        self._missing_layers: list[str] = []
         self._optimizer_classes: set[type] = set()
         self._began_with: tuple[list[str], int] | None = None
-        self._losses: list[Array] = []
-        self._loss = np.zeros((), "float64" if task.side.dtype == "float64" else "float32")
-        self._scaled: tuple[Any, Any] = (None, None)
+        self._loss = StepLoss(task.side.dtype)
         self._phase: Phase = "forward"
         self._depth = self._op_calls = 0
         self._is_hidden = self._is_stepping = self._is_loading = self._is_evaluating = False
@@ -86,7 +86,10 @@ class LoopWatcher:
 
     @property
     def parameters(self) -> dict[str, Any]:
-        return self._models.state
+        return {name: sharding.stored(tensor) for name, tensor in self._models.state.items()}
+
+    def shard(self) -> Shard:
+        return dataclasses.replace(self._models.shard(), missing_layers=self._missing_layers)
 
     def weights(self) -> dict[str, Array]:
         return {name: to_array(tensor) for name, tensor in self.parameters.items()}
@@ -96,7 +99,7 @@ class LoopWatcher:
 
     def set_weights(self, weights: dict[str, Array]) -> None:
         for name, values in weights.items():
-            tensor = self.parameters[name]
+            tensor = sharding.stored(self._models.state[name])
             tensor.set_value(to_storage(values, compat.dtype_name(tensor)))
 
     def programs(self) -> dict[str, dict[str, int]]:
@@ -122,7 +125,7 @@ class LoopWatcher:
         intercept(paddle.nn.Layer, "__call__", self._call_layer)
         intercept(paddle.Tensor, "backward", self._backward)
         intercept(paddle.autograd, "backward", self._backward)
-        intercept(*scripts.LOSS_SCALING, self._scale)
+        self._loss.install()
         scripts.load_on_demand(self._listener.fail)
         for iterator in scripts.LOADER_ITERATORS:
             intercept(iterator, "__next__", self._load)
@@ -199,12 +202,12 @@ class LoopWatcher:
     def _start_pass(self, is_evaluating: bool, *arguments: Any) -> None:
         self._is_evaluating = is_evaluating
         heartbeat.locate(phase="evaluate" if is_evaluating else "forward", step=self.steps_taken)
-        if not (is_evaluating or self.steps_taken or self._losses):
+        if not (is_evaluating or self.steps_taken or self._loss.passes):
             self._begin(*arguments)
 
     def _begin(self, *arguments: Any) -> None:
         self._models.refresh()
-        if self.trained and arguments and not self._op_calls:
+        if self.trained and arguments and not self._op_calls and self.shard().has_own_data:
             self._data_hasher.add_if_first(arguments)
         if self._fingerprint() != self._began_with:
             self._listener.begin()
@@ -214,12 +217,20 @@ class LoopWatcher:
                 self._find_captured()
 
     def _fingerprint(self) -> tuple[list[str], int]:
-        named = {k: v for k, v in self.parameters.items() if scripts.is_parameter(v)}
-        return [*named, *self.trained], digest(map(to_view, named.values()))
+        named = {k: v for k, v in self._models.state.items() if scripts.is_parameter(v)}
+        views = [to_view(sharding.stored(each)) for each in named.values()]
+        return [*named, *self.trained], digest(views)
 
     def _find_captured(self) -> None:
         key = f"workloads.{self._task.workload}.layers"
-        self._captured = set(find_layers(self._models, self._task.layers, key))
+        self._captured, self._missing_layers = set(), []
+        for pattern in self._task.layers:
+            try:
+                self._captured.update(find_layers(self._models, [pattern], key))
+            except SetupError:
+                if not sharding.is_pipeline():
+                    raise
+                self._missing_layers.append(pattern)
 
     def _load(self, read: Function, iterator: Any) -> Any:
         if not self._is_watching() or self._is_loading:
@@ -235,22 +246,14 @@ class LoopWatcher:
             self._data_hasher.add(batch)
         return batch
 
-    def _scale(self, scale: Function, scaler: Any, /, *args: Any, **kwargs: Any) -> Any:
-        scaled = scale(scaler, *args, **kwargs)
-        self._scaled = (scaled, tensors_in([args, kwargs]))
-        return scaled
-
     def _backward(self, backward: Function, /, *args: Any, **kwargs: Any) -> Any:
         # Recomputation starts a backward pass inside another.
         if not self._is_watching() or self._phase == "backward":
             return backward(*args, **kwargs)
-        phase, (scaled, plain) = self._phase, self._scaled
+        phase = self._phase
         with self._fatal():
-            roots = tensors_in(args[0] if args else kwargs.get("tensors"))
-            roots = [plain[0] if root is scaled else root for root in roots]
-            self._losses.append(np.sum([to_array(root).sum() for root in roots]))
-            self._scaled = (None, None)
-            if len(self._losses) > _MOST_BACKWARD_PASSES:
+            self._loss.add_pass(args[0] if args else kwargs.get("tensors"))
+            if self._loss.passes > _MOST_BACKWARD_PASSES:
                 raise SetupError(
                     f"The script ran {_MOST_BACKWARD_PASSES} backward passes without a step. "
                     + HOW_STEPS_ARE_COUNTED
@@ -280,7 +283,7 @@ class LoopWatcher:
                 self._begin()
             parameters = scripts.optimized(optimizer)
             # A second optimizer would show the same backward pass again, one step late.
-            gradients = self._gradients(parameters) if self._losses else {}
+            gradients = self._gradients(parameters) if self._loss.passes else {}
         self._is_stepping = True
         # L-BFGS is given the forward pass as a function.
         self._enter("forward" if any(map(callable, [*args, *kwargs.values()])) else "update")
@@ -297,20 +300,19 @@ class LoopWatcher:
             name: to_array(gradient)
             for parameter in parameters
             if (name := self._models.name_of(parameter)) and not parameter.stop_gradient
-            if (gradient := parameter.grad) is not None and compat.holds_data(gradient)
+            if (gradient := sharding.stored(parameter).grad) is not None
+            if compat.holds_data(gradient)
         }
 
     def _end_step(self, parameters: list[Any], gradients: dict[str, Array]) -> None:
         index = self.steps_taken
         self._models.refresh()
         self._require_watched()
-        if self._losses:
-            self._loss, self._losses = np.asarray(np.sum(self._losses)), []
-        elif not index:
+        if not (index or self._loss.passes):
             self.note("The script steps before any `backward`, so its loss counts as 0 until one.")
         calls, activations = self._step_calls.take({id(each) for each in parameters})
         self.steps_taken += 1
-        step = Step(self._loss, calls, gradients, activations)
+        step = Step(self._loss.take(), calls, gradients, activations)
         self._listener.step(index, self._data_hasher.take(), step)
         self._enter("forward")
         heartbeat.locate(step=self.steps_taken, side=self.side.role)

@@ -5,9 +5,9 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
-import paddle
-
+from opparity.protocol.results import Shard
 from opparity.runner.backend import compat
+from opparity.runner.backend.compat import sharding
 from opparity.runner.backend.compat.scripts import optimized
 
 _PRUNE_EVERY = 10_000
@@ -49,6 +49,9 @@ class ScriptModels:
     def named_sublayers(self) -> Iterator[tuple[str, Any]]:
         return iter(self._layers.items())
 
+    def shard(self) -> Shard:
+        return sharding.own_shard(self.state.values(), self._optimizers)
+
     def register(self, layer: Any) -> None:
         """Names a layer that the script calls, with the whole model that it belongs to."""
         if self.name_of(layer) is None and self._first_unnamed(layer) is not None:
@@ -58,7 +61,8 @@ class ScriptModels:
 
     def refresh(self) -> None:
         self._name_all()
-        given = [each for optimizer in self._optimizers for each in optimized(optimizer)]
+        optimizers = sharding.outermost(self._optimizers)
+        given = [each for optimizer in optimizers for each in optimized(optimizer)]
         for parameter in given:
             if self.name_of(parameter) is None:
                 self._adopt(parameter)
@@ -74,7 +78,7 @@ class ScriptModels:
             for reference in self._created
             # Its constructor may not have begun.
             if (layer := reference()) is not None and "training" in vars(layer)
-            if not isinstance(layer, paddle.DataParallel)
+            if not isinstance(layer, sharding.MODEL_WRAPPERS)
             and any(each is tensor for _, each in _state_of(layer))
         ]
         if owners:
@@ -102,4 +106,4 @@ class ScriptModels:
 
 def _state_of(layer: Any) -> Iterator[tuple[str, Any]]:
     named = itertools.chain(layer.named_parameters(), layer.named_buffers())
-    return ((name, tensor) for name, tensor in named if compat.holds_data(tensor))
+    return ((name, each) for name, each in named if compat.holds_data(sharding.stored(each)))

@@ -75,6 +75,7 @@ class StepTest:
         )
         # A buffer that changes its shape, as a cache does, is left to each side from then on.
         self._excluded: set[str] = set()
+        self._order: dict[str, int] = {}
 
     def run(self, weights: dict[str, Array]) -> None:
         for index in range(self._task.steps):
@@ -85,8 +86,11 @@ class StepTest:
             if self._findings.mismatch and self._rank_context.ranks == 1:
                 break
         self._findings.errors = self._judge.recorder.errors()
-        if self._findings.mismatch is None:
+        if (mismatch := self._findings.mismatch) is None:
             self._judge.conclude(self._findings)
+        else:
+            order = self._order.get(mismatch.tensor, 0)
+            self._findings.mismatch = dataclasses.replace(mismatch, order=order)
 
     def _judge_step(self, index: int, weights: dict[str, Array]) -> dict[str, Array]:
         """Judges one step, and returns the candidate's weights after it."""
@@ -96,6 +100,7 @@ class StepTest:
         # Each rank has running statistics of its own.
         nearest = received[rank_context.rank if len(received) == rank_context.ranks else 0][0]
         plain, *perturbed_runs = results = self._references.take_step(index, weights, received)
+        self._order |= _computing_order(plain)
         candidate = _candidate([tables for tables, _ in received], nearest, weights)
         if not task.side.splits_like(task.other):
             candidate = dataclasses.replace(candidate, activations={})
@@ -189,6 +194,11 @@ def _note_different_start(
 
 def step_result(step: Step, before: dict[str, Array], after: dict[str, Array]) -> StepResult:
     return StepResult(step.loss, step.gradients, _updates(before, after), step.activations)
+
+
+def _computing_order(step: StepResult) -> dict[str, int]:
+    backward = dataclasses.replace(step, gradients=dict(reversed(step.gradients.items())))
+    return {tensor: order for order, tensor in enumerate(backward.tensors())}
 
 
 def _without(weights: dict[str, Array], names: set[str]) -> dict[str, Array]:

@@ -90,4 +90,5 @@ class TraceBuilder:
             unsaved=unsaved,
             notes=self._trainer.notes(),
             ignored_amp=amp.ignored_dtypes(),
+            shard=self._trainer.shard(),
         )

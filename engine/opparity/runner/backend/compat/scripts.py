@@ -16,6 +16,7 @@ from paddle.distributed.fleet.meta_optimizers.dygraph_optimizer import (
 )
 from paddle.io.dataloader import dataloader_iter
 
+from opparity.runner.backend.compat.sharding import sliced_parameters
 from opparity.runner.backend.patching import intercept
 
 # Fleet's wrappers go on working after the optimizer inside them has stepped.
@@ -35,9 +36,14 @@ TO_STATIC_HOMES = (paddle.jit, paddle.jit.api)
 
 def optimized(optimizer: Any) -> list[Any]:
     """Returns the parameters that the optimizer was given, whether in groups or not."""
-    given = [
-        *(getattr(optimizer, "_parameter_list", None) or ()),
-        *(getattr(optimizer, "_param_groups", None) or ()),
+    # Not by `getattr`, which fleet's wrappers pass on to the optimizer inside them.
+    own = vars(optimizer)
+    while "_parameter_list" not in own and "_inner_opt" in own:
+        own = vars(own["_inner_opt"])
+    whole = sliced_parameters(optimizer) or own.get("_origin_parameter_list")
+    given = whole or [
+        *(own.get("_parameter_list") or ()),
+        *(own.get("_param_groups") or ()),
     ]
     groups = [each["params"] if isinstance(each, dict) else each for each in given]
     return list({id(each): each for each in paddle.utils.flatten(groups)}.values())
