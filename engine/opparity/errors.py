@@ -23,3 +23,11 @@ class BrokenLibrary(SetupError):
 
 class Stopped(Exception):
     """The caller asked the run to stop. Its processes are gone when this reaches the caller."""
+
+
+class CannotJudge(Exception):
+    """`assert_parity` was misused, or its call could not have shown a fault. The text says why."""
+
+
+class NotCheckedWarning(UserWarning):
+    """`assert_parity` passed, but left out something that its caller may take to be checked."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import os
 from collections.abc import Iterator
 
 import paddle
@@ -17,6 +18,12 @@ _mallopt = ctypes.CDLL(None).mallopt
 def poison_memory(is_on: bool = True) -> None:
     # Paddle's own fill flags do nothing on the CPU. glibc fills with the value's complement.
     _mallopt(_M_PERTURB, POISON_BYTE ^ 0xFF if is_on else 0)
+
+
+def reset_poison() -> None:
+    """Goes back to the setting with which the process began."""
+    asked = os.environ.get("MALLOC_PERTURB_", "")
+    _mallopt(_M_PERTURB, int(asked) if asked.isdecimal() else 0)
 
 
 class BackwardPoison:

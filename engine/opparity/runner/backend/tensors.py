@@ -74,3 +74,13 @@ def to_tensor(array: Array, dtype: str, layout: Layout = "plain") -> Any:
     pairs = np.stack([stored, np.full_like(stored, 7)], axis=-1)
     strides = [2 * math.prod(stored.shape[axis + 1 :]) for axis in range(stored.ndim)]
     return paddle.to_tensor(pairs.reshape(-1)).as_strided(list(stored.shape), strides).detach()
+
+
+def with_strides(tensor: Any, strides: list[int]) -> Any:
+    """Copies a tensor into a view with these strides, in elements."""
+    values = tensor.numpy()
+    span = 1 + sum((size - 1) * step for size, step in zip(values.shape, strides, strict=True))
+    buffer = np.full(span, 7, values.dtype)
+    in_bytes = [step * values.itemsize for step in strides]
+    np.lib.stride_tricks.as_strided(buffer, values.shape, in_bytes)[...] = values
+    return paddle.to_tensor(buffer).as_strided(list(values.shape), strides).detach()

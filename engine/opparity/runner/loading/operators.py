@@ -71,6 +71,9 @@ class Operator:
     The user's modules are imported when they are first needed.
     """
 
+    # Multiplies the number of elements at which a NumPy reference's gradient is taken.
+    DIFFERENCES_EFFORT = 1
+
     def __init__(self, context: TaskContext, name: str, libraries: Libraries) -> None:
         self.name, self._libraries = name, libraries
         self.spec = context.manifest.ops[name]

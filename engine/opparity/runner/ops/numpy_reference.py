@@ -101,7 +101,8 @@ def _differences(
             rounding += float(np.vdot(magnitudes[output], delta != 0))
         return change, rounding * 2.0**-52
 
-    for index in _sample(values.size, max(array.size for array in call.inputs.values())):
+    cost = max(array.size for array in call.inputs.values())
+    for index in _sample(values.size, cost, operator.DIFFERENCES_EFFORT):
         heartbeat.advance("backward", side="reference", op=operator.name)
         if not np.isfinite(values.flat[index]):
             continue
@@ -119,9 +120,9 @@ def _differences(
     return gradient, uncertainty
 
 
-def _sample(size: int, cost: int) -> list[int]:
+def _sample(size: int, cost: int, effort: int) -> list[int]:
     """Picks the elements: both ends, where faults gather, and the same few others every time."""
-    count = int(np.clip(_ELEMENTS_PER_GRADIENT // max(cost, 1), 4, 16))
+    count = int(np.clip(effort * _ELEMENTS_PER_GRADIENT // max(cost, 1), 4, 16 * effort))
     if size <= count:
         return list(range(size))
     return sorted({0, size - 1, *np.random.default_rng(size).choice(size, count - 2).tolist()})

@@ -217,3 +217,8 @@ def _plain_name(name: str) -> str:
         # One that works in place gets an underscore.
         return plain if plain in compat.custom_op_names() else plain.removesuffix("_")
     return plain if dialect == "pd_op" else name
+
+
+def own_dygraph(place: Any) -> Any:
+    """Enters dygraph from any mode, and keeps the caller's programs and names out of it."""
+    return paddle.base.dygraph.guard(place)
