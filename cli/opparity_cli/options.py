@@ -7,11 +7,12 @@ import typer
 
 from opparity.devices.registry import DEVICE_NAMES
 
+MOST_SEED = 2**31 - 1
 DEVICE_CHOICES = f"{', '.join(DEVICE_NAMES[:-1])} or {DEVICE_NAMES[-1]}"
 
 FolderArgument = Annotated[Path, typer.Argument(help="The folder that holds opparity.toml.")]
 SeedOption = Annotated[
-    int, typer.Option(min=0, max=2**31 - 1, help="Seeds the cases and the workloads.")
+    int, typer.Option(min=0, max=MOST_SEED, help="Seeds the cases and the workloads.")
 ]
 DeviceOption = Annotated[str, typer.Option(help=f"Where to run the ops: {DEVICE_CHOICES}.")]
 
