@@ -67,6 +67,10 @@ def test_updates_are_still_judged_after_a_flip():
     assert judge_steps([1e-4] + [0] * 9, [0] * 5 + [0.05] * 5) == (5, "update of w")
 
 
+def test_an_early_flip_does_not_cost_the_power_of_an_optimizer_that_forgets_it():
+    assert judge_steps([0, FLIP] + [0] * 10).power["the updates"] < 1e-3
+
+
 def test_a_nan_is_no_flip_unless_the_loss_is_scaled():
     errors = [0] * 9 + [np.nan]
     assert judge_steps(errors) == (9, "gradient of w")

@@ -20,6 +20,8 @@ _OPTIMIZER_ROUNDING = 128 * PRECISIONS["float32"].unit
 _FEWEST_FOR_A_MEDIAN = 8
 # An error in a gradient reaches an update through two moments, and is doubled for safety.
 _THROUGH_MOMENTS = 4.0
+# Updates within this many roundings of each other come from the same state.
+_AGREEMENT = 4.0
 
 
 class UpdateJudge:
@@ -36,7 +38,8 @@ class UpdateJudge:
         self.power: float | None = None
         self._tensor, self._unit, self._repeats = f"update of {name}", unit, repeats
         self._rounding = max(unit, _OPTIMIZER_ROUNDING)
-        self._largest_update, self._steps = 0.0, 0
+        self._largest_update = self._forgotten = 0.0
+        self._steps = self._agreed_steps = 0
         # Each is the largest so far, since an optimizer's moments remember.
         self._gradient_errors = np.zeros(shape, np.float32)
         self._perturbed_errors = np.zeros(shape, np.float32)
@@ -77,7 +80,17 @@ class UpdateJudge:
     ) -> Gap | None:
         """Returns the worst element that is wrong in this step and has been before, if any."""
         error = np.abs(found - expected)
-        tolerance = self._tolerance(before, expected, runs, drift, allowed)
+        sizes = np.fmax(np.abs(expected), rms(expected))
+        rounding = np.fmax(
+            self._unit * np.fmax(np.abs(before), rms(before)), self._rounding * sizes
+        )
+        self._largest_update = max(self._largest_update, peak_of(expected))
+        self._note_perturbed(expected, runs)
+        # Clipping by a norm passes a flip on to every element.
+        inherited = self._largest_update * self._gradient_errors + (drift - self._forgotten) * sizes
+        tolerance = allowed * np.fmax(rounding, self._perturbed_errors)
+        tolerance += _THROUGH_MOMENTS * inherited
+        self._forget_if_agreed(error, _AGREEMENT * rounding, expected, drift)
         self._note_power((tolerance + error + self._unit * np.abs(before)) / np.abs(expected))
         outside = np.asarray(~(error <= tolerance) & np.isfinite(expected))
         if not outside.any():
@@ -95,21 +108,27 @@ class UpdateJudge:
     def _noise(self, before: Array, expected: Array) -> float:
         return max(self._unit * rms(before), self._rounding * rms(expected))
 
-    def _tolerance(
-        self, before: Array, expected: Array, runs: Sequence[Array], drift: float, allowed: float
-    ) -> Array:
-        self._largest_update = max(self._largest_update, peak_of(expected))
-        # The middle one of three, so that one run's flip does not widen the tolerance for good.
-        low, high = self._perturbed_errors * 0, self._perturbed_errors * 0
+    def _note_perturbed(self, expected: Array, runs: Sequence[Array]) -> None:
+        """Keeps the second largest error, so that one run's flip does not widen the tolerance."""
+        second = largest = np.zeros_like(self._perturbed_errors)
         for run in runs:
             moved = np.abs(run - expected)
-            low, high = np.fmax(low, np.fmin(high, moved)), np.fmax(high, moved)
-        np.fmax(self._perturbed_errors, low, out=self._perturbed_errors)
-        sizes = np.fmax(np.abs(expected), rms(expected))
-        noise = np.fmax(self._unit * np.abs(before), max(self._rounding, drift) * sizes)
-        noise = np.fmax(np.fmax(noise, self._perturbed_errors), self._unit * rms(before))
-        inherited = _THROUGH_MOMENTS * self._largest_update * self._gradient_errors
-        return np.asarray(allowed * noise + inherited)
+            second, largest = np.fmax(second, np.fmin(largest, moved)), np.fmax(largest, moved)
+        np.fmax(self._perturbed_errors, second, out=self._perturbed_errors)
+
+    def _forget_if_agreed(self, error: Array, bound: Array, expected: Array, drift: float) -> None:
+        """Narrows the tolerance once the updates show that the optimizer has forgotten a flip.
+
+        A small update shows little of its element's state, so that element keeps more.
+        """
+        self._agreed_steps = self._agreed_steps + 1 if np.all(error <= bound) else 0
+        if self._agreed_steps >= self._repeats:
+            shown, flips = bound / np.abs(expected), drift - self._forgotten
+            np.fmin(self._gradient_errors + flips, shown, out=self._gradient_errors)
+            np.fmin(
+                self._perturbed_errors, shown * self._largest_update, out=self._perturbed_errors
+            )
+            self._forgotten = drift
 
     def _note_power(self, powers: Array) -> None:
         """Finds the best element over each run of as many steps as a fault needs to show."""
