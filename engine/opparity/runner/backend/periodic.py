@@ -61,7 +61,8 @@ def extremes(tensor: Any, rows: int, first: int = 0) -> tuple[Array, Array]:
     found: list[Array] = []
     for start in range(first, tensor.shape[0], step):
         heartbeat.advance("judge")
-        chunk = tensor[start : start + step]
+        # Without the clone, `numpy` would copy all the memory behind the slice.
+        chunk = tensor.detach()[start : start + step].clone()
         # Most chunks have the same bits, and NumPy is slow to compare half-precision numbers.
         if (bits := chunk.numpy().tobytes()) != previous:
             values = as_pairs(to_array(chunk))
