@@ -49,11 +49,13 @@ def conclude_op(planned: PlannedCheck, findings: Findings) -> Check:
         verdict, summary = Verdict.WITHIN_LIMIT, f"{op} is inside the manifest's limit on {cases}."
     else:
         verdict, summary = Verdict.EQUIVALENT, f"{op} differs by rounding only on {cases}."
+    steered = findings.coverage.steered_cases if findings.coverage else 0
     return planned.conclude(
         verdict,
         summary,
         error_ratio=findings.error_ratio,
-        terms={"compared": findings.compared},
+        # Fewer steered cases mean fewer branches in the op, and not an easier check.
+        terms={"compared": findings.compared - steered},
         power=None if findings.used_compare else max(power, unit) or None,
         notes=notes + limit_warnings(weakest, findings.used_limit) + power_notes([findings]),
     )

@@ -98,7 +98,12 @@ def test_only_the_ops_own_unreached_lines_are_listed(cpu):
         assert (listed.file, listed.first, listed.last) == ("paths.cc", first, first + 2)
         assert listed.source_text[0] == "const int64_t half = x.numel() / 2;  // <b>never</b>"
         assert check.coverage.lines - check.coverage.lines_run == 3
-    assert cpu.check("right").coverage.steered_cases > 0
+
+
+def test_steered_cases_are_no_term_that_a_later_commit_must_keep(cpu):
+    check = cpu.check("right")
+    assert (steered := check.coverage.steered_cases) > 0
+    assert f"on {check.terms['compared'] + steered} cases" in check.summary
 
 
 @pytest.mark.long

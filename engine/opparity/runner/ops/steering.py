@@ -49,17 +49,17 @@ class Steering:
     def observe(self, case: Case, call: Call) -> None:
         """Takes note of a case that has just been checked, and adds to a steered one's evidence."""
         findings = self._findings
-        was_compared, self._compared = findings.compared > self._compared, findings.compared
+        compared, self._compared = findings.compared - self._compared, findings.compared
         if self._current is not None:
             if findings.mismatch:
                 findings.mismatch = self._explained(findings.mismatch, self._current)
-            if was_compared:
+            if compared:
                 self._coverage.reached |= self._current.trace.reached
-                self._judged += 1
-        elif case.recipe.nonfinite and not was_compared and self._task.export is None:
+                self._judged += compared
+        elif case.recipe.nonfinite and not compared and self._task.export is None:
             self._keep(case, record(self._case_check.comparator, call, may_raise=True) or {})
         # A wrong result on a tentative case would not gate, so it vouches for no line.
-        elif was_compared and not case.recipe.tentative:
+        elif compared and not case.recipe.tentative:
             self._keep(case, self._case_check.recordings)
             self._unrecorded += not self._case_check.recordings and not case.recipe.lenient
 
