@@ -15,6 +15,7 @@ RunTool = Callable[[list[str]], str]
 
 # So many bytes are disassembled at once, since a library may hold hundreds of other ops.
 _CHUNK = 1 << 18
+_STANDARD = re.compile(r"_ZZ?N?K?(S[tas]|9__gnu_cxx)")
 _LAMBDA = re.compile(r"Ul\w+E\d*_")
 _INSTRUCTION = re.compile(
     r"^ *([0-9a-f]+):\t(?:(?:bnd|notrack|repz?|addr32|data16) )*(\S+)"
@@ -95,8 +96,9 @@ class Disassembly:
     def _text(self, start: int) -> str:
         if start not in self._texts:
             chunk = [each for each in self._starts if each // _CHUNK == start // _CHUNK]
+            wanted = self._users([at for at in chunk if not _STANDARD.match(self._names[at])])
             # A header's template may call the user's lambda.
-            wanted = self._users(chunk) | {at for at in chunk if _LAMBDA.search(self._names[at])}
+            wanted |= {at for at in chunk if _LAMBDA.search(self._names[at])}
             self._texts |= dict.fromkeys(chunk, "") | self._disassemble(wanted)
         return self._texts[start]
 

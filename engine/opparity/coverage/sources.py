@@ -40,10 +40,10 @@ class Sources:
         return lines[line.number - 1].rstrip() if line.number <= len(lines) else ""
 
     def _own_file(self, path: str) -> str | None:
-        file = path_in_tree(path, self._root)
-        if os.path.isabs(file) or _INSTALLED.search(path) or _VENDORED.search(file):
+        if _INSTALLED.search(path):
             return None
-        return os.path.normpath(file)
+        file = path_in_tree(path, self._root)
+        return None if os.path.isabs(file) or _VENDORED.search(file) else os.path.normpath(file)
 
     def _read(self, file: str) -> list[str]:
         try:
