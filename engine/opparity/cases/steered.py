@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from opparity.arrays import Array, is_float
+from opparity.cases.families import calling, magnitudes, special
 from opparity.cases.generate import Case, axis_sizes
 from opparity.cases.recipe import Axes, InputSlot, Recipe
 from opparity.coverage.steering.variants import Planted, Space, Variant
@@ -43,7 +44,6 @@ def steering_space(op: OpSpec, cases: Sequence[Case], words: Sequence[str]) -> S
         recipe = case.recipe
         way = [recipe.layout == "offset", sorted(recipe.omit), recipe.only_gradient, case.attrs]
         callings.setdefault(repr(way), case.number)
-    by_name = {case.recipe.name: case.number for case in reversed(variable)}
     sizes = [axis_sizes(axes, case.recipe) for case in cases]
     return Space(
         bounds={axis: axes.bounds(axis) for axis in axes.free(leading)},
@@ -56,13 +56,17 @@ def steering_space(op: OpSpec, cases: Sequence[Case], words: Sequence[str]) -> S
         ),
         ties=op.ties,
         callings=tuple(callings.values())[:_MOST_CALLINGS],
-        stresses=tuple(by_name[name] for name in _STRESSES if name in by_name),
+        stresses=tuple(_stresses(axes)),
     )
 
 
 def steered_case(op: OpSpec, base: Case, variant: Variant, number: int) -> Case:
     """Applies a variant to the generated case that it names."""
     recipe, name = base.recipe, "a steered case"
+    if variant.stress is not None:
+        stress = _stresses(Axes(op))[variant.stress]
+        taken = ("name", "draw", "layout", "keep_ties")
+        recipe = dataclasses.replace(recipe, **{key: getattr(stress, key) for key in taken})
     if recipe.draw is not InputSlot.normal or recipe.pick is not InputSlot.uniform:
         name += f" with {recipe.name}"
     elif recipe.layout != "plain" or recipe.omit:
@@ -82,6 +86,11 @@ def steered_case(op: OpSpec, base: Case, variant: Variant, number: int) -> Case:
         remedy=None,
     )
     return Case(number, recipe, base.attrs | dict(variant.attrs))
+
+
+def _stresses(axes: Axes) -> dict[str, Recipe]:
+    recipes = (each for family in (magnitudes, calling, special) for each in family.recipes(axes))
+    return {recipe.name: recipe for recipe in recipes if recipe.name in _STRESSES}
 
 
 def _planting(op: OpSpec, recipe: Recipe, planted: Planted) -> Callable[[InputSlot], Array]:

@@ -56,7 +56,9 @@ class Coverage(BaseModel):
         if self.steered_cases:
             text += f", with the help of {counted(self.steered_cases, 'steered case')}"
         return f"{text}." + (
-            f" Some was not measured, because {self.not_measured}." if self.not_measured else ""
+            f" Part of it was not measured, because {self.not_measured}."
+            if self.not_measured
+            else ""
         )
 
     def listing(self, most_ranges: int) -> list[str]:

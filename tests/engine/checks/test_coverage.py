@@ -16,7 +16,9 @@ LAB = SAMPLE_PROJECTS / "coverage_lab"
 SQUARE = {"reference": "refs:square", "inputs": {"x": ["n", "d"]}, "no_grad": ["x"]}
 PLUS = {"attrs": {"sign": "plus"}}
 CPU_OPS = {
-    **{name: {} for name in ("wide_tiles", "one_width", "narrow_window", "crashing")},
+    **{
+        name: {} for name in ("wide_tiles", "one_width", "usual_width", "narrow_window", "crashing")
+    },
     "right": {"dtypes": ["float32", "float64"]},
     "other_sign": PLUS | {"reference": "refs:signed"},
     "ignored_sign": PLUS,
@@ -61,6 +63,7 @@ def cuda(tmp_path_factory, cache_dir):
     [
         ("wide_tiles", Verdict.DIVERGED, "a steered case (x [64, 256])"),
         ("one_width", Verdict.DIVERGED, "a steered case with values of size 100"),
+        ("usual_width", Verdict.DIVERGED, "a steered case with values of size 100"),
         ("narrow_window", Verdict.DIVERGED, "a steered case, values near 3.3e+08 in x"),
         ("other_sign", Verdict.DIVERGED, "a steered case, sign = minus"),
         ("crashing", Verdict.FAILED, "a steered case"),

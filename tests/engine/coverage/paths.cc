@@ -1,4 +1,5 @@
 // Functions with paths that ordinary sizes do not take. A test reads the comments at lines' ends.
+#include <algorithm>
 #include <cstdint>
 #include <stdexcept>
 #include <string>
@@ -82,6 +83,13 @@ OP(nested) {
     if (d % 7 == 0 && (n + k) == 333) {
       sink = 1;  // hidden
     }
+  }
+}
+
+OP(after_a_rare_arm) {
+  const int64_t head = k == 4 ? std::min<int64_t>(3, d) : d;
+  for (int64_t i = head; i < d; ++i) {
+    sink = 1;  // hidden
   }
 }
 

@@ -20,13 +20,13 @@ pytestmark = pytest.mark.slow
 
 SOURCE = Path(__file__).with_name("paths.cc")
 AXES = ("n", "d", "k")
-GENERATED = [(5, 13, 3), (10, 6, 4), (8, 8, 8), (1, 1, 1)]
+GENERATED = [(5, 13, 3), (10, 6, 5), (8, 8, 8), (1, 1, 1)]
 GENERATED += [(n, 3, 2) for n in (2, 17, 64, 257, 4099, 70001)]
 GENERATED += [(3, d, 2) for d in (4, 31, 32, 256, 1025, 70001)]
 GENERATED += [(3, 2, k) for k in (4, 16, 65, 1025)]
 HIDING = ["aligned_and_wide", "one_width", "many_wide_rows", "in_proportion", "by_width"]
 HIDING += ["many_blocks", "exact_product", "by_a_helper", "by_flags", "nested", "by_mode"]
-HIDING += ["by_value"]
+HIDING += ["by_value", "after_a_rare_arm"]
 
 
 @pytest.fixture(scope="module")

@@ -43,6 +43,15 @@ Tensors OneWidth(const Tensor& input) {
   return {r.out};
 }
 
+// The same at a width that a generated case has.
+Tensors UsualWidth(const Tensor& input) {
+  Rows r(input);
+  if (r.d == 512) {
+    for (int64_t i = 0; i < r.n * r.d; ++i) r.y[i] = std::min(r.y[i], 1000.f);
+  }
+  return {r.out};
+}
+
 Tensors NarrowWindow(const Tensor& input) {
   Rows r(input);
   for (int64_t i = 0; i < r.n * r.d; ++i) {
@@ -93,6 +102,7 @@ Tensors Right(const Tensor& x) {
 
 REGISTER(wide_tiles, WideTiles);
 REGISTER(one_width, OneWidth);
+REGISTER(usual_width, UsualWidth);
 REGISTER(narrow_window, NarrowWindow);
 REGISTER(crashing, Crashing);
 REGISTER(right, Right);

@@ -39,8 +39,9 @@ class Moves:
         """Yields other ways to call the op, and sizes from which to learn the operands."""
         variant, space = parent.variant, self._space
         # The generated cases are the first one's variations already.
-        for case in (*space.callings, *space.stresses) if parent is not self._runs[0] else ():
-            yield dataclasses.replace(variant, case=case)
+        if parent is not self._runs[0]:
+            yield from (dataclasses.replace(variant, case=case) for case in space.callings)
+            yield from (dataclasses.replace(variant, stress=name) for name in space.stresses)
         if len({run.variant.sizes for run in self._reaching(target)}) < _ENOUGH_SIZES:
             for axis, size in enumerate(variant.sizes):
                 step = space.step(variant.axes[axis])

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from opparity.coverage.graph import Graph, Target
 from opparity.coverage.steering.moves import Moves, outcomes_at
+from opparity.coverage.steering.sizes import LONG
 from opparity.coverage.steering.variants import LARGEST, SMALL, Run, Space, Variant
 from opparity.coverage.trace import EQUAL, GREATER, LESS, Site, Trace, outcome_site
 
@@ -18,9 +19,13 @@ _MOST_PARENTS = 9
 _MOST_VOLUME = 2 * LARGEST
 _MOST_CASES = 32
 _MOST_MINOR_CASES = 6
+_MOST_RARE_PATHS = 3
 _MOST_EXTRA_CASES = 18
-# A parent up to this volume is as good as any.
-_TINY = 4096
+# A case of up to this volume costs next to nothing.
+_TINY = 1 << 14
+
+# A run, and the sites that make its path special.
+Taken = tuple[Run, frozenset[Site]]
 
 
 class Prober(Protocol):
@@ -48,12 +53,37 @@ class Search:
 
     def cases(self) -> list[Run]:
         """Returns the runs to judge: enough to cover all that was reached, then some variations."""
+        rare = self._rare_paths()
+        for run, goals in rare:
+            self._grown(run, goals)
         self._pursue_all()
         major, minor = self._covering()
         # The first case to take a path has ordinary values and round sizes, which hide much.
-        extras = itertools.zip_longest(*(self._variations(run, goals) for run, goals in major))
+        extras = itertools.zip_longest(*itertools.starmap(self._variations, [*major, *rare]))
         some = itertools.islice(filter(None, itertools.chain(*extras)), _MOST_EXTRA_CASES)
-        return [*(run for run, _ in major), *minor, *some]
+        chosen = {run.variant: run for run in (*(run for run, _ in major), *minor, *some)}
+        generated = {run.variant for run in self._runs[: self._generated]}
+        return [run for variant, run in chosen.items() if variant not in generated]
+
+    def _rare_paths(self) -> list[Taken]:
+        """The paths that generated cases took only at special sizes, and so with plain values."""
+        graph, usual = self._graph, self._runs[0].variant.sizes
+        common = {s for run in self._runs if run.variant.sizes == usual for s in run.trace.reached}
+        lines = graph.lines(common)
+        left = {
+            site
+            for site in graph.blocks.keys() & self._before - common
+            if graph.lines([site]) - (lines if graph.blocks[site].on_device else set())
+        }
+        paths: list[Taken] = []
+        runs = [r for r in self._runs if r.can_vary and self._space.allows(r.variant, _TINY)]
+        while runs and len(paths) < _MOST_RARE_PATHS:
+            run = max(runs, key=lambda run: len(run.trace.reached & left))
+            if not (goals := run.trace.reached & left):
+                break
+            paths.append((run, goals))
+            left -= goals
+        return paths
 
     def _pursue_all(self) -> None:
         aimed: set[Site] = set()
@@ -118,7 +148,7 @@ class Search:
             for number, run in enumerate(self._runs)
             if run.can_vary and not target.guards.isdisjoint(run.trace.reached)
         ]
-        reaching.sort(key=lambda each: max([_TINY, *each[1].variant.sizes]))
+        reaching.sort(key=lambda each: max([LONG, *each[1].variant.sizes]))
         sites = self._moves.deciding(target, reaching[0][1]) if reaching else []
         simplest: dict[tuple[int, ...], tuple[int, Run]] = {}
         for number, run in reaching:
@@ -142,7 +172,7 @@ class Search:
                 self._reached |= run.trace.reached
         return self._tried.get(variant)
 
-    def _covering(self) -> tuple[list[tuple[Run, frozenset[Site]]], list[Run]]:
+    def _covering(self) -> tuple[list[Taken], list[Run]]:
         """Picks few probes that reach all that is new: the major ones with their goals first."""
         graph, new = self._graph, self._reached - self._before
         ran = graph.lines(self._before) if new else set()
@@ -182,21 +212,19 @@ class Search:
             if name in own
         )
 
-    def _variations(self, run: Run, goals: frozenset[Site]) -> Iterator[Run]:
+    def _variations(self, run: Run, goals: frozenset[Site]) -> Iterator[Run | None]:
         """Yields runs along the same path with larger, uneven sizes, and with harder values."""
+        yield self._grown(run, goals)
+        for name in self._space.stresses:
+            yield self._still_reaching(dataclasses.replace(run.variant, stress=name), goals)
 
-        def still_reaching(variant: Variant) -> Run | None:
-            found = self._probe(variant, 2 * SMALL)
-            return found if found and goals <= found.trace.reached else None
-
-        grown = run
+    def _grown(self, run: Run, goals: frozenset[Site]) -> Run:
         for axis, size in enumerate(run.variant.sizes):
             larger = (size + 3 * self._space.step(run.variant.axes[axis]), 2 * size)
-            found = (still_reaching(grown.variant.resized(axis, each)) for each in larger)
-            grown = next(filter(None, found), grown)
-        if grown is not run:
-            yield grown
-        for case in self._space.stresses:
-            stressed = still_reaching(dataclasses.replace(run.variant, case=case))
-            if stressed and stressed is not run:
-                yield stressed
+            found = (self._still_reaching(run.variant.resized(axis, n), goals) for n in larger)
+            run = next(filter(None, found), run)
+        return run
+
+    def _still_reaching(self, variant: Variant, goals: frozenset[Site]) -> Run | None:
+        found = self._probe(variant, 2 * SMALL)
+        return found if found and goals <= found.trace.reached else None

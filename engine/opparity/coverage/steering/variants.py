@@ -27,13 +27,17 @@ class Planted(NamedTuple):
 
 @dataclass(frozen=True)
 class Variant:
-    """A generated case, by its number, with other sizes, attributes or values."""
+    """A generated case, by its number, with other sizes, attributes or values.
+
+    `stress` names the recipe whose values and layout it takes.
+    """
 
     case: int
     axes: tuple[str, ...]
     sizes: tuple[int, ...]
     attrs: tuple[tuple[str, Any], ...] = ()
     planted: Planted | None = None
+    stress: str | None = None
 
     def resized(self, axis: int, size: int) -> "Variant":
         return dataclasses.replace(self, sizes=(*self.sizes[:axis], size, *self.sizes[axis + 1 :]))
@@ -46,9 +50,10 @@ class Variant:
 
     @classmethod
     def from_json(cls, text: str) -> "Variant":
-        case, axes, sizes, attrs, planted = json.loads(text)
+        case, axes, sizes, attrs, planted, stress = json.loads(text)
         changes = tuple((name, value) for name, value in attrs)
-        return cls(case, tuple(axes), tuple(sizes), changes, Planted(*planted) if planted else None)
+        planted = planted and Planted(*planted)
+        return cls(case, tuple(axes), tuple(sizes), changes, planted, stress)
 
 
 @dataclass(frozen=True)
@@ -70,7 +75,7 @@ class Space:
         attrs: The attributes that may take other values, with the manifest's.
         words: Strings that the reference knows, to try for an attribute.
         callings: The first case of each way to call the op, such as without an optional input.
-        stresses: The cases whose values or layout most often show a fault.
+        stresses: The names of the recipes whose values or layout most often show a fault.
     """
 
     bounds: dict[str, SizeSpec]
@@ -81,7 +86,7 @@ class Space:
     float_inputs: tuple[str, ...] = ()
     ties: bool = True
     callings: tuple[int, ...] = ()
-    stresses: tuple[int, ...] = ()
+    stresses: tuple[str, ...] = ()
 
     def step(self, axis: str) -> int:
         return self.bounds[axis].multiple_of
