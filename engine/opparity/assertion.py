@@ -7,7 +7,10 @@ from opparity.checks.pass_verdict import too_weak, weakest_power
 from opparity.errors import CannotJudge, SetupError
 from opparity.protocol.results import Mismatch
 from opparity.runner.assertion.check import check_call
+from opparity.runner.ops.reference import working_precision
 
+# A pass states no power, so one that is beyond both of these is worth a warning.
+_WEAK_POWER, _WEAK_ROUNDINGS = 0.01, 256
 # What takes the place of a sentence that names one of the manifest's keys.
 _WITHOUT_A_MANIFEST = {
     "`no_grad`": "If the input is not meant to have one, give it alone `stop_gradient = True`.",
@@ -36,7 +39,11 @@ def judge_call(op: Any, reference: Any, args: tuple[Any, ...], kwargs: dict[str,
     if weakest is None and not all(array.size for array in call.inputs.values()):
         return [f"An input of {call.op} is empty, so no precision was checked.", *findings.notes]
     if reason := next(iter(findings.inconclusive_reasons), too_weak(weakest, used_limit=False)):
-        raise CannotJudge(f"Nothing can be said of {call.op} on {call.name}. {reason}")
+        raise CannotJudge(f"Nothing can be said of {call.op} on this call. {reason}")
+    name, power = weakest or ("", 0.0)
+    if power > max(_WEAK_POWER, _WEAK_ROUNDINGS * working_precision(call).unit):
+        weak = f"An error of {power:.0%} in {name} would have passed."
+        return [f"{weak} Use a more accurate reference, or better inputs.", *findings.notes]
     return findings.notes
 
 

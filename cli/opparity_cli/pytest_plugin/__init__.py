@@ -41,7 +41,8 @@ def pytest_terminal_summary(
 
 def _named_manifests(config: "pytest.Config") -> set[Path]:
     """Finds those on the command line or in `testpaths`, and with `--lf`, those that failed."""
-    named = [(config.invocation_params.dir, argument) for argument in config.args]
+    # With `--help`, an older pytest has no `args`.
+    named = [(config.invocation_params.dir, each) for each in getattr(config, "args", [])]
     if config.getoption("lf", False):
         named += [(config.rootpath, test) for test in config.cache.get("cache/lastfailed", {})]
     paths = [folder / str(name).partition("::")[0] for folder, name in named]

@@ -108,7 +108,8 @@ class CheckItem(pytest.Item):
             pytest.skip(text)
         if verdict is Verdict.KNOWN:
             pytest.xfail(text)
-        if not verdict.passed:
+        # Under `--runxfail`, that returns.
+        if not verdict.passed or verdict is Verdict.KNOWN:
             pytest.fail(text, pytrace=False)
         self.add_report_section("call", "opparity", text)
 

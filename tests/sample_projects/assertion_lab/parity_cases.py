@@ -218,6 +218,19 @@ def test_misuse_and_a_call_that_shows_nothing_are_no_assertion_errors(op, refere
         assert_parity(op, reference, x)
 
 
+def test_a_pass_that_a_large_error_would_have_got_too_says_so():
+    with pytest.warns(NotCheckedWarning, match="% in .* would have passed"):
+        assert_parity(lambda x: x.sin(), lambda x: paddle.sin(x + 0), (X + 9) * 1e4)
+
+
+def test_a_numpy_reference_may_have_a_kink_at_the_inputs():
+    assert_parity(F.relu, lambda x: np.maximum(x, 0), np.round(X[:3]))
+    with pytest.raises(AssertionError, match="gradient of x"):
+        assert_parity(
+            pylayer(F.relu, lambda g, x: [g]), lambda x: np.maximum(x, 0), np.round(X[:3])
+        )
+
+
 def test_an_empty_input_is_judged_on_its_shapes():
     with pytest.warns(NotCheckedWarning, match="is empty"):
         assert_parity(lambda x: x + x, lambda x: x * 2, X[:0])

@@ -100,6 +100,9 @@ class _CallCheck:
         call = dataclasses.replace(call, wanted=wanted)
         check = CaseCheck(operator, self.findings)
         forward = check.comparator.reference.forward(call, random_state(call))
+        if check.comparator.reference.is_numpy and _has_whole_numbers(call):
+            # Kinks lie there, on which finite differences rightly say nothing.
+            call = dataclasses.replace(call, ordinary=False)
         # Its notes are about double gradients, for which the caller has not asked.
         chooser = GradientChooser(check.comparator, Findings())
         for seed in range(_MOST_DRAWS):
@@ -125,6 +128,10 @@ class _CallCheck:
             return None
         cause = "it is right on contiguous copies of the inputs, so the op ignores their strides."
         return dataclasses.replace(mismatch, cause=cause)
+
+
+def _has_whole_numbers(call: Call) -> bool:
+    return any((call.inputs[name] % 1 == 0).any() for name in call.wanted)
 
 
 def _without_nan(inputs: dict[str, Array]) -> dict[str, Array]:
