@@ -18,7 +18,8 @@ _ADVICE_FOR_A_FACTORY = (
 )
 _ADVICE_FOR_A_SCRIPT = (
     "Give each its own part, as paddle.io.DistributedBatchSampler does.",
-    "Train the model through fleet.distributed_model or paddle.DataParallel.",
+    "Train the model through paddle.DataParallel, or through both fleet.distributed_model and "
+    "fleet.distributed_optimizer.",
 )
 
 

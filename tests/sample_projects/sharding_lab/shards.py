@@ -13,7 +13,7 @@ from paddle import nn
 from paddle.distributed import fleet
 from paddle.distributed.fleet import meta_parallel
 
-WIDTH, BATCH, MICRO_BATCH = 16, 8, 4
+WIDTH, BATCH, MICRO_BATCH = 16, 12, 2
 
 
 class Block(nn.Layer):
