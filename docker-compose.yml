@@ -140,7 +140,9 @@ services:
       OPPARITY_MAX_BODY_MB:
       OPPARITY_MAX_QUEUED_JOBS:
       OPPARITY_MAX_REQUESTS_PER_MINUTE:
+      OPPARITY_MAX_RUN_MB:
       OPPARITY_MAX_WEBHOOK_MB:
+      OPPARITY_RUN_DAYS:
       FORWARDED_ALLOW_IPS:
     volumes:
       - artifacts:/var/lib/opparity/artifacts

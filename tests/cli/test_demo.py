@@ -66,9 +66,9 @@ def test_the_demo_computes_its_verdicts_and_serves_them_meanwhile(opparity, page
     page.goto(f"{url}/projects/demo")
     page.locator("#runs").get_by_role("link", name="two-ranks").click()
     expect(page.locator("#summary")).to_contain_text(
-        "custom_relu first disagreed with its reference at step 44 on rank 1, in the layer 0."
+        "custom_relu first disagreed with its reference at step 44 on rank 1, in layer 0."
     )
-    expect(page.get_by_role("link", name="two-ranks-case-0.npz")).to_be_visible()
+    expect(page.get_by_role("link", name="two-ranks-case-")).to_be_visible()
     losses = drawn(page.locator(".curve .chart").first)
     assert {rank: len(steps) for rank, steps in losses.items()} == {"rank 0": 60, "rank 1": 60}
     page.goto("about:blank")

@@ -41,11 +41,15 @@ class Setback:
 
 @dataclass(frozen=True)
 class RunSetback:
-    """A metric that is worse in `run` than in the last run of its command at another commit."""
+    """A metric that is worse in `run` than in the last run of its command at another commit.
+
+    It `lasts` if the newest run like them is still worse than `earlier`.
+    """
 
     run: KnownRun
     earlier: KnownRun
     change: Worsening
+    lasts: bool
 
 
 def setbacks(session: Session, jobs: Sequence[Job]) -> list[Setback]:
@@ -72,9 +76,8 @@ def setbacks(session: Session, jobs: Sequence[Job]) -> list[Setback]:
             latest = newest.setdefault((job.device, check_id), readings)
             if earlier := next((e for e in before(job) if check_id in measured[e.id]), None):
                 old = measured[earlier.id][check_id].readings
-                for change in worsened(old, readings, dtype):
-                    lasts = change.name in (each.name for each in worsened(old, latest, dtype))
-                    found.append(Setback(job, earlier, check_id, change, lasts))
+                changes = _changes(old, readings, latest, dtype)
+                found += [Setback(job, earlier, check_id, *each) for each in changes]
     return found
 
 
@@ -84,15 +87,31 @@ def run_setbacks(runs: Sequence[KnownRun]) -> list[RunSetback]:
     found = []
     for at, run in enumerate(runs):
         if earlier := next((each for each in runs[at + 1 :] if _precedes(each, run)), None):
-            changes = worsened(earlier.overview.metrics, run.overview.metrics, None)
-            found += [RunSetback(run, earlier, change) for change in changes]
+            latest = next(each for each in runs if _are_alike(each, run))
+            old, new, last = (each.overview.metrics for each in (earlier, run, latest))
+            found += [RunSetback(run, earlier, *each) for each in _changes(old, new, last, None)]
     return found
+
+
+def _changes(
+    before: Readings, after: Readings, latest: Readings, dtype: str | None
+) -> list[tuple[Worsening, bool]]:
+    """Returns each metric that got worse, and whether it is still worse in `latest`."""
+    if not (changes := worsened(before, after, dtype)):
+        return []
+    lasting = {change.name for change in worsened(before, latest, dtype)}
+    return [(change, change.name in lasting) for change in changes]
+
+
+def _are_alike(one: KnownRun, other: KnownRun) -> bool:
+    ours, theirs = one.overview, other.overview
+    return (ours.command_key, ours.steps) == (theirs.command_key, theirs.steps)
 
 
 def _precedes(earlier: KnownRun, run: KnownRun) -> bool:
     old, new = earlier.overview, run.overview
     is_same_code = old.commit == new.commit and (old.has_changes or not new.has_changes)
-    return old.command_key == new.command_key and old.steps == new.steps and not is_same_code
+    return _are_alike(earlier, run) and not is_same_code
 
 
 def _measured(session: Session, jobs: Sequence[Job]) -> defaultdict[int, dict[str, _Measured]]:

@@ -32,7 +32,7 @@ def test_a_live_run_shows_new_steps_and_then_its_fault(api, page, visit, tmp_pat
     add(launch, replace(MISMATCH, case=f"{launch.folder.name}/case-0.npz"), Ended(0, 0))
     upload(api, run)
     expect(page.locator("#summary")).to_contain_text(
-        "gelu first disagreed with its reference at step 30 on rank 1, in the layer blocks.1.",
+        "gelu first disagreed with its reference at step 30 on rank 1, in layer blocks.1.",
         timeout=30_000,
     )
     expect(loss).to_contain_text("first divergence: step 30, rank 1", timeout=30_000)

@@ -83,7 +83,7 @@ def project_page(
         setbacks=[each for each in worse if each.lasts],
         metric_charts=grid and check_charts(grid, worse, metric),
         runs=runs,
-        run_setbacks=worse_runs,
+        run_setbacks=[each for each in worse_runs if each.lasts],
         run_charts=run_charts(project.name, runs, worse_runs, metric),
         is_first_page=not window.cursor,
         recent=queries.project_jobs(session, project, _RECENT_JOBS).items,

@@ -25,6 +25,7 @@ const isSame = (old, fresh) => old.nodeName === fresh.nodeName && old.id === fre
 function patch(old, fresh) {
   if (old.isEqualNode(fresh) || isInUse(old)) return;
   if (old.nodeType !== Node.ELEMENT_NODE) return void (old.nodeValue = fresh.nodeValue);
+  if (old.nodeName === "DETAILS") fresh.open = old.open;
   for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
 

@@ -11,7 +11,19 @@ function traces({ name, steps, values, ranks }, index) {
   const look = { color, width: ranks || index ? 1.25 : 2, dash: !ranks && index % 2 ? "4px,3px" : "solid" };
   const bound = ranks && { text: ranks.map((rank) => `rank ${rank}`), hovertemplate: "%{y:.6~g} on %{text}<extra></extra>" };
   const fill = ranks && index && { fill: "tonexty", fillcolor: colour("band") };
-  return [{ ...line(text(name), steps, finite(values), look, ".8~g"), ...bound, ...fill }, ...notFinite(text(name), steps, values, 1)];
+  const marks = notFinite(ranks ? "some rank" : text(name), steps, values, 1);
+  for (const mark of ranks ? marks : []) {
+    mark.text = mark.x.map((step) => ranks[steps.findIndex((each, at) => each === step && typeof values[at] === "string")]);
+    mark.hovertemplate = mark.hovertemplate.replace("some rank", "rank %{text}");
+  }
+  return [{ ...line(text(name), steps, finite(values), look, ".8~g"), ...bound, ...fill }, ...marks];
+}
+
+// On a plain scale, one spike would flatten all the rest.
+function valueAxis(lines) {
+  const values = lines.flatMap((each) => finite(each.values)).filter((value) => value !== null).sort((one, other) => one - other);
+  const isLog = values[0] > 0 && values.at(-1) > 50 * values[values.length >> 1];
+  return axis(isLog ? "log scale" : "", { type: isLog ? "log" : "linear", fixedrange: true });
 }
 
 async function describe(figure, zoom) {
@@ -25,7 +37,7 @@ async function describe(figure, zoom) {
     hovermode: "x unified",
     showlegend: true,
     xaxis: stepAxis(range),
-    yaxis: axis("", { fixedrange: true }),
+    yaxis: valueAxis(lines),
     yaxis2: { overlaying: "y", range: [0, 1], visible: false, fixedrange: true },
     shapes: [],
     annotations: ends.length ? [] : [empty],

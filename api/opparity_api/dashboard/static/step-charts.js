@@ -36,7 +36,7 @@ export function notFinite(name, steps, values, side) {
 export function divergenceMark({ step, rank, what = "first divergence" }, [from, to]) {
   if (step === undefined || step < from || step > to) return {};
   const [x, color] = [Number(step), colour("fail")];
-  const place = { x, xanchor: ["left", "center", "right"][Math.round((2 * (x - from)) / (to - from))], y: 1, yref: "paper", yanchor: "bottom" };
+  const place = { x, xanchor: ["left", "center", "right"][Math.round(1 + (x - (from + to) / 2) / (0.4 * (to - from)))], y: 1, yref: "paper", yanchor: "bottom" };
   return {
     shapes: [{ type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line: { color, width: 1.5, dash: "dot" } }],
     annotations: [{ ...place, text: `${what}: step ${x}, rank ${Number(rank)}`, showarrow: false, font: { color } }],

@@ -37,7 +37,7 @@ def first_fault(report: Report) -> Check | None:
 def run_headline(run: KnownRun) -> str:
     report, state = run.overview.report, run.state
     if (fault := first_fault(report)) and (first := fault.first_divergence):
-        layer = f", in the layer {first.layer}" if first.layer else ""
+        layer = f", in layer {first.layer}" if first.layer else ""
         where = f"at step {first.step:,} on rank {first.rank}{layer}"
         return f"{first.op} first disagreed with its reference {where}."
     if state == "running":
