@@ -323,3 +323,4 @@ def test_a_setup_script_a_load_order_and_two_ranks_work_inside(run, tmp_path):
             "identical",
             "bubblewrap",
         )
+        assert "Bounds and threads were not checked" not in json.dumps(report)
