@@ -13,6 +13,8 @@ from opparity.spec.manifest import InputSpec
 
 _SMALL_BITS = 5
 
+_Group = dict[str, InputSpec]
+
 
 def recipes(axes: Axes) -> Iterator[Recipe]:
     unbounded = {name: spec for name, spec in axes.inputs.items() if _is_data(axes, spec)}
@@ -23,7 +25,7 @@ def recipes(axes: Axes) -> Iterator[Recipe]:
             yield Recipe(
                 f"{title} in {' and '.join(group)}",
                 other_sizes=(67, 5, 3, 2),
-                adapt=functools.partial(_widest, group, most_bits),
+                adapt=functools.partial(_widest, group, list(unbounded), most_bits),
                 every_attribute=group is unbounded and most_bits > _SMALL_BITS,
                 remedy=remedy,
             )
@@ -39,13 +41,16 @@ def _is_data(axes: Axes, spec: InputSpec) -> bool:
     return dtype not in ("int32", "int64") or len(axes.of(spec)) == most
 
 
-def _widest(group: dict[str, InputSpec], most_bits: int, trial: Trial) -> Arguments | None:
-    found: Arguments | None = trial.isolated(lambda: _search(group, most_bits, trial))
+def _widest(group: _Group, data: list[str], most_bits: int, trial: Trial) -> Arguments | None:
+    found: Arguments | None = trial.isolated(lambda: _search(group, data, most_bits, trial))
     return found
 
 
-def _search(group: dict[str, InputSpec], most_bits: int, trial: Trial) -> Arguments | None:
-    """Returns the widest values on which the reference neither raises nor overflows."""
+def _search(group: _Group, data: list[str], most_bits: int, trial: Trial) -> Arguments | None:
+    """Returns the widest values for `group` on which the reference neither raises nor overflows.
+
+    To see an overflow, all the inputs in `data` are widened, since Paddle mixes no two types.
+    """
 
     def drawn(bits: int, signed: bool) -> Arguments:
         return {name: _draw(trial, name, spec, bits, signed) for name, spec in group.items()}
@@ -56,12 +61,13 @@ def _search(group: dict[str, InputSpec], most_bits: int, trial: Trial) -> Argume
     widest = max(np.iinfo(spec.dtype or "").bits for spec in group.values())
     wider = "float64" if widest == 64 else "int64"
     # A reference that shifts bits out, or takes no other type, has nothing to be compared with.
-    ordinary = {name: trial.arguments[name] for name in group}
+    ordinary = {name: trial.arguments[name] for name in data}
     shows_overflow = are_close(trial.outputs, trial.run(ordinary, wider))
     for bits in (widest, widest - 1, widest - 8, widest * 3 // 4, widest // 2, widest // 2 - 4, 5):
         changes = drawn(min(max(bits, _SMALL_BITS), most_bits), signed)
         if _is_handled(trial, changes) and (
-            not shows_overflow or are_close(trial.run(changes), trial.run(changes, wider), 1e-9)
+            not shows_overflow
+            or are_close(trial.run(changes), trial.run(ordinary | changes, wider), 1e-9)
         ):
             return changes
     return None
