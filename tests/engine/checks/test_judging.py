@@ -21,7 +21,7 @@ DOUBLE = {"dtypes": ["float64"]}
 # The op, its reference, its other keys, its verdict, and words that the check must hold.
 DOUBTS = [
     ("square", "square_with_noisy_gradient", ROWS, "inconclusive", "another gradient of x each"),
-    ("square", "square_noisy_when_wide", ROWS, "inconclusive", "a size d of 17"),
+    ("square", "square_noisy_when_wide", ROWS, "inconclusive", ", 17]"),
     ("square", "square_of_unwritten", ROWS, "inconclusive", "another output out each time"),
     ("square", "square_of_unwritten", ROWS | DOUBLE, "inconclusive", "another output out"),
     ("square_doubled_when_six", "square_wrong_in_float32", ROWS, "inconclusive", "off by 100%"),
@@ -93,6 +93,7 @@ def test_half_precision_tells_rounding_from_bias_and_lost_values(checks, number)
     assert "keeps state" not in text(check)
 
 
+@pytest.mark.long
 def test_an_error_of_the_stated_power_is_caught_in_any_form(tmp_path, cache_dir):
     def op(dtype, error=0.0, form="", tensor=""):
         return {

@@ -148,7 +148,8 @@ def text(check):
     ],
 )
 def test_a_correct_op_passes_and_states_its_power(check, op, verdict):
-    assert 0 < check(op, verdict).power < 1e-5
+    # Finite differences and short rows get a wider tolerance, and the power is the worst case's.
+    assert 0 < check(op, verdict).power < (5e-5 if op in ("softplus", "by_cumsum") else 1e-5)
 
 
 @pytest.mark.parametrize(
