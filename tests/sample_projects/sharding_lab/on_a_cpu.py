@@ -46,9 +46,9 @@ def supply_pipeline():
         tensor.get_tensor().set(values.reshape(tensor.shape), paddle.CPUPlace())
 
     def exchange(transfers):
-        for each in transfers:
-            is_send = each.op is p2p_communication._send_on_calc_stream
-            (send if is_send else recv)(each.tensor, each.peer, each.group)
+        sends = [each for each in transfers if each.op is p2p_communication._send_on_calc_stream]
+        for each in sends + [each for each in transfers if each not in sends]:
+            (send if each in sends else recv)(each.tensor, each.peer, each.group)
 
     dist.send, dist.recv, dist.ParallelEnv.device_id = send, recv, 0
     p2p_communication.batch_send_recv_on_calc_stream = exchange
