@@ -18,5 +18,10 @@ def test_a_cheap_op_runs_every_case():
 
 
 def test_a_costly_op_runs_one_large_case_and_all_small_ones():
-    sizes = [10, 1000, 50_000, 60_000, 40_000, 20, 270_000]
+    sizes = [10, 1000, 50_000, 55_000, 40_000, 20, 270_000]
     assert admitted(Budget(), sizes, lambda size: 1000 * size) == [10, 1000, 50_000, 20]
+
+
+def test_a_cheap_long_case_does_not_hide_the_cost_of_a_square_one():
+    steps = {100: 1000, 20_000: 24_000_000, 140_000: 2_000_000, 540_000: 3_000_000_000}
+    assert admitted(Budget(), [100, 140_000, 20_000, 540_000], steps.get) == [100, 140_000, 20_000]
