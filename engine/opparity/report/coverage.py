@@ -55,11 +55,11 @@ class Coverage(BaseModel):
         text = f"{share} of the op's code ran"
         if self.steered_cases:
             text += f", with the help of {counted(self.steered_cases, 'steered case')}"
-        return f"{text}." + (
-            f" Part of it was not measured, because {self.not_measured}."
-            if self.not_measured
-            else ""
-        )
+        if self.lines_run == self.lines and self.never_ran:
+            text += ", but not every branch"
+        if self.not_measured:
+            text += f". Part of it was not measured, because {self.not_measured}"
+        return f"{text}."
 
     def listing(self, most_ranges: int) -> list[str]:
         """What never ran, as lines of plain text."""

@@ -8,7 +8,7 @@ from opparity.report.coverage import Coverage
 from opparity.report.models import Report
 from opparity_cli.output.markdown import as_markdown, is_markdown_report
 from opparity_cli.output.terminal import print_report
-from tests.support.coverage import op_check
+from tests.support.coverage import NEVER_RAN, op_check
 
 REPORT = Report.of(
     [
@@ -42,6 +42,11 @@ def test_the_terminal_lists_each_ops_code_once():
         "  Coverage: not measured, because a GPU does not record it.",
         "",
     ]
+
+
+def test_all_lines_are_not_shown_as_all_branches():
+    coverage = Coverage(lines=4, lines_run=4, never_ran=NEVER_RAN[1:])
+    assert coverage.summary == "all 4 lines of the op's code ran, but not every branch."
 
 
 def test_markdown_keeps_the_source_inside_its_fence():
