@@ -13,6 +13,7 @@ from opparity.runner.ops.reference import working_precision
 _WEAK_POWER, _WEAK_ROUNDINGS = 0.01, 256
 # What takes the place of a sentence that names one of the manifest's keys.
 _WITHOUT_A_MANIFEST = {
+    "PD_BUILD_GRAD_OP": "Register one with PD_BUILD_GRAD_OP, or set `stop_gradient = True`.",
     "`no_grad`": "If the input is not meant to have one, give it alone `stop_gradient = True`.",
     "`in_place`": "If the change is meant, let the reference make it too.",
     ".ignore`": "if an output is not meant to be compared, let a wrapper of the op drop it.",
