@@ -71,6 +71,13 @@ def changes(tree):
         (', "float64"]', "]", "op/gelu/cpu/float64 is no longer checked."),
         (INPUTS, f'{INPUTS}\ndevices = ["cpu"]', "op/gelu/gpu/float32 is no longer checked."),
         (INPUTS, "", "op/gelu/cpu/float32 is no longer checked."),
+        (INPUTS, f"{INPUTS}\nviews = false", "ops.gelu.views went from true to false."),
+        (
+            INPUTS,
+            f"{INPUTS}\nunused_outputs = false",
+            "ops.gelu.unused_outputs went from true to false.",
+        ),
+        (INPUTS, f"{INPUTS}\ndynamic_sizes = []", "ops.gelu.dynamic_sizes went from unset to []."),
         (INPUTS, 'cases = "refs:easy"', 'ops.gelu.cases went from unset to "refs:easy".'),
         (
             '["...", "d"]',

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from opparity.cases.generate import Case
 from opparity.cases.recipe import Recipe
@@ -43,7 +43,7 @@ def run_op_check(task: OpTask, rank_context: RankContext) -> Findings:
     steering = Steering(task, source, check.case_check, check.gradients, check.findings)
     cases = itertools.chain(source.cases(), steering.cases())
     known: list[Mismatch] = []
-    for case, call, forward in source.calls(c for c in cases if _is_asked(task, c)):
+    for case, call, forward in source.calls(_asked_for(task, cases)):
         to_save = check.run_case(case, with_shapes(call), forward, task.export is not None)
         steering.observe(case, call)
         if to_save is None:
@@ -64,9 +64,15 @@ def run_op_check(task: OpTask, rank_context: RankContext) -> Findings:
     return dataclasses.replace(check.findings, mismatch=known[0])
 
 
-def _is_asked(task: OpTask, case: Case) -> bool:
-    number = case.number
-    return number >= task.start and number not in task.skip and task.export in (None, number)
+def _asked_for(task: OpTask, cases: Iterable[Case]) -> Iterator[Case]:
+    refused: Recipe | None = None
+    for case in cases:
+        number = case.number
+        if number in task.skip:
+            # Each refusal that aborts costs a fresh start, and other attributes would repeat it.
+            refused = case.recipe if case.recipe.may_refuse else None
+        elif case.recipe is not refused and number >= task.start and task.export in (None, number):
+            yield case
 
 
 def _require_poison(task: OpTask, findings: Findings) -> None:
