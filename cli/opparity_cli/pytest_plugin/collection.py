@@ -107,9 +107,8 @@ class CheckItem(pytest.Item):
         if verdict is Verdict.SKIPPED:
             pytest.skip(text)
         if verdict is Verdict.KNOWN:
-            pytest.xfail(text)
-        # Under `--runxfail`, that returns.
-        if not verdict.passed or verdict is Verdict.KNOWN:
+            self.add_marker(pytest.mark.xfail(reason=text))
+        if verdict is Verdict.KNOWN or not verdict.passed:
             pytest.fail(text, pytrace=False)
         self.add_report_section("call", "opparity", text)
 
