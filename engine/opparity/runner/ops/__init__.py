@@ -16,4 +16,6 @@ two processes, and enters at 6.
 
 `eager`, `static` and `numpy_reference` run one call. `reference` derives what the call should give,
 with the help of `sensitivity`, and `reference_check` finds a reference that is itself wrong.
+`domain` and `isolation` ask the reference whether a call is a case at all, and `huge` checks an op
+on over 2^31 elements.
 """
