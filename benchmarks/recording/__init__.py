@@ -1,0 +1,1 @@
+"""What `opparity record` costs in time and in memory."""
