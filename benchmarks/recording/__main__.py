@@ -74,7 +74,9 @@ def follow_memory(project: Path, steps: int) -> None:
             if marks and (step := Record(FolderFiles(run)).span(0).stop) >= marks[0]:
                 del marks[0]
                 script, ours = _megabytes(psutil.Process(recorder.pid))
-                print(f"step {step:,}: the script holds {script:.1f} MB, and opparity {ours:.1f} MB")
+                print(
+                    f"step {step:,}: the script holds {script:.1f} MB, and opparity {ours:.1f} MB"
+                )
             time.sleep(0.2)
     size = sum(FolderFiles(run).sizes().values())
     print(f"It ended with exit code {recorder.returncode}, and its record is {size / 1e6:.1f} MB.")

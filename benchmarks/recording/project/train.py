@@ -42,7 +42,9 @@ def mlp(inputs=784, hidden=256, batch=64):
 
 
 paddle.seed(0)
-model, batches = {"transformer": transformer, "mlp": mlp, "tiny": lambda: mlp(8, 8, 4)}[sys.argv[1]]()
+model, batches = {"transformer": transformer, "mlp": mlp, "tiny": lambda: mlp(8, 8, 4)}[
+    sys.argv[1]
+]()
 optimizer = paddle.optimizer.AdamW(1e-4, parameters=model.parameters())
 began = time.perf_counter()
 for step in range(int(sys.argv[2])):

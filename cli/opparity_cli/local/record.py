@@ -12,10 +12,11 @@ from typing import Annotated
 import typer
 
 from opparity.manifest.loader import load_manifest
+from opparity.recording.command import require_program
 from opparity.recording.launch import Launch
 from opparity.records import layout
 from opparity.records.events import Mismatched
-from opparity.report.models import Report
+from opparity.report.models import Report, Verdict
 from opparity.system.home import private_home
 from opparity.system.repository_top import repository_top
 from opparity.text import plain
@@ -45,15 +46,15 @@ def record(
     outputs, root = ReportOutputs(json_file), Path.cwd()
     outputs.begin()
     manifest = load_manifest(root)
+    require_program(command[0])
     project = _default_project(root) if project is None else project
     run = layout.run_folder(private_home(), project, _new_name() if name is None else name)
     _tell(run, f"{'Continuing' if run.exists() else 'Recording'} the run {project}/{run.name}.")
     launch = Launch(root, manifest, run, lambda news: _tell(run, news))
     with streaming(run, project):
         code = launch.run(command)
-    if launch.fault is None:
-        report = local_report(launch.record(), run)
-    else:
+    report = local_report(launch.record(), run)
+    if launch.fault is not None and report.verdict is not Verdict.DIVERGED:
         report = Report.of_error(
             f"The record could not be written: {launch.fault}. Check that OPPARITY_HOME and the "
             "temporary folder are writable and have room."

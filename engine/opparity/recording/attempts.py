@@ -9,7 +9,9 @@ def last_launches(record: Record) -> list[Part]:
     sizes = [began.ranks for process in record.processes for began in process.events(Began)]
     # A run may be resumed on fewer ranks.
     latest = {p.rank: p.launch for p in record.processes if not sizes or p.rank < sizes[-1]}
-    names = set(latest.values())
+    # A rank that this launch took over may have left its neighbours to another node.
+    replaced = {p.launch for p in record.processes if latest.get(p.rank, p.launch) != p.launch}
+    names = set(latest.values()) - replaced
     return [each for each in record.launches[:-1] if each.name in names] + record.launches[-1:]
 
 

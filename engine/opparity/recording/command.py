@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import signal
 import subprocess
 import time
@@ -35,10 +36,7 @@ class Command:
         try:
             self._process = subprocess.Popen(command, env=environment, close_fds=False)
         except OSError as error:
-            raise SetupError(
-                f"{command[0]} cannot be run: {error.strerror}. Give the command after `--`, as "
-                "you would type it."
-            ) from None
+            raise _cannot_run(command[0], str(error.strerror)) from None
 
     def wait(self) -> int:
         """Returns the exit code, or 128 plus the number of the signal that ended the command."""
@@ -64,6 +62,18 @@ class Command:
             number = self.signals.pop()
             if witness is None or witness.returncode is None:
                 self._process.send_signal(number)
+
+
+def require_program(program: str) -> None:
+    if shutil.which(program) is None:
+        raise _cannot_run(program, "there is no such program, or it is not executable")
+
+
+def _cannot_run(program: str, cause: str) -> SetupError:
+    return SetupError(
+        f"{program} cannot be run: {cause}. Give the whole command after `--`, as in "
+        "`opparity record -- python train.py`."
+    )
 
 
 def _start_witness(stack: contextlib.ExitStack) -> "subprocess.Popen[bytes] | None":

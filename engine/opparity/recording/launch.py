@@ -23,7 +23,6 @@ from opparity.records.reader import FolderFiles, Record
 from opparity.records.writer import EventWriter
 from opparity.spec.manifest import Manifest
 from opparity.system.home import make_private_folder
-from opparity.system.locks import is_locked, locked
 
 _STARTUP = Path(opparity.__file__).parent / "runner/recording/startup"
 
@@ -41,7 +40,6 @@ class Launch:
         self.fault: OSError | None = None
         self._context, self._run, self._tell = TaskContext(root, manifest, 0), run, tell
         self._folder = run / layout.new_stamp()
-        self._attempts = [self._folder.name]
 
     def run(self, command: Sequence[str]) -> int:
         """Returns the command's exit code. If nothing can be written, the command still runs."""
@@ -64,15 +62,14 @@ class Launch:
             return code
 
     def record(self) -> Record:
-        """This launch with the attempts before it, and without other nodes that share the disk."""
-        return Record(FolderFiles(self._run, self._attempts))
+        """This launch and its ranks' earlier attempts, without other nodes that share the disk."""
+        processes, own = Record(FolderFiles(self._run)).processes, self._folder.name
+        ranks = {each.rank for each in processes if each.launch == own}
+        earlier = {each.launch for each in processes if each.rank in ranks and each.launch < own}
+        return Record(FolderFiles(self._run, {own, *earlier}))
 
     def _begin(self, stack: contextlib.ExitStack, command: Sequence[str]) -> EventWriter:
-        make_private_folder(self._run)
-        with locked(self._run):
-            self._attempts += [each.name for each in self._run.iterdir() if not is_locked(each)]
-            make_private_folder(self._folder)
-            stack.enter_context(locked(self._folder))
+        make_private_folder(self._folder)
         events = EventWriter(self._folder, self._cannot_write)
         stack.callback(events.close)
         source, shown = describe_source(self._context.root), without_secrets(command)

@@ -70,7 +70,9 @@ def report_of(record: Record, *, whole_run: bool = True) -> Report:
     for op in dict.fromkeys([*launched.ops, *uses, *(each.op for each in mismatches)]):
         ranks = uses.get(op, {})
         fields = _conclude(op, ranks, [each for each in mismatches if each.op == op])
-        fields["notes"] = list(dict.fromkeys([*fields.get("notes", []), *notes]))
+        # The run's own notes are told once.
+        if ranks or not uses:
+            fields["notes"], notes = list(dict.fromkeys([*fields.get("notes", []), *notes])), []
         checks.append(
             Check(id=check_id(op), kind=KIND, subject=op, steps=steps, ranks=len(ranks), **fields)
         )

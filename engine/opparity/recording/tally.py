@@ -35,6 +35,7 @@ class Tally:
         self._written: dict[tuple[str, str], Judged] = {}
         self._claims: set[tuple[int, str, str, bool]] = set()
         self._gradients: dict[tuple[str, str], dict[str, bool]] = {}
+        self._doubts: dict[tuple[str, str], str] = {}
         self._failed: set[str] = set()
         self._cases = 0
 
@@ -55,7 +56,11 @@ class Tally:
                 self._write(key)
 
     def _with_gaps(self, key: tuple[str, str], judgement: Judgement) -> Judgement:
-        """An op does not pass while the gradient of one of its inputs has never been judged."""
+        """Keeps an op from passing after a doubt, or while an input's gradient is unjudged."""
+        for reason in judgement.findings.inconclusive_reasons:
+            self._doubts.setdefault(key, reason)
+        if key in self._doubts:
+            return dataclasses.replace(judgement, unjudged=self._doubts[key])
         known = dict.fromkeys(judgement.uncertain, False) | self._gradients.get(key, {})
         self._gradients[key] = known = known | dict.fromkeys(judgement.gradients, True)
         if judgement.unjudged or all(known.values()):
@@ -77,8 +82,9 @@ class Tally:
             if (claim := (name.rank, name.op, mismatch.claim, not event.known)) in self._claims:
                 continue
             self._claims.add(claim)
-            kept = kept or self._keep(case)
-            event = dataclasses.replace(event, case=kept)
+            if not mismatch.spans_calls:
+                kept = kept or self._keep(case)
+                event = dataclasses.replace(event, case=kept)
             self._events.add(event)
             # A wrong output often comes with wrong gradients.
             if not is_told:
@@ -126,7 +132,6 @@ def _with(judged: Judged, name: SampleName, judgement: Judgement) -> Judged:
     )
     if not findings.compared:
         return judged
-    weakest = {k: min(v, judged.power.get(k, v)) for k, v in findings.power.items()}
     return dataclasses.replace(
         judged,
         calls=judged.calls + 1,
@@ -136,7 +141,8 @@ def _with(judged: Judged, name: SampleName, judgement: Judgement) -> Judged:
         same_bits=judged.same_bits and findings.same_bits,
         used_limit=judged.used_limit or findings.used_limit,
         error_ratio=max(judged.error_ratio, findings.error_ratio),
-        power=judged.power | weakest,
+        # The judge sums it up over all the samples so far.
+        power=judged.power | findings.power,
         notes=list(dict.fromkeys([*judged.notes, *findings.notes]))[:_MOST_NOTES],
     )
 

@@ -38,7 +38,7 @@ class Judged:
     Attributes:
         process: The name of the process's folder.
         calls: How many calls were judged. `backward` of them had their gradients judged too.
-        power: For each tensor, the smallest relative error that would have been caught.
+        power: For each tensor, a relative error that would have been caught.
         failure: Why the reference gave no answer for some call.
         unjudged: Why the op cannot pass, though nothing failed.
         last_call: How many calls the process had made by the last one that was judged.

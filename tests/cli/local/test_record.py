@@ -150,10 +150,12 @@ def test_paddles_own_loop_is_recorded(lab):
 
 
 @pytest.mark.long
-def test_under_to_static_the_steps_are_kept_and_the_op_does_not_pass(lab):
+def test_under_to_static_the_steps_are_kept_and_a_traced_op_does_not_pass(lab):
     run = record(lab, "static", "train.py", "--style", "to_static")
     assert run.returncode == 2
     assert "inside a static program" in run.checks["wave"]["summary"]
+    # A PyLayer breaks the graph, and so runs where it can be seen.
+    assert [run.checks["product"][key] for key in ("verdict", "notes")] == ["equivalent", []]
     assert np.isfinite(run.record.steps(0)["gradient_norm"]).sum() == 30
 
 

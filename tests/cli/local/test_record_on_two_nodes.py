@@ -54,7 +54,9 @@ def test_a_late_fault_on_one_node_is_found_there_and_in_the_joined_record(tmp_pa
     ran = subprocess.run([*isolated, *nodes], cwd=lab, capture_output=True, text=True, timeout=600)
     assert ran.stdout == "exit 0\nexit 1\n", ran.stderr
     first = json.loads((tmp_path / "0.json").read_text())
-    assert {each["subject"]: each["verdict"] for each in first["checks"]}["other-ranks"] == "skipped"
+    assert {each["subject"]: each["verdict"] for each in first["checks"]}[
+        "other-ranks"
+    ] == "skipped"
     runs = [tmp_path / f"home{node}/records/lab/both" for node in (0, 1)]
     assert report_of(opened(runs[0])).verdict == "inconclusive"
 

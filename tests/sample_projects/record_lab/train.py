@@ -9,6 +9,8 @@ import numpy as np
 import paddle
 from library import ops
 
+import wrappers
+
 parser = argparse.ArgumentParser()
 parser.add_argument("--steps", type=int, default=30)
 parser.add_argument("--checkpoint", type=Path, help="Saved after step 9, and loaded if it exists.")
@@ -25,7 +27,8 @@ class Block(paddle.nn.Layer):
         self.fc = paddle.nn.Linear(8, 8)
 
     def forward(self, x):
-        return ops.wave(self.fc(x)) + x
+        h = ops.wave(self.fc(x))
+        return (wrappers.Product.apply(h, h) if options.style == "to_static" else h) + x
 
 
 def batch(step):
@@ -46,6 +49,8 @@ if options.checkpoint and options.checkpoint.exists():
     first = 10
     network.set_state_dict(paddle.load(str(options.checkpoint)))
 if options.style == "to_static":
+    # Otherwise so small a graph would be left in dygraph.
+    os.environ["MIN_GRAPH_SIZE"] = "0"
     model = paddle.jit.to_static(model)
 if options.style == "fit":
     fitted = paddle.Model(model)

@@ -4,7 +4,7 @@ import atexit
 import functools
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
 
@@ -42,9 +42,11 @@ class Hooks:
         self._optimizer_classes: set[type] = set()
         self._scaled: tuple[int, list[Any]] = (0, [])
         self._is_stepping = self._is_updating = False
-        self.prepare_wrapper = recording.keep_untraced
 
-    def install(self) -> None:
+    def install(self, watched: Mapping[int, str]) -> None:
+        """`watched` has, or will have, the op of each watched function, by the function's id."""
+        recording.hide_from_tracers(watched, self._note_traced)
+        self._guard.set_tracer = recording.SET_FRAME_TRACER
         self._record.next_step, self._record.environment = self._steps.next_step, _environment
         intercept(*recording.CUSTOM_OP_RUN, self._run_registered)
         intercept(*recording.LIBRARY_LOAD, self._load_library)
@@ -63,12 +65,12 @@ class Hooks:
 
     def call(self, op: str, function: Function, args: Any, kwargs: Any) -> Any:
         """Runs a call that the script makes to an op of the manifest."""
-        opened, is_eager = None, paddle.in_dynamic_mode()
+        if not paddle.in_dynamic_mode():
+            self._note_traced(op)
+            return function(*args, **kwargs)
+        opened = None
         with self._guard:
-            if is_eager:
-                opened = self._calls.begin(op, function, args, kwargs, self._is_updating)
-            elif not recording.is_exporting():
-                self._calls.tell(op, unwatched=_TRACED)
+            opened = self._calls.begin(op, function, args, kwargs, self._is_updating)
         if opened is None:
             result = function(*args, **kwargs)
         else:
@@ -81,10 +83,15 @@ class Hooks:
                 if outer is not None:
                     outer += opened.contexts
                 self._calls.end(opened, result)
-        if is_eager and self._steps.is_fingerprinting and paddle.is_grad_enabled():
+        if self._steps.is_fingerprinting and paddle.is_grad_enabled():
             with self._guard:
                 self._fingerprint(op, [args, kwargs], result)
         return result
+
+    def _note_traced(self, op: str) -> None:
+        with self._guard:
+            if not recording.is_exporting():
+                self._calls.tell(op, unwatched=_TRACED)
 
     def _fingerprint(self, op: str, arguments: Any, result: Any) -> None:
         """Leaves out evaluation and loading, which two equal runs may time differently."""

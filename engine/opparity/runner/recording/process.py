@@ -19,14 +19,21 @@ _STEPS = range(-(1 << 63), 1 << 63)
 
 
 class Guard:
-    """Surrounds all our code in the script's process. It lets one thread in, and no error out."""
+    """Surrounds all our code in the script's process. It lets one thread in, and no error out.
+
+    Attributes:
+        set_tracer: Replaces what `to_static` does with each new frame, and returns what it did.
+    """
 
     def __init__(self, on_error: Callable[[str], object]) -> None:
+        self.set_tracer: Callable[[object], object] = lambda _: None
+        self._tracers: list[object] = []
         self._on_error = on_error
         self._lock = threading.RLock()
 
     def __enter__(self) -> None:
         self._lock.acquire()
+        self._tracers.append(self.set_tracer(None))
 
     def __exit__(self, _: object, error: BaseException | None, trace: TracebackType | None) -> bool:
         try:
@@ -39,6 +46,8 @@ class Guard:
                 self._on_error(f"Part of the run was not recorded: {error!r:.300} at {where}.")
             return True
         finally:
+            if (tracer := self._tracers.pop()) is not None:
+                self.set_tracer(tracer)
             self._lock.release()
 
     def renew(self) -> None:

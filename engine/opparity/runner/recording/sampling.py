@@ -40,6 +40,8 @@ class CallSampler:
         self._shapes_paid_until, self._was_new = clock(), False
         self._visited: set[Hashable] = set()
         self._passed_over: set[Hashable] = set()
+        # As many as the last round had.
+        self._places = _MOST_PLACES
 
     def wants(
         self, shape: int, place: Callable[[], Hashable], has_room: Callable[[], bool]
@@ -77,10 +79,13 @@ class CallSampler:
         return len(self._shapes) < _FREE_SHAPES or debt < _SHAPE_CREDIT_SECONDS
 
     def _takes_turn(self, place: Hashable) -> bool:
-        """Passes over a place that has had its turn, until the calls have gone once around."""
-        if place in self._visited and place not in self._passed_over:
-            self._passed_over.add(place)
-            return False
+        """Passes over a place that has had its turn, while others may still be waiting."""
+        if place in self._visited:
+            has_gone_around = place in self._passed_over
+            if not has_gone_around and len(self._visited) < self._places:
+                self._passed_over.add(place)
+                return False
+            self._places = len(self._visited)
         if place in self._visited or len(self._visited) == _MOST_PLACES:
             self._visited.clear()
         self._visited.add(place)

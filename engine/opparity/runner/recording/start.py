@@ -34,7 +34,8 @@ class _Starter:
     def __init__(self, record: ProcessRecord) -> None:
         self._record = record
         self._hooks: Any = None
-        self._unprepared: list[Function] = []
+        self._functions: list[Function] = []
+        self._ops_by_id: dict[int, str] = {}
 
     def install(self) -> None:
         settings = self._record.settings
@@ -50,12 +51,7 @@ class _Starter:
             if self._hooks is None:
                 module = importlib.import_module("opparity.runner.recording.hooks")
                 self._hooks = module.Hooks(self._record)
-                self._hooks.install()
-                self._prepare()
-
-    def _prepare(self) -> None:
-        while self._hooks and self._unprepared:
-            self._hooks.prepare_wrapper(self._unprepared.pop())
+                self._hooks.install(self._ops_by_id)
 
     def _load_extension(self, run: Function, loader: Any, module: ModuleType) -> None:
         """Watches the ops that are pybind11 functions, which do not pass through Paddle."""
@@ -79,7 +75,7 @@ class _Starter:
                 return function(*args, **kwargs)
             return self._hooks.call(op, function, args, kwargs)
 
-        self._unprepared.append(watched)
-        with self._record.guard:
-            self._prepare()
+        # So that its id is never another function's.
+        self._functions.append(watched)
+        self._ops_by_id[id(watched)] = op
         return watched

@@ -1,11 +1,13 @@
 """The private names that are needed to record a run as it is."""
 
+import contextlib
 import ctypes
 import functools
 import inspect
 import math
+import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from types import FrameType
 from typing import Any
 
@@ -13,13 +15,17 @@ import numpy as np
 import paddle
 from paddle.base import core
 
+import opparity
 from opparity.arrays import Array
+from opparity.runner.backend.patching import intercept
+from opparity.system.imports import after_import
 
 # Every registered op passes through this function. Paddle 2.6 has it in the second place.
 CUSTOM_OP_RUN = (
     paddle._C_ops if hasattr(paddle._C_ops, "_run_custom_op") else core.eager,
     "_run_custom_op",
 )
+SET_FRAME_TRACER = core.set_eval_frame
 LIBRARY_LOAD = (core, "load_op_meta_info_and_register_op")
 
 _LAYER_CALL = paddle.nn.Layer.__call__.__code__
@@ -49,10 +55,33 @@ def _frames() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def keep_untraced(function: Callable[..., Any]) -> None:
-    """Makes the default `to_static` call a function as it calls Paddle's own, and not read it."""
-    if hasattr(paddle.jit, "marker"):
-        paddle.jit.marker.unified(function, for_sot=True, for_ast=False)
+def hide_from_tracers(watched: Mapping[int, str], on_traced: Callable[[str], None]) -> None:
+    """Makes `to_static` trace what a watched function wraps, and none of opparity's code.
+
+    `watched` has the op of each such function, by the function's id. `on_traced` hears of an op
+    that went into a static program. One that cannot be traced runs eagerly, and is seen as usual.
+    """
+
+    def convert(inner: Callable[[Any], Any], function: Any) -> Any:
+        if id(function) not in watched:
+            return inner(function)
+        on_traced(watched[id(function)])
+        return inner(function.__wrapped__)
+
+    def simulate(inner: Callable[..., Any], variable: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if id(variable.value) not in watched:
+            return inner(variable, *args, **kwargs)
+        result = variable.getattr("__wrapped__")(*args, **kwargs)
+        on_traced(watched[id(variable.value)])
+        return result
+
+    def follow_simulator(module: Any) -> None:
+        with contextlib.suppress(AttributeError):
+            intercept(module.UserDefinedFunctionVariable, "call_function", simulate)
+            core.eval_frame_skip_file_prefix((os.path.dirname(opparity.__file__) + os.sep,))
+
+    intercept(paddle.jit.dy2static, "Call", convert)
+    after_import("paddle.jit.sot.opcode_translator.executor.variables", follow_simulator)
 
 
 def local_gradient(parameter: Any) -> Any:
