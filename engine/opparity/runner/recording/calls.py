@@ -93,7 +93,7 @@ class CallCopier:
         self, op: str, function: Any, args: Any, kwargs: Any, is_update: bool
     ) -> OpenSample | None:
         """Counts a call that is about to run, and copies its inputs if it is to be judged."""
-        tensors, sampler = tensors_in([args, kwargs]), self._samplers[op]
+        tensors, sampler = tensors_in([args, kwargs] if kwargs else args), self._samplers[op]
         has_grad = paddle.is_grad_enabled()
         shape = hash((has_grad, *[(*t.shape, t.dtype, t.stop_gradient) for t in tensors]))
         if op not in self._told or sampler.calls > 1.1 * self._told[op].calls + 100:
@@ -164,7 +164,7 @@ class CallCopier:
                 )
 
     def post(self, is_ready: Callable[[OpenSample], bool]) -> None:
-        for opened in list(filter(is_ready, self._open)):
+        for opened in [each for each in self._open if is_ready(each)]:
             self._open.remove(opened)
             if opened.gradients is not None:
                 opened.gradients.close()

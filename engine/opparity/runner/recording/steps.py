@@ -13,7 +13,7 @@ import xxhash
 from opparity.arrays import Array
 from opparity.records.layout import step_fingerprint
 from opparity.runner.backend import compat
-from opparity.runner.backend.compat.recording import flat_view, local_gradient, local_part
+from opparity.runner.backend.compat.recording import FlatViews, flat_view, local_gradient, local_part
 from opparity.runner.backend.compat.scripts import is_parameter
 from opparity.runner.backend.digests import digest
 from opparity.runner.backend.tensors import to_array
@@ -41,6 +41,7 @@ class StepRecorder:
         self._record, self._names, self._sampler = record, names, StepSampler()
         self._step: int | None = None
         self._first_step = functools.lru_cache(maxsize=1)(first_step)
+        self._gradient_views, self._weight_views = FlatViews(), FlatViews()
         self._began: float | None = None
         self._has_any_backward = self._has_backward = False
         self._losses: list[Any] = []
@@ -55,7 +56,7 @@ class StepRecorder:
             return self._step
         self._began = self._began or time.perf_counter()
         run, rank = Path(self._record.settings.launch).parent, self._record.rank
-        return self._first_step(run, rank, _weights_digest(self._names.trained()))
+        return self._first_step(run, rank, _weights_digest(self._names.trained(), self._weight_views))
 
     def add_backward(self, losses: list[Any]) -> None:
         """The losses are read only at the step's end, since reading waits for a GPU."""
@@ -83,9 +84,9 @@ class StepRecorder:
         if self._has_any_backward and not self._has_backward:
             return False
         self._step, trained = self.next_step(), self._names.trained()
-        self._weights = _weights_digest(trained)
+        self._weights = _weights_digest(trained, self._weight_views)
         gradients = [(k, g) for k, each in trained if (g := local_gradient(each)) is not None]
-        squares = _sums_of_squares([gradient for _, gradient in gradients])
+        squares = _sums_of_squares(gradients, self._gradient_views)
         self._norm = math.sqrt(sum(squares)) if gradients else math.nan
         if self.is_fingerprinting:
             began = time.thread_time()
@@ -138,11 +139,11 @@ def _statistics(place: str, values: Array) -> dict[str, float]:
 
 
 @np.errstate(all="ignore")
-def _sums_of_squares(gradients: list[Any]) -> list[float]:
+def _sums_of_squares(gradients: list[tuple[str, Any]], views: FlatViews) -> list[float]:
     """What is not plain CPU memory is summed on its device, and read in one go."""
     sums: list[Any] = []
-    for gradient in gradients:
-        values = flat_view(gradient) if gradient.is_dense() else _flat(gradient)
+    for name, gradient in gradients:
+        values = views.of(name, gradient) if gradient.is_dense() else _flat(gradient)
         if values is None:
             with paddle.no_grad():
                 sums.append(paddle.linalg.norm(gradient.astype("float32").flatten()).reshape([1]))
@@ -155,13 +156,13 @@ def _sums_of_squares(gradients: list[Any]) -> list[float]:
     return [each if isinstance(each, float) else next(norms) ** 2 for each in sums]
 
 
-def _weights_digest(trained: list[tuple[str, Any]]) -> int:
+def _weights_digest(trained: list[tuple[str, Any]], views: FlatViews) -> int:
     """Hashes the start of a few parameters, which is enough to tell one step from another."""
-    moving = [each for _, each in trained if not each.stop_gradient]
+    moving = [each for each in trained if not each[1].stop_gradient]
     hasher = xxhash.xxh32()
-    for parameter in map(local_part, moving[len(moving) // 2 :][:1] + moving[-2:]):
-        if (values := flat_view(parameter)) is None and compat.holds_data(parameter):
-            values = to_array(parameter.detach().flatten()[:_WEIGHTS_READ])
-        if values is not None:
+    for name, parameter in moving[len(moving) // 2 :][:1] + moving[-2:]:
+        if compat.holds_data(local := local_part(parameter)):
+            if (values := views.of(name, local)) is None:
+                values = to_array(local.detach().flatten()[:_WEIGHTS_READ])
             hasher.update(values[:_WEIGHTS_READ].data)
     return hasher.intdigest()

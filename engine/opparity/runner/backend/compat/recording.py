@@ -2,9 +2,7 @@
 
 import contextlib
 import ctypes
-import functools
 import inspect
-import math
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -29,6 +27,8 @@ SET_FRAME_TRACER = core.set_eval_frame
 LIBRARY_LOAD = (core, "load_op_meta_info_and_register_op")
 
 _LAYER_CALL = paddle.nn.Layer.__call__.__code__
+# One type for all sizes, since ctypes would make a class for each.
+_BYTES: Any = ctypes.c_char * (1 << 46)
 _NUMPY_TYPES = {paddle.float32: np.dtype("float32"), paddle.float64: np.dtype("float64")}
 
 
@@ -99,24 +99,31 @@ def local_part(tensor: Any) -> Any:
 
 
 def flat_view(tensor: Any) -> Array | None:
-    """Views a plain CPU tensor's memory, in a tenth of `to_view`'s time. Read it before any op."""
+    """Views a plain CPU tensor's memory, faster than `to_view`. Read it before any op."""
     dtype = _NUMPY_TYPES.get(tensor.dtype)
     if dtype is None or not (tensor.is_dense() and tensor._is_initialized()):
         return None
     if not (tensor.place.is_cpu_place() and tensor.is_contiguous()):
         return None
-    return _memory_at(tensor.data_ptr(), math.prod(tensor.shape), dtype)
-
-
-@functools.lru_cache(maxsize=4096)
-def _memory_at(address: int, count: int, dtype: np.dtype[Any]) -> Array:
-    # The array holds no reference to the tensor, so the cache keeps none alive.
-    view: Array = np.frombuffer(_BYTES.from_address(address), dtype, count)
+    view: Array = np.frombuffer(_BYTES.from_address(tensor.data_ptr()), dtype, int(tensor.size))
     return view
 
 
-# One type for all sizes, since ctypes would make a class for each.
-_BYTES: Any = ctypes.c_char * (1 << 46)
+class FlatViews:
+    """Keeps `flat_view`s of tensors that come again in each step, while their memory stays put.
+
+    A view holds no reference to its tensor, so none is kept alive.
+    """
+
+    def __init__(self) -> None:
+        self._views: dict[str, tuple[tuple[Any, ...], Array | None]] = {}
+
+    def of(self, name: str, tensor: Any) -> Array | None:
+        layout = (tensor.data_ptr(), tensor.size, tensor.dtype)
+        known = self._views.get(name)
+        if known is None or known[0] != layout:
+            known = self._views[name] = (layout, flat_view(tensor))
+        return known[1]
 
 
 def paddle_flags() -> dict[str, str]:
