@@ -13,7 +13,12 @@ import xxhash
 from opparity.arrays import Array
 from opparity.records.layout import step_fingerprint
 from opparity.runner.backend import compat
-from opparity.runner.backend.compat.recording import FlatViews, flat_view, local_gradient, local_part
+from opparity.runner.backend.compat.recording import (
+    FlatViews,
+    flat_view,
+    local_gradient,
+    local_part,
+)
 from opparity.runner.backend.compat.scripts import is_parameter
 from opparity.runner.backend.digests import digest
 from opparity.runner.backend.tensors import to_array
@@ -56,7 +61,9 @@ class StepRecorder:
             return self._step
         self._began = self._began or time.perf_counter()
         run, rank = Path(self._record.settings.launch).parent, self._record.rank
-        return self._first_step(run, rank, _weights_digest(self._names.trained(), self._weight_views))
+        return self._first_step(
+            run, rank, _weights_digest(self._names.trained(), self._weight_views)
+        )
 
     def add_backward(self, losses: list[Any]) -> None:
         """The losses are read only at the step's end, since reading waits for a GPU."""
