@@ -1,4 +1,4 @@
-"""Paddle's launcher on two nodes: network namespaces with a cable between them, and no shared home."""
+"""Paddle's launcher on two nodes: network namespaces joined by a cable, with a home each."""
 
 import json
 import shlex

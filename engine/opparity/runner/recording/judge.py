@@ -49,7 +49,7 @@ def run_judge(task: JudgeTask, rank_context: RankContext) -> None:
 
 
 class _Judge:
-    """Each rank has comparators of its own, so that one rank's bias is not lost among the others."""
+    """Each rank has comparators of its own, so that its bias is not lost among the others."""
 
     def __init__(self, spool: Spool, make_op: Callable[[str, CandidateCode], SampledOp]) -> None:
         self._spool, self._make_op = spool, make_op
