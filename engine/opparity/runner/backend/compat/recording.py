@@ -29,7 +29,7 @@ LIBRARY_LOAD = (core, "load_op_meta_info_and_register_op")
 _LAYER_CALL = paddle.nn.Layer.__call__.__code__
 # One type for all sizes, since ctypes would make a class for each.
 _BYTES: Any = ctypes.c_char * (1 << 46)
-_NUMPY_TYPES = {paddle.float32: np.dtype("float32"), paddle.float64: np.dtype("float64")}
+_NUMPY_TYPES: dict[Any, str] = {paddle.float32: "float32", paddle.float64: "float64"}
 
 
 def running_layers() -> Iterator[Any]:
