@@ -19,6 +19,8 @@ Results = dict[Key, Array]
 _ROUNDINGS = 16
 _FEWEST_ROUNDS, _MOST_ROUNDS, _MOST_IDLE_ROUNDS = 3, 256, 3
 _MOST_ELEMENTS = 1 << 24
+# Stands for infinity, so that a step can break a tie in a masked row too.
+_HUGE = 2.0**100
 
 
 class Subgradients:
@@ -42,7 +44,7 @@ class Subgradients:
             if key.is_gradient and key in expected and values.shape == expected[key].exact.shape
         }
         self._inputs = {
-            key: source.astype(np.float64)
+            key: np.nan_to_num(source.astype(np.float64), nan=np.nan, posinf=_HUGE, neginf=-_HUGE)
             for key in self._found
             if key.order == 1 and (source := expected[key].source) is not None
         }
@@ -94,7 +96,7 @@ class Subgradients:
         for key, values in self._inputs.items():
             direction = 3 * np.sign(wanted[key]) + self._rng.uniform(-1, 1, values.shape)
             sizes = np.where(values == 0, min(peak_of(values), 1.0) or 1.0, np.abs(values))
-            steps[key] = np.where(np.isfinite(values), self._step * sizes * direction, 0.0)
+            steps[key] = self._step * sizes * direction
         for sign in (1, -1):
             results = self._results_at(
                 {key.name: self._inputs[key] + sign * step for key, step in steps.items()}
@@ -143,7 +145,7 @@ class Subgradients:
 
     def _groupings(self) -> Iterator[tuple[Array, Array]]:
         """Yields groups and weights that may keep a tie: equal values, a shift, and a scaling."""
-        values = np.nan_to_num(self._at_jumps(self._inputs), posinf=0.0, neginf=0.0)
+        values = self._at_jumps(self._inputs)
         owner = self._at_jumps({key: np.array(n) for n, key in enumerate(self._inputs)})
         ones = np.ones(values.shape)
         yield values, ones
