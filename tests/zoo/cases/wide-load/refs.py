@@ -1,0 +1,2 @@
+def wide_load(x):
+    return x * x
