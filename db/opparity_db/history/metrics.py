@@ -105,7 +105,7 @@ def _changes(
 
 def _are_alike(one: KnownRun, other: KnownRun) -> bool:
     ours, theirs = one.overview, other.overview
-    return (ours.command_key, ours.steps) == (theirs.command_key, theirs.steps)
+    return all(getattr(ours, n) == getattr(theirs, n) for n in ("command_key", "steps", "ranks"))
 
 
 def _precedes(earlier: KnownRun, run: KnownRun) -> bool:

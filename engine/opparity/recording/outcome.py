@@ -8,7 +8,7 @@ from opparity.arrays import Array
 from opparity.recording.attempts import last_launches
 from opparity.records.events import Ended, Series
 from opparity.records.reader import Record
-from opparity.report.metrics import Readings, readings_of
+from opparity.report.metrics import Readings, mean_loss, readings_of
 from opparity.scalars import MOST_METRICS, TAIL
 
 _FIRST_STEPS = 4
@@ -46,17 +46,11 @@ def run_readings(
     return readings_of(_mean_losses(record), scalars)
 
 
-@np.errstate(all="ignore")
 def _mean_losses(record: Record) -> Array:
     """Returns the mean over the ranks, at the first and the last steps that all of them took."""
     stop = min((record.span(rank).stop for rank in record.ranks), default=0)
     start = max(stop - TAIL, 0)
     parts = [(0, min(_FIRST_STEPS, start)), (start, stop)]
-    curves = [
-        np.concatenate([record.steps(rank, *part)["loss"] for part in parts])
-        for rank in record.ranks
-    ]
-    # A pipeline's earlier stages never have a loss.
-    curves = [curve for curve in curves if not np.isnan(curve).all()] or curves
-    length = min(map(len, curves), default=0)
-    return np.mean([curve[-length:] for curve in curves], axis=0) if length else np.empty(0)
+    return mean_loss(
+        [np.concatenate([record.steps(r, *part)["loss"] for part in parts]) for r in record.ranks]
+    )

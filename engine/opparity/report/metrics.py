@@ -87,6 +87,15 @@ def reading_of(name: str, values: Sequence[float | None] | Array) -> Reading:
     return reading.model_copy(update={"window": len(recent), **spread})
 
 
+@np.errstate(all="ignore")
+def mean_loss(ranks: Sequence[Array]) -> Array:
+    """Returns the mean of the ranks' losses, at the last steps that all of them have."""
+    # A pipeline's earlier stages never have a loss.
+    ranks = [losses for losses in ranks if not np.isnan(losses).all()] or ranks
+    length = min(map(len, ranks), default=0)
+    return np.mean([losses[-length:] for losses in ranks], axis=0) if length else np.empty(0)
+
+
 def readings_of(
     losses: Array, scalars: Mapping[str, Sequence[float | None] | Array], gaps: Array | None = None
 ) -> Readings:

@@ -53,6 +53,7 @@ def test_the_page_says_that_a_metric_fell_until_it_recovers(api, url, push):
     assert '"accuracy": 0.97' in newest["metrics"]
 
 
+@pytest.mark.long
 @on_sqlite
 def test_the_chart_marks_the_fall(page, visit, push):
     push(0.966), push(0.46)

@@ -69,6 +69,7 @@ def test_a_killed_run_looks_neither_alive_nor_passed_and_an_admin_deletes_it(api
         assert "There are no recorded runs" in admin.get("/projects/ops/runs").text
 
 
+@pytest.mark.long
 def test_a_runs_metric_is_compared_with_the_commit_before(api, page, visit, tmp_path):
     for commit, accuracy in enumerate([0.966, 0.966, 0.46], 1):
         node(run := tmp_path / f"run{commit}", commit=commit, logs={"accuracy": accuracy})

@@ -118,7 +118,11 @@ def test_what_is_no_record_is_refused_and_makes_no_run(api):
     assert_problem(api.get(RUN), 404, "no run")
 
 
-@pytest.mark.parametrize("name", ["events.jsonl", "steps.bin", "scalars.bin"])
+@pytest.mark.parametrize(
+    ("name", "database_url"),
+    [("events.jsonl", "postgres"), ("steps.bin", "sqlite"), ("scalars.bin", "sqlite")],
+    indirect=["database_url"],
+)
 def test_a_damaged_file_is_named_and_breaks_no_page(api, url, run, name):
     node(run, logs={"acc\0\ud800<b>": float("nan"), "huge": 1.7e308}, note="\0\ud800")
     (file,) = run.glob(f"*/*/{name}")

@@ -10,8 +10,8 @@ pytestmark = [pytest.mark.slow, on_sqlite]
 MANIFEST = """
 ops.squash = {{ call = "model:squash", reference = "model:tanh" }}
 [workloads.net]
+metrics.accuracy.limit = 0.05
 {workload}
-metrics.accuracy = {metric}
 """
 MODEL = """
 import numpy as np
@@ -59,26 +59,37 @@ for step in range(20):
     optimizer.clear_grad()
 opparity.log("accuracy", (net(rows).numpy().argmax(1) == model.labels).mean())
 """
+FACTORY = """
+factory = "model:net"
+steps = 20
+[compare.sides]
+workload = "net"
+reference.ops = "reference"
+metric = "accuracy"
+limit = 0.001
+"""
 TRAINING, GATE = "training/net/dygraph/cpu/float32", "compare/net/metrics"
 
 
 @pytest.mark.parametrize(
     "workload",
     [
-        'factory = "model:net"\nsteps = 20',
+        FACTORY,
         pytest.param('script = ["train.py"]', marks=pytest.mark.long),
     ],
     ids=["factory", "script"],
 )
-def test_a_fall_is_kept_and_a_limit_makes_it_gate(api, service, project, repository, workload):
+def test_a_fall_is_kept_and_a_limit_makes_it_gate(api, url, service, project, repository, workload):
     def checked(shift):
-        manifest = MANIFEST.format(workload=workload, metric="{ limit = 0.05 }")
+        manifest = MANIFEST.format(workload=workload)
         files = {"opparity.toml": manifest, "model.py": MODEL.format(shift=shift)}
         commit_files(repository, f"Shift the labels by {shift}", files | {"train.py": SCRIPT})
         run_job(service, job_id := api.submit(), ["cpu"])
         job = api.read(f"/jobs/{job_id}")
         checks = {check["id"]: check for check in job["report"]["checks"]}
         assert checks[TRAINING]["verdict"] == "identical", checks
+        if sides := checks.get("compare/sides"):
+            assert sides["metrics"]["accuracy"] == checks[TRAINING]["metrics"]["accuracy"]
         return job, checks[TRAINING]["metrics"], checks[GATE]
 
     job, metrics, gate = checked(0)
@@ -90,6 +101,7 @@ def test_a_fall_is_kept_and_a_limit_makes_it_gate(api, service, project, reposit
     assert (job["passed"], job["verdict"]) == (False, "diverged")
     assert metrics["accuracy"]["value"] < 0.2
     assert gate["summary"].startswith("Since the base commit, accuracy fell from 0.")
+    assert "which is more than rounding could explain" in api.get(f"{url}/projects/ops").text
 
     job, _, gate = checked(0)
     assert (job["passed"], gate["verdict"]) == (True, "within_limit")

@@ -9,7 +9,7 @@ from opparity.checks.training.pair import Trained, WorkloadPair
 from opparity.manifest.plan import EarlyVerdict
 from opparity.protocol.results import Evaluated
 from opparity.protocol.tasks import EvaluateTask, TrainTask
-from opparity.report.metrics import Readings, reading_of, readings_of
+from opparity.report.metrics import Readings, mean_loss, reading_of, readings_of
 from opparity.report.models import Check, Metric, Verdict
 from opparity.spec.manifest import FINAL_LOSS
 from opparity.spec.sides import SideSettings
@@ -53,13 +53,12 @@ def losses_of(trained: Trained) -> Array:
     return np.array([rank.losses for rank in trained.run])[:, : min(ends)]
 
 
-@np.errstate(all="ignore")
 def training_readings(trained: Trained, gaps: Array | None = None) -> Readings:
     """Sums up the mean of the ranks' losses, and each scalar of the first rank that logged it."""
     scalars: dict[str, list[float | None]] = {}
     for rank in reversed(trained.run):
         scalars |= rank.trace.scalars
-    return readings_of(losses_of(trained).mean(axis=0), scalars, gaps)
+    return readings_of(mean_loss(list(losses_of(trained))), scalars, gaps)
 
 
 def evaluate(
