@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import math
 import os
 import pickle
 import time
@@ -219,6 +220,6 @@ class CallCopier:
 def _why_not(tensors: list[Any]) -> str | None:
     if any(compat.holds_data(t) and (t.is_dist() or not t.is_dense()) for t in tensors):
         return "It is called with sharded or sparse tensors, which cannot be copied."
-    if sum(int(each.size) for each in tensors) > MOST_SAMPLE_ELEMENTS:
+    if sum(math.prod(each.shape) for each in tensors) > MOST_SAMPLE_ELEMENTS:
         return f"A call has more than {MOST_SAMPLE_ELEMENTS:,} elements in its inputs."
     return None

@@ -79,6 +79,7 @@ class CallGradients:
         self._sent: dict[int | None, list[Array]] = collections.defaultdict(list)
         self._unheard: collections.Counter[int | None] = collections.Counter()
         self._hooks: list[Any] = []
+        self._listeners: list[grad_nodes.Tap] = []
         self._is_closed, self._is_traceable = False, True
 
     def listen(self, contexts: list[Any]) -> None:
@@ -100,6 +101,7 @@ class CallGradients:
             if any(tap.edges):
                 self._unheard.update(tap.edges)
                 hear = self._in_backward(functools.partial(self._hear, tap))
+                self._listeners.append(hear)
                 tap.is_exact = grad_nodes.tap_node(node, contexts, hear)
 
     def hook_last(self, tensor: Any) -> None:
@@ -121,7 +123,7 @@ class CallGradients:
                 end.saved.passes_gradient = is_known and self._settle_input(end, self.backward)
                 end.saved.is_uncertain = not end.saved.passes_gradient
         # The script's graph may outlive the sample, and holds this object through the hooks.
-        self.backward, self._inputs, self._outputs = None, [], []
+        self.backward, self._inputs, self._outputs, self._listeners = None, [], [], []
         self._sent.clear()
 
     def _hook(self, end: End) -> None:

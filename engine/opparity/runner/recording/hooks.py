@@ -2,6 +2,7 @@
 
 import atexit
 import functools
+import math
 import os
 import threading
 from collections.abc import Callable, Mapping
@@ -190,7 +191,7 @@ class Hooks:
 
 def _as_scalar(root: Any) -> Any:
     """`backward` on a larger tensor differentiates its sum."""
-    return root if root.size == 1 else recording.local_part(root).detach().sum()
+    return root if math.prod(root.shape) == 1 else recording.local_part(root).detach().sum()
 
 
 def _environment() -> dict[str, str]:

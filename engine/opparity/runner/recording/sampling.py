@@ -8,8 +8,8 @@ import time
 from collections.abc import Callable, Hashable
 
 # The shares of a run's time for the calls that are sampled by the clock, and for fingerprints.
-SAMPLE_SHARE = 0.015
-FINGERPRINT_SHARE = 0.015
+SAMPLE_SHARE = 0.01
+FINGERPRINT_SHARE = 0.01
 
 # Samples by count get this many seconds each time that the number of calls grows e-fold.
 _SECONDS_PER_E_FOLD = 0.2

@@ -51,7 +51,7 @@ def test_shapes_that_are_all_new_stay_within_the_budget_and_are_counted():
     assert len(sampler.missed) == 10_000 - len(picked)
 
 
-@pytest.mark.parametrize(("cost", "stride"), [(0.001, 1), (0.01, 8)])
+@pytest.mark.parametrize(("cost", "stride"), [(0.0005, 1), (0.005, 8)])
 def test_fingerprints_are_thinned_to_steps_that_other_runs_have_too(cost, stride):
     sampler, picked = StepSampler(), []
     for step in range(2_000):

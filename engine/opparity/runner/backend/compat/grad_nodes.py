@@ -7,6 +7,7 @@ import functools
 import itertools
 import re
 import threading
+import weakref
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
@@ -28,7 +29,7 @@ _WITHOUT_LISTS = re.compile(
 _TAP = "_opparity_tap"
 _register_hook = paddle.Tensor.register_hook
 _made = threading.local()
-_returned: list[list[Any]] = []
+_returned: list[Any] = []
 
 
 def node_of(tensor: Any) -> int | None:
@@ -87,7 +88,10 @@ def collect_py_layers(contexts: list[Any] | None) -> list[Any] | None:
 
 
 def tap_node(node: Any, contexts: list[Any], tap: Tap) -> bool:
-    """Calls `tap` after the node has run. Returns False if it may hear other nodes too, or none."""
+    """Calls `tap` after the node has run, as long as the caller keeps `tap` alive.
+
+    Returns False if it may hear other nodes too, or none.
+    """
     if (name := node.name()).startswith(_PY_LAYER):
         kind = name.removeprefix(_PY_LAYER).removesuffix("_backward")
         alike = [each for each in contexts if type(each).__name__ == f"{kind}_backward"]
@@ -99,14 +103,20 @@ def tap_node(node: Any, contexts: list[Any], tap: Tap) -> bool:
         return False
     if len(node.next_functions) > 1 and not _sends_no_list(name):
         return False
-
-    def hook(outgoing: Any, _incoming: Any) -> list[Any]:
-        tap(_flat(outgoing))
-        _returned.append(list(outgoing))
-        return _returned[-1]
-
-    node._register_post_hook(hook)
+    node._register_post_hook(_NodeHook(tap))
     return True
+
+
+class _NodeHook(weakref.ref[Tap]):
+    """Paddle never frees a node's hook, or what it returns. So this is small, and reuses a list."""
+
+    __slots__ = ()
+
+    def __call__(self, outgoing: Any, _incoming: Any) -> list[Any]:  # type: ignore[override]
+        if (tap := super().__call__()) is not None:
+            tap(_flat(outgoing))
+        _returned[:] = outgoing
+        return _returned
 
 
 @functools.cache
@@ -117,9 +127,7 @@ def _sends_no_list(node_name: str) -> bool:
 
 
 def release_gradients() -> None:
-    """Empties what the hooks returned, since Paddle never lets go of it."""
-    while _returned:
-        _returned.pop().clear()
+    _returned.clear()
 
 
 def _flat(gradients: Any) -> list[Any]:

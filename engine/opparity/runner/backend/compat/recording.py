@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import inspect
+import math
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -105,7 +106,9 @@ def flat_view(tensor: Any) -> Array | None:
         return None
     if not (tensor.place.is_cpu_place() and tensor.is_contiguous()):
         return None
-    view: Array = np.frombuffer(_BYTES.from_address(tensor.data_ptr()), dtype, int(tensor.size))
+    view: Array = np.frombuffer(
+        _BYTES.from_address(tensor.data_ptr()), dtype, math.prod(tensor.shape)
+    )
     return view
 
 
@@ -119,7 +122,7 @@ class FlatViews:
         self._views: dict[str, tuple[tuple[Any, ...], Array | None]] = {}
 
     def of(self, name: str, tensor: Any) -> Array | None:
-        layout = (tensor.data_ptr(), tensor.size, tensor.dtype)
+        layout = (tensor.data_ptr(), tensor.shape)
         known = self._views.get(name)
         if known is None or known[0] != layout:
             known = self._views[name] = (layout, flat_view(tensor))
