@@ -22,7 +22,7 @@ def sampled(calls, call_seconds, cost, shape=lambda _: 0, layers=1):
 @pytest.mark.parametrize("cost", [0.005, 0.1, 5])
 def test_a_long_run_is_sampled_to_its_end_within_the_budget(cost):
     _, picked = sampled(50_000, 0.2, cost)
-    assert picked[-1] > 48_000
+    assert (50_000 - picked[-1] - 1) * 0.2 <= cost / SAMPLE_SHARE
     by_count = max(0.2 * math.log(50_000), cost * math.log(50_000, 1.5))
     assert len(picked) * cost < SAMPLE_SHARE * 50_000 * 0.2 + by_count
 
