@@ -20,7 +20,7 @@ from opparity.build.setup_script import ScriptOutput, SetupScript, is_building
 from opparity.build.tools import CompileError, run_tool
 from opparity.errors import SetupError
 from opparity.instrumentation import RUNTIME_DIR
-from opparity.instrumentation.flags import COMPILE_FLAGS
+from opparity.instrumentation.flags import COMPILE_FLAGS, FILL_LOCALS, FILL_LOCALS_SINCE
 from opparity.protocol.instrumentation import instrumented_library, why_not_instrumented
 from opparity.spec.manifest import BuildSpec
 from opparity.system.elf import Symbols, demangled
@@ -104,6 +104,7 @@ class InstrumentedBuilder:
             "-Wl,-Bsymbolic-functions",
         ]
         cxx_flags = [*build.cxx_flags, *coverage.FLAGS, *COMPILE_FLAGS]
+        cxx_flags += [FILL_LOCALS] if self._major_version >= FILL_LOCALS_SINCE else []
         return replace(build, cxx_flags=cxx_flags, link_flags=link_flags)
 
     def _require_support(self, library: Path) -> None:
@@ -113,6 +114,11 @@ class InstrumentedBuilder:
         missing = needed - set(Symbols(self._runtime).exported())
         for name in sorted(filter(_UNSUPPORTED.match, missing)):
             raise _NotInstrumented(f"it uses {demangled(name)[:200]}, which is not supported")
+
+    @functools.cached_property
+    def _major_version(self) -> int:
+        printed = self._compiler.run([self._compiler.program, "-dumpversion"]).stdout
+        return int(printed.partition(".")[0])
 
     @functools.cached_property
     def _coverage_hooks(self) -> Path:

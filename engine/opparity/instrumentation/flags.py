@@ -65,3 +65,5 @@ COMPILE_FLAGS = [
     *(f"-fno-builtin-{name}" for name in ("memcpy", "memmove", "memset", "memcmp")),
     *(_macro(*each) for each in _intrinsics()),
 ]
+# An optimiser often takes an uninitialised variable for 0, which hides it. g++ 12 added this flag.
+FILL_LOCALS, FILL_LOCALS_SINCE = "-ftrivial-auto-var-init=pattern", 12

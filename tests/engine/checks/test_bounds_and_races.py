@@ -44,8 +44,9 @@ WRONG_WITH_THREADS = {
     "drops_the_remainder": "output y is wrong with 5 threads",
     "barrier_in_a_branch": "deadlocks at openmp.cc:",
 }
+UNINITIALISED = ["unset_sums", "unset_times_zero"]
 RACES = sorted(LINES.keys() - OUT_OF_BOUNDS.keys())
-CORRECT = sorted(REFERENCES.keys() - LINES.keys() - WRONG_WITH_THREADS.keys())
+CORRECT = sorted(REFERENCES.keys() - LINES.keys() - WRONG_WITH_THREADS.keys() - {*UNINITIALISED})
 BUILD = '[build]\nsources = ["*.cc"]\ncxx_flags = ["-fopenmp"]\nlink_flags = ["-fopenmp"]\n'
 
 
@@ -108,6 +109,13 @@ def test_a_fault_that_needs_several_threads_is_found_without_a_race(check, op):
     assert check.verdict == "diverged"
     assert WRONG_WITH_THREADS[op] in check.summary
     assert "With one thread, the same call is right." in check.evidence
+
+
+@pytest.mark.parametrize("op", UNINITIALISED)
+def test_a_use_of_uninitialised_memory_is_found_though_the_real_build_is_right(check, op):
+    assert check.verdict == "diverged"
+    assert "output y is wrong with other values in uninitialised memory" in check.summary
+    assert "before anything is stored in it" in check.likely_cause
 
 
 @pytest.mark.parametrize("op", CORRECT)

@@ -90,6 +90,28 @@ DOUBLES(dangling_temporary) {
   twice(x, y, 0, n);
 }
 
+// g++ -O3 starts these sums at 0, so the real build is right.
+ADDS_SUM(unset_sums) {
+  double partial[2];
+  for (int64_t i = 0; i + 2 <= n; i += 2) {
+    for (int lane = 0; lane < 2; ++lane) partial[lane] += x[i + lane];
+  }
+  add(x, y, n, partial[0] + partial[1] + (n % 2 ? x[n - 1] : 0));
+}
+
+DOUBLES(unset_times_zero) {
+  for (int64_t i = 0; i < n; ++i) y[i] = 0 * y[i] + 2 * x[i];
+}
+
+DOUBLES(discards_unset_lanes) {
+  for (int64_t i = 0; i < n; i += 4) {
+    float lanes[4];
+    std::copy(x + i, x + std::min(i + 4, n), lanes);
+    twice(lanes, lanes, 0, 4);
+    std::copy_n(lanes, std::min<int64_t>(4, n - i), y + i);
+  }
+}
+
 DOUBLES(every_allocator) {
   float* grown = static_cast<float*>(std::realloc(std::calloc(1, sizeof *x), n * sizeof *x));
   float* aligned = static_cast<float*>(_mm_malloc(n * sizeof *x, 64));

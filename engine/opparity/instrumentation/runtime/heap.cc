@@ -18,8 +18,8 @@ constexpr int SMALLEST_SLOT = 8, SMALLEST_TENSOR_SLOT = 18, LARGEST_SLOT = 32, R
 constexpr u64 HEAP_BYTES = u64(LARGEST_SLOT + 1) << REGION;
 // A freed block is not used again at once, so that a pointer to it is seen to be stale.
 constexpr u64 QUARANTINED_BLOCKS = 16, QUARANTINED_BYTES = 8 << 20;
-// As in arrays.py.
-constexpr int POISON_BYTE = 0x5A;
+// NaN in every floating-point type. The real build's pattern is finite, and vanishes times 0.
+constexpr int POISON_BYTE = 0xFF;
 
 struct Block {
   // `usable` is 0 once it is freed.

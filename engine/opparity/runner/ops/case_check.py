@@ -63,7 +63,7 @@ class CaseCheck:
         heartbeat.advance("judge", side="reference")
         yield (wrong := self.comparator.first_mismatch(call, found, random, expectation))
         if fault is None and wrong is None:
-            yield self._instrumented.with_threads(call, found, expectation, random)
+            yield self._instrumented.wrong_result(call, found, expectation, random)
         if call.layout == "strided" and any(map(self._operator.changes_in_place, call.inputs)):
             yield self._in_place_on_views(call, found, random)
         if call.static:

@@ -13,7 +13,7 @@ from opparity.runner.ops.instrumented import process
 from opparity.runner.ops.instrumented.budget import MOST_STEPS
 from opparity.runner.ops.instrumented.faults import Fault
 from opparity.runner.ops.instrumented.process import THREADS, InstrumentedProcess
-from opparity.runner.ops.instrumented.worker import Reply
+from opparity.runner.ops.instrumented.worker import Reply, elements, is_plain
 from opparity.runner.ops.reference import Expectation
 
 _NOT_CHECKED = "Bounds and threads were not checked"
@@ -24,13 +24,23 @@ _CAUSES = {
     "else an atomic, a lock or a barrier.",
 }
 _WITH_THREADS = f"The op was told that the machine has {THREADS} cores."
+# An error of this many rounding units cannot come from another order of operations.
+_GROSS_RATIO = 100
+_UNINITIALISED = (
+    "The real build passes this call. In the instrumented one, new tensors and buffers hold NaN, "
+    "and local variables do not start at 0."
+)
+_UNINITIALISED_CAUSE = (
+    "an output, a buffer or a local variable is read before anything is stored in it. Multiplying "
+    "it by 0 does not clear it."
+)
 
 
 class InstrumentedCheck:
     """Runs each case through the instrumented build, if there is one.
 
     After `begin`, ask for `fault` before the real build runs the case, since a write out of bounds
-    may crash that. Ask for `with_threads` once the real build has passed the case.
+    may crash that. Ask for `wrong_result` once the real build has passed the case.
 
     Attributes:
         saw_threads: Whether the op has used threads on a call that had no race.
@@ -57,7 +67,7 @@ class InstrumentedCheck:
         self._outcome, self._busy, self._has_begun = None, None, True
         if (worker := process.current()) is None or has_nothing:
             return
-        if worker.budget.admits(_elements(call)):
+        if worker.budget.admits(elements(call)):
             worker.send(call)
             self._busy = worker
         else:
@@ -67,18 +77,18 @@ class InstrumentedCheck:
         """Returns the call's first access out of bounds, or its first race."""
         if (worker := self._busy) is None:
             return None
-        outcome, elements = worker.receive(), _elements(call)
+        outcome, size = worker.receive(), elements(call)
         if isinstance(outcome, Reply):
             for reason in outcome.not_checked:
                 self._findings.note(f"{_NOT_CHECKED} in a library, because {reason}.")
             if outcome.steps is None and self._comparator.operator.library_ops:
                 worker.is_usable = False
-            worker.budget.record(elements, outcome.steps or 0)
+            worker.budget.record(size, outcome.steps or 0)
             self.saw_threads |= outcome.used_threads
         elif outcome.claim:
             return self._as_mismatch(call, outcome, outcome.claim)
         elif outcome.kind == "costly":
-            worker.budget.record(elements, MOST_STEPS)
+            worker.budget.record(size, MOST_STEPS)
             self._leave_out(call)
             return None
         elif outcome.kind == "unchecked":
@@ -87,10 +97,10 @@ class InstrumentedCheck:
         self._outcome = outcome
         return None
 
-    def with_threads(
+    def wrong_result(
         self, call: Call, found: CallResult, expectation: Expectation, random: RandomState
     ) -> Mismatch | None:
-        """Returns what is wrong with several threads, and right with one. `found` has passed."""
+        """Returns what only several threads, or uninitialised memory, show. `found` has passed."""
         outcome, worker = self._outcome, process.current()
         if outcome is None or worker is None or _agrees(outcome, found):
             return None
@@ -100,8 +110,19 @@ class InstrumentedCheck:
 
         if (wrong := judge(outcome)) is None:
             return None
+        if _has_result(outcome) and not outcome.used_threads and not _is_gross(wrong):
+            return None
         # The cause may be the instrumented build's own, or what earlier calls left behind.
-        is_threaded = outcome.used_threads and not judge(_run_afresh(worker, call, 1))
+        alone = _run_afresh(worker, call, 1)
+        wrong_alone = judge(alone)
+        if wrong_alone and _has_result(alone) and is_plain(call) and _is_gross(wrong_alone):
+            return dataclasses.replace(
+                wrong_alone,
+                claim=f"{wrong_alone.claim} with other values in uninitialised memory",
+                evidence=[*wrong_alone.evidence, _UNINITIALISED],
+                cause=_UNINITIALISED_CAUSE,
+            )
+        is_threaded = outcome.used_threads and not wrong_alone
         if is_threaded and (again := judge(_run_afresh(worker, call, THREADS))):
             evidence = [*again.evidence, "With one thread, the same call is right."]
             claim = f"{again.claim} with {THREADS} threads"
@@ -146,8 +167,12 @@ class InstrumentedCheck:
         self._has_left_out = True
 
 
-def _elements(call: Call) -> int:
-    return sum(array.size for array in call.inputs.values())
+def _has_result(outcome: Reply | Fault) -> bool:
+    return isinstance(outcome, Reply) and outcome.result is not None
+
+
+def _is_gross(wrong: Mismatch) -> bool:
+    return not wrong.spans_calls and (wrong.ratio is None or wrong.ratio >= _GROSS_RATIO)
 
 
 def _run_afresh(worker: InstrumentedProcess, call: Call, threads: int) -> Reply | Fault:

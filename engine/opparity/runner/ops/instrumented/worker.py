@@ -20,6 +20,7 @@ from opparity.runner.ops.eager import CallResult, evaluate_eager
 
 FAULT_FILE = "fault.txt"
 _PROBE_BYTES = 3
+_SMALL = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Reply:
 
     Attributes:
         steps: The call's cost, in accesses to memory. None if no instrumented library is loaded.
-        result: What it gave. It is sent only if the op has used threads.
+        result: What it gave. It is sent only if the op has used threads, or the call `is_plain`.
         not_checked: Clauses that say why a library, or all of them, could not be checked.
         recordings: What it ran of the op's code.
     """
@@ -39,6 +40,15 @@ class Reply:
     raised: str | None = None
     not_checked: list[str] = field(default_factory=list)
     recordings: Recordings = field(default_factory=dict)
+
+
+def elements(call: Call) -> int:
+    return sum(array.size for array in call.inputs.values())
+
+
+def is_plain(call: Call) -> bool:
+    """Whether it is small, and has values on which the compiler's options change little."""
+    return (call.ordinary or call.coarse) and not call.keep_ties and elements(call) <= _SMALL
 
 
 def serve(connection: Connection, context: TaskContext, folder: Path, threads: int) -> None:
@@ -79,7 +89,7 @@ class _Worker:
         if (runtime := self._find_runtime()) is None:
             return Reply(not_checked=not_checked)
         steps, used_threads = runtime.opparity_end_call(), runtime.opparity_used_threads()
-        result = result if used_threads else None
+        result = result if used_threads or is_plain(call) else None
         return Reply(steps, used_threads, result, raised, not_checked, coverage.take())
 
     def _find_runtime(self) -> ctypes.CDLL | None:
