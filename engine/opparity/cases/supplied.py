@@ -26,7 +26,8 @@ def supplied_as_cases(op: OpSpec, supplied: Iterable[tuple[str, Arguments]]) -> 
         own = {key.lower() for key in arguments}
         attrs = {key: value for key, value in combinations[0].items() if key.lower() not in own}
         reused = Recipe(f"{name} in memory that held other values", after=op.dtypes[0])
-        for recipe in [reused, *state.attribute_changes(op, name, attrs, arguments)]:
+        changes = state.attribute_changes(op, name, attrs, arguments)
+        for recipe in [*state.after_another_dtype(op, name), reused, *changes]:
             yield Case(next(numbers), recipe, recipe.attrs or combinations[0], arguments)
 
 

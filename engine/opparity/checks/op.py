@@ -1,5 +1,6 @@
 """An op check: one op and dtype against the reference, on generated or supplied cases."""
 
+import dataclasses
 import signal
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,9 @@ _MAX_KNOWN_HANGS = 6
 _OTHER_CASES = (
     "If the op is not meant to take this case, keep it out with `min`, `max` or `multiple_of` in "
     "`sizes`, or with an input's `min` and `max`."
+)
+_KEEPS_FIRST_DTYPE = (
+    "the op keeps something from its first call, such as a table, and uses it for other dtypes."
 )
 
 
@@ -64,12 +68,31 @@ class OpRun:
         check = with_proof_of_launches(conclude_op(self._planned, findings), task_result)
         if self._known_failure and (findings.mismatch is None or is_known(check, self._entries)):
             return self._known_failure
+        if check.verdict.passed and (wrong := self._after_another_dtype(task_result, findings)):
+            return wrong
         if check.verdict.passed:
             check = with_huge_case(self._side_runner, self._planned, check, findings)
-        case = None if findings.mismatch and findings.mismatch.spans_calls else task_result.case()
+        case = task_result.case() if mismatch and not mismatch.spans_calls else None
         if case is not None and (case := self._side_runner.smallest_case(self._op, case)) is None:
             check = check.model_copy(update={"likely_cause": KEEPS_STATE})
         return CheckResult(check, case=case, lines=findings.coverage)
+
+    def _after_another_dtype(self, passed: TaskResult, findings: Findings) -> CheckResult | None:
+        """Replays the saved call in a fresh process, where the other dtype is the op's first.
+
+        Among the other cases, a cache that is filled only once already held this dtype's values.
+        """
+        if (case := passed.case()) is None:
+            return None
+        replayed = self._side_runner.replay(self._op, case, shrink=False)
+        if not replayed.finished:
+            check = failure(self._planned, replayed)
+        elif mismatch := replayed.read(Findings).mismatch:
+            mismatch = dataclasses.replace(mismatch, cause=_KEEPS_FIRST_DTYPE)
+            check = conclude_op(self._planned, dataclasses.replace(findings, mismatch=mismatch))
+        else:
+            return None
+        return CheckResult(check, case=case)
 
     def _after_failing(self, task_result: TaskResult) -> CheckResult | None:
         """Returns the result of a task that did not finish, or None to start again."""

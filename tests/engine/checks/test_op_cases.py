@@ -26,6 +26,7 @@ LOOKUP = small("n", "k") | {
 PAIR = {"inputs": {"a": ["n"], "b": ["n"]}} | small("n", most=70)
 AVERAGE = PAIR | {"dtypes": ["int32"]}
 COMPLEX = PAIR | {"reference": "times_conjugate", "dtypes": ["complex64"]}
+THIRD = {"reference": "third", "inputs": {"x": [3]}, "static": False}
 OPS = {
     "pad_careful": PAD,
     "pad_naive": PAD,
@@ -89,14 +90,15 @@ OPS = {
 BYTES = {"reference": "complement", "inputs": {"x": ["n", "d"]}, "dtypes": ["uint8"]}
 
 
-def run(root, cache_dir, ops):
+def run(root, cache_dir, ops, only=()):
     shutil.copytree(SAMPLE_PROJECTS / "cases_lab", root, dirs_exist_ok=True)
     lines = ['build = { sources = ["kernels.cc"], module = "cases_ops" }']
     for name, op in ops.items():
         named = op | {key: f"lab:{op[key]}" for key in op.keys() & {"reference", "call"}}
         lines.append(f"ops.{name} = {toml(named)}")
     (root / "opparity.toml").write_text("\n".join(lines))
-    return {c.subject: c for c in run_checks(root, RunOptions(cache_dir=cache_dir)).report.checks}
+    report = run_checks(root, RunOptions(cache_dir=cache_dir, only=only)).report
+    return {check.subject: check for check in report.checks}
 
 
 @pytest.fixture(scope="module")
@@ -167,6 +169,20 @@ def test_a_case_that_nobody_promised_is_only_noted(checks, op, words):
 def test_a_pass_says_how_large_its_cases_were_and_that_a_view_is_not_updated(checks):
     summary = checks["doubles"].summary
     assert summary.endswith("of up to 169 elements, but its update of a strided view is lost.")
+
+
+def test_a_table_from_the_first_call_is_caught_in_a_finer_dtype(tmp_path, cache_dir):
+    ops = {
+        name: THIRD | {"call": name, "dtypes": ["float32", "float64"]}
+        for name in ("third_keyed_by_dtype", "third_from_the_first_call")
+    }
+    checks = run(tmp_path, cache_dir, ops, only=["*/float64"])
+    keyed, stale = (checks[name] for name in ops)
+    assert keyed.verdict.passed, keyed
+    assert keyed.replay is None
+    assert stale.verdict == "diverged", stale
+    assert "on a call after one in float32" in stale.summary
+    assert "from its first call" in stale.likely_cause
 
 
 @pytest.mark.long

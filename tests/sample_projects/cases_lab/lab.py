@@ -52,6 +52,21 @@ def negate_cached_by_address(x):
     return _negated.setdefault(x.data_ptr(), (x, -x))[1]
 
 
+_thirds = {}
+
+
+def third(x):
+    return x * (paddle.ones([1], x.dtype) / 3)
+
+
+def third_keyed_by_dtype(x, key=None):
+    return x * _thirds.setdefault(key or x.dtype, paddle.ones([1], x.dtype) / 3).astype(x.dtype)
+
+
+def third_from_the_first_call(x):
+    return third_keyed_by_dtype(x, "any dtype")
+
+
 def negate(x):
     return x * -1
 

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-from opparity.arrays import is_complex, is_float
+from opparity.arrays import is_complex, is_float, rounding_unit
 from opparity.cases.attributes import attribute_combinations
 from opparity.cases.recipe import Axes, Recipe
 from opparity.cases.trial import Arguments, Trial, are_close, are_finite
@@ -19,15 +19,21 @@ _EPSILON, _VISIBLE_EPSILON = 1e-3, 0.0625
 
 def recipes(axes: Axes) -> Iterator[Recipe]:
     op, attrs = axes.op, attribute_combinations(axes.op)[0]
-    own, *others = op.dtypes
-    for other in [each for each in others if _is_real(each) and _is_real(own)][:1]:
-        name = f"a call after one in {other}"
-        yield Recipe(name, other_sizes=_SIZES_AFTER_ANOTHER_DTYPE, after=other)
-    yield Recipe("new values in the same memory", other_sizes=_SIZES, attrs=attrs, after=own)
+    yield from after_another_dtype(op, "a call")
+    name = "new values in the same memory"
+    yield Recipe(name, other_sizes=_SIZES, attrs=attrs, after=op.dtypes[0])
     yield from attribute_changes(op, "ordinary values", attrs, {})
     if len(axes.free()) > 1:
         swapped = (_SIZES[1], _SIZES[0], *_SIZES[2:])
         yield Recipe("as many elements in another shape", other_sizes=swapped, attrs=attrs)
+
+
+def after_another_dtype(op: OpSpec, name: str) -> Iterator[Recipe]:
+    """Yields a call after one in the coarsest other dtype, whose leavings would show the most."""
+    own, *others = op.dtypes
+    if _is_real(own) and (other := max(filter(_is_real, others), key=rounding_unit, default=None)):
+        name = f"{name} after one in {other}"
+        yield Recipe(name, other_sizes=_SIZES_AFTER_ANOTHER_DTYPE, after=other)
 
 
 def _is_real(dtype: str) -> bool:

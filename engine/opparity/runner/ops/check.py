@@ -5,6 +5,7 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
+from opparity.arrays import rounding_unit
 from opparity.cases.generate import Case
 from opparity.cases.recipe import Recipe
 from opparity.devices.registry import DEVICES
@@ -32,7 +33,10 @@ from opparity.text import counted, nearest
 
 
 def run_op_check(task: OpTask, rank_context: RankContext) -> Findings:
-    """Performs an OpTask: runs each case through an OpCheck, and saves the one that fails."""
+    """Performs an OpTask: runs each case through an OpCheck, and saves the one that fails.
+
+    If none does, it saves the call that is yet to be tried in a fresh process, if there is one.
+    """
     if task.export is None:
         instrumented.start(task.context, rank_context.folder)
     operator = load_operators(task.context, "candidate", rank_context.folder)[task.op]
@@ -58,6 +62,8 @@ def run_op_check(task: OpTask, rank_context: RankContext) -> Findings:
         known.append(mismatch)
         check.findings.mismatch = None
     if not known:
+        if check.after_coarser_dtype:
+            save_call(check.after_coarser_dtype, rank_context.folder / CASE_FILE)
         check.findings.coverage = steering.lines()
         return check.findings if task.start or task.export is not None else check.conclude()
     check.findings.note(f"The known fault shows on {counted(len(known), 'case')}.")
@@ -88,10 +94,15 @@ def _require_poison(task: OpTask, findings: Findings) -> None:
 
 
 class OpCheck:
-    """The state of an op check across its cases: the findings, and the cases that were left out."""
+    """The state of an op check across its cases: the findings, and the cases that were left out.
+
+    Attributes:
+        after_coarser_dtype: The call that passed right after one in a coarser dtype.
+    """
 
     def __init__(self, operator: Operator, known: Sequence[str] = ()) -> None:
         self.findings = Findings()
+        self.after_coarser_dtype: Call | None = None
         self.left_out = LeftOut(operator, self.findings)
         self._operator, self._known = operator, known
         self.case_check = CaseCheck(operator, self.findings)
@@ -147,6 +158,9 @@ class OpCheck:
         self.left_out.ran(case)
         findings.largest = max([findings.largest, *(math.prod(call.shape(k)) for k in call.inputs)])
         if mismatch is None:
+            earlier = call.earlier.items()
+            if any(rounding_unit(dtype) > rounding_unit(call.dtypes[k]) for k, dtype in earlier):
+                self.after_coarser_dtype = call
             return None
         if recipe.tentative:
             return dataclasses.replace(mismatch, tentative_case=case.number)
