@@ -9,7 +9,8 @@ from typing import NamedTuple
 from opparity.system.repository_top import path_in_tree
 
 _INSTALLED = re.compile(
-    r"^/usr/(include|lib)/|/(cuda[-.\d]*|nvidia/\w+|targets/[\w-]+|paddle)/(bin/+\.\./+)?include/"
+    r"^/usr/(include|lib|local/include)/|/include/(c\+\+|pybind11)/|/lib/gcc/"
+    r"|/(cuda[-.\d]*|nvidia/\w+|targets/[\w-]+|paddle)/(bin/+\.\./+)?include/"
 )
 _VENDORED = re.compile(r"(^|/)(site-packages|third_party|3rdparty)/")
 _MOST_BYTES = 8 << 20
@@ -20,6 +21,11 @@ class Line(NamedTuple):
 
     file: str
     number: int
+
+
+def is_users_file(path: str) -> bool:
+    """False for the headers of Paddle, CUDA and the system."""
+    return not _INSTALLED.search(path)
 
 
 class Sources:
@@ -40,7 +46,7 @@ class Sources:
         return lines[line.number - 1].rstrip() if line.number <= len(lines) else ""
 
     def _own_file(self, path: str) -> str | None:
-        if _INSTALLED.search(path):
+        if not is_users_file(path):
             return None
         file = path_in_tree(path, self._root)
         return None if os.path.isabs(file) or _VENDORED.search(file) else os.path.normpath(file)

@@ -75,6 +75,11 @@ class Call:
         given = [repr(value) for value in (*self.args, *self.kwargs.values()) if value is not None]
         return ", ".join(text for text in given if "$tensor" not in text)
 
+    @property
+    def elements(self) -> int:
+        """How many its inputs hold together."""
+        return sum(array.size for array in self.inputs.values())
+
     def shape(self, name: str) -> tuple[int, ...]:
         return tensor_shape(self.inputs[name], self.dtypes[name])
 

@@ -92,7 +92,7 @@ class CaseSource:
                 yield made
                 if recipe.ramp:
                     seconds, grid = time.process_time() - began, device.tallest_grid()
-                    self._ramps[recipe.ramp].record(_elements(made.call), seconds, grid)
+                    self._ramps[recipe.ramp].record(made.call.elements, seconds, grid)
             heartbeat.advance("cases", side="reference", lenient=False, tentative=False)
 
     def draw(self, case: Case) -> Call | None:
@@ -201,7 +201,7 @@ class CaseSource:
             return False
 
     def _forward(self, call: Call) -> CallResult:
-        if self._ramp.is_too_slow(_elements(call)):
+        if self._ramp.is_too_slow(call.elements):
             raise _TooSlow
         heartbeat.advance("cases", case_name=with_shapes(call).name)
         return self._reference.forward(call, random_state(call))
@@ -238,10 +238,6 @@ def _unknown_axes(spec: OpSpec, recipe: Recipe, call: Call) -> dict[str, list[in
     axes = Axes(spec)
     shapes = {name: axes.of(axes.spec_of(name), recipe.leading) for name in call.inputs}
     return {k: [at for at, a in enumerate(v) if a in recipe.unknown] for k, v in shapes.items()}
-
-
-def _elements(call: Call) -> int:
-    return sum(array.size for array in call.inputs.values())
 
 
 def _gives_something(call: Call, forward: CallResult) -> bool:

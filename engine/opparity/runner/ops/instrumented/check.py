@@ -13,7 +13,7 @@ from opparity.runner.ops.instrumented import process
 from opparity.runner.ops.instrumented.budget import MOST_STEPS
 from opparity.runner.ops.instrumented.faults import Fault
 from opparity.runner.ops.instrumented.process import THREADS, InstrumentedProcess
-from opparity.runner.ops.instrumented.worker import Reply, elements, is_plain
+from opparity.runner.ops.instrumented.worker import Reply, is_plain
 from opparity.runner.ops.reference import Expectation
 
 _NOT_CHECKED = "Bounds and threads were not checked"
@@ -67,7 +67,7 @@ class InstrumentedCheck:
         self._outcome, self._busy, self._has_begun = None, None, True
         if (worker := process.current()) is None or has_nothing:
             return
-        if worker.budget.admits(elements(call)):
+        if worker.budget.admits(call.elements):
             worker.send(call)
             self._busy = worker
         else:
@@ -77,18 +77,18 @@ class InstrumentedCheck:
         """Returns the call's first access out of bounds, or its first race."""
         if (worker := self._busy) is None:
             return None
-        outcome, size = worker.receive(), elements(call)
+        outcome = worker.receive()
         if isinstance(outcome, Reply):
             for reason in outcome.not_checked:
                 self._findings.note(f"{_NOT_CHECKED} in a library, because {reason}.")
             if outcome.steps is None and self._comparator.operator.library_ops:
                 worker.is_usable = False
-            worker.budget.record(size, outcome.steps or 0)
+            worker.budget.record(call.elements, outcome.steps or 0)
             self.saw_threads |= outcome.used_threads
         elif outcome.claim:
             return self._as_mismatch(call, outcome, outcome.claim)
         elif outcome.kind == "costly":
-            worker.budget.record(size, MOST_STEPS)
+            worker.budget.record(call.elements, MOST_STEPS)
             self._leave_out(call)
             return None
         elif outcome.kind == "unchecked":

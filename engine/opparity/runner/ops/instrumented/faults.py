@@ -6,6 +6,7 @@ import threading
 from dataclasses import dataclass
 from pathlib import Path
 
+from opparity.coverage.sources import is_users_file
 from opparity.protocol.results import Phase
 from opparity.system.processes import run_program
 
@@ -17,7 +18,6 @@ _CLAIMS = {
     "freed": "uses memory that it has freed",
     "race": "has a data race",
 }
-_INSTALLED = re.compile(r"^/usr/(local/)?include/|/(site|dist)-packages/|/include/c\+\+/|/lib/gcc/")
 _SOURCE_LINE = re.compile(r"^(.+):([1-9]\d*)", re.MULTILINE)
 _ADDR2LINE_SECONDS = 60
 
@@ -55,8 +55,8 @@ def read_fault(report: Path, phase: Phase) -> Fault:
         # The worker loads each of the user's libraries through a link in that folder.
         if Path(library).is_relative_to(report.parent):
             frames[role].append((Path(library), offset))
-    own = next(filter(is_users_file, source_lines(frames["here"])), None)
-    others = source_lines(frames["other"])
+    own = next(filter(is_users_file, _source_lines(frames["here"])), None)
+    others = _source_lines(frames["other"])
     inside = f"{Path(others[0]).name}, in a library's function" if others else "an unknown line"
     detail = detail.replace("{other}", next(filter(is_users_file, others), inside))
     return Fault(
@@ -64,7 +64,7 @@ def read_fault(report: Path, phase: Phase) -> Fault:
     )
 
 
-def source_lines(frames: list[tuple[Path, str]]) -> list[str]:
+def _source_lines(frames: list[tuple[Path, str]]) -> list[str]:
     """Gives `file:line` for each library and offset, and for each call that is inlined there."""
     lines = []
     for library in dict.fromkeys(library for library, _ in frames):
@@ -73,10 +73,6 @@ def source_lines(frames: list[tuple[Path, str]]) -> list[str]:
         printed = run_program(command, stop=threading.Event(), seconds=_ADDR2LINE_SECONDS).stdout
         lines += [f"{_shortened(file)}:{line}" for file, line in _SOURCE_LINE.findall(printed)]
     return lines
-
-
-def is_users_file(path: str) -> bool:
-    return not _INSTALLED.search(path)
 
 
 def _shortened(file: str) -> str:

@@ -42,13 +42,9 @@ class Reply:
     recordings: Recordings = field(default_factory=dict)
 
 
-def elements(call: Call) -> int:
-    return sum(array.size for array in call.inputs.values())
-
-
 def is_plain(call: Call) -> bool:
     """Whether it is small, and has values on which the compiler's options change little."""
-    return (call.ordinary or call.coarse) and not call.keep_ties and elements(call) <= _SMALL
+    return (call.ordinary or call.coarse) and not call.keep_ties and call.elements <= _SMALL
 
 
 def serve(connection: Connection, context: TaskContext, folder: Path, threads: int) -> None:
