@@ -71,9 +71,10 @@ def run_checks(root: Path, options: RunOptions) -> RunResult:
             environment |= library.environment
             with library.timings.of("checks"):
                 results = _run_all(resources, planned, collector, tell)
+            ran = with_coverage(results, (resources.context.ops or resources.context).root)
     except (SetupError, OSError) as error:
         return RunResult(Report.of_error(describe_error(error), environment))
-    checks = mark_known(library.checks + with_coverage(results, root), manifest.known)
+    checks = mark_known(library.checks + ran, manifest.known)
     checks += [] if only else _unchecked_ops(manifest, checks, results, device)
     curves = [curve for result in results for curve in result.curves]
     report = Report.of(checks, environment).with_timings(start | library.timings.rounded())

@@ -82,6 +82,7 @@ def steered_case(op: OpSpec, base: Case, variant: Variant, number: int) -> Case:
         sizes=dict(zip(variant.axes, variant.sizes, strict=True)),
         leading=sum(axis.startswith(LEADING_SIZES) for axis in variant.axes),
         coarse=True,
+        may_refuse=bool(variant.attrs),
         ramp=None,
         remedy=None,
     )

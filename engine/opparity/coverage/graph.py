@@ -1,5 +1,6 @@
 """An op's blocks of code, and what is left of them once some have run."""
 
+import functools
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Set
@@ -12,11 +13,12 @@ from opparity.coverage.trace import Site
 _BRANCHES = re.compile(
     r"\b(if|switch|case|for|while)\b|\?|&&|\|\||[=!<>]=|\s[<>]\s|\b[A-Z_]{4,}\s*\("
 )
-# The other arm of such a branch is for another device or machine, or for a failure of CUDA itself.
+# The other arm of such a test is for another device or machine, or for a failure of CUDA itself.
 _NOT_UP_TO_INPUTS = re.compile(
     r"\bis_(cpu|gpu|xpu|custom_device)\w*\(|[=!]=\s*[\w:]*([CG]PUPlace|PlaceType|AllocationType)"
-    r"|\bGetType\(|\bcudaSuccess\b|\bomp_get_\w+_threads\b|\bhardware_concurrency\b"
+    r"|\bGetType\(|\bcudaSuccess\b|\b(omp_get_\w+_threads|hardware_concurrency)\(\)\s*[<>=!]=?\s*\d\b"
 )
+_AND_OR = re.compile(r"&&|\|\|")
 _NO_STATEMENT = re.compile(r"([\s{}();]|else|break)*(//.*)?")
 
 
@@ -115,7 +117,7 @@ class Graph:
         return [self.blocks[site] for site in sites if site in self.blocks]
 
     def _successors(self, block: Block) -> tuple[Site, ...]:
-        if block.condition and _NOT_UP_TO_INPUTS.search(self.text(block.condition)):
+        if block.condition and not _is_up_to_inputs(self.text(block.condition)):
             return ()
         return block.successors
 
@@ -134,6 +136,13 @@ class Graph:
 
     def _statements(self, lines: Iterable[Line]) -> set[Line]:
         return {line for line in set(lines) if not _NO_STATEMENT.fullmatch(self.text(line))}
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_up_to_inputs(condition: str) -> bool:
+    """Whether any test in a line is, as the first of `n > 9 && omp_get_max_threads() > 1`."""
+    tests = _AND_OR.split(condition.partition("?")[0].strip(" &|"))
+    return not all(map(_NOT_UP_TO_INPUTS.search, tests))
 
 
 def able_to_return(successors: dict[Site, list[Site]], returning: Iterable[Site]) -> set[Site]:

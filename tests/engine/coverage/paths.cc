@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <stdexcept>
 #include <string>
+#include <thread>
 #include <vector>
 
 #define OP(name) extern "C" void name(int64_t n, int64_t d, int64_t k, int mode, const float* x)
@@ -106,6 +107,21 @@ OP(by_value) {
     }
   }
 }
+
+OP(with_several_cores) {
+  if (d > 600000 && std::thread::hardware_concurrency() > 0) {
+    sink = 1;  // hidden
+  }
+}
+
+OP(picks_its_threads) {
+  sink = d > 600000 ? std::thread::hardware_concurrency() : 1;
+  if (std::thread::hardware_concurrency() == 0) {
+    sink = 1;
+  }
+}
+
+OP(sets_a_flag) { sink = d > 600000; }
 
 OP(plain) {
   std::vector<std::string> names(2, "a name that is too long to be stored in place");

@@ -26,7 +26,7 @@ GENERATED += [(3, d, 2) for d in (4, 31, 32, 256, 1025, 70001)]
 GENERATED += [(3, 2, k) for k in (4, 16, 65, 1025)]
 HIDING = ["aligned_and_wide", "one_width", "many_wide_rows", "in_proportion", "by_width"]
 HIDING += ["many_blocks", "exact_product", "by_a_helper", "by_flags", "nested", "by_mode"]
-HIDING += ["by_value", "after_a_rare_arm"]
+HIDING += ["by_value", "after_a_rare_arm", "with_several_cores"]
 
 
 @pytest.fixture(scope="module")
@@ -89,6 +89,13 @@ def test_steering_reaches_a_hidden_path(library, name):
     assert marked("hidden") & set(checked.before.missed["paths.cc"])
     assert (checked.after.missed, checked.after.partial) == ({}, {})
     assert len(checked.probes) < 80
+
+
+@pytest.mark.parametrize("name", ["picks_its_threads", "sets_a_flag"])
+def test_a_threshold_with_no_line_of_its_own_is_crossed(library, name):
+    checked = Checked(library, name)
+    assert max(run.variant.sizes[1] for run in checked.steered) > 600_000
+    assert (checked.after.missed, checked.after.partial) == ({}, {})
 
 
 def test_the_search_is_the_same_every_time(library):

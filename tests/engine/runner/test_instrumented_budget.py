@@ -22,6 +22,12 @@ def test_a_costly_op_runs_one_large_case_and_all_small_ones():
     assert admitted(Budget(), sizes, lambda size: 1000 * size) == [10, 1000, 50_000, 20]
 
 
+def test_a_size_that_was_probed_runs_whatever_it_costs():
+    budget = Budget()
+    budget.reserve(270_000)
+    assert admitted(budget, [1000, 260_000, 270_000], lambda size: 900 * size) == [1000, 270_000]
+
+
 def test_a_cheap_long_case_does_not_hide_the_cost_of_a_square_one():
     steps = {100: 1000, 20_000: 24_000_000, 140_000: 2_000_000, 540_000: 3_000_000_000}
     assert admitted(Budget(), [100, 140_000, 20_000, 540_000], steps.get) == [100, 140_000, 20_000]

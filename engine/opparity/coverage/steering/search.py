@@ -106,18 +106,28 @@ class Search:
     def _targets(self) -> list[Target]:
         """The untaken branches, and then the outcomes that a comparison on the host never had.
 
-        Those find a threshold's own value, and the arm of a branch that holds no code.
+        Those find a threshold's own value, and the arm of a branch that holds no code. A flag that
+        never changed is as good as an untaken branch: OpenMP's `if` clause is one.
         """
         targets = self._graph.targets(self._reached)
         for site in sorted(self._graph.blocks.keys() & self._reached):
             block = self._graph.blocks[site]
             if block.on_device or block.checks or not block.lines:
                 continue
-            for comparison, outcome in itertools.product(block.comparisons, (GREATER, LESS, EQUAL)):
-                if (goal := outcome_site(comparison, outcome)) not in self._reached:
-                    line = block.condition or min(block.lines)
-                    targets.append(Target(goal, frozenset([site]), (comparison,), line, True))
+            for comparison in block.comparisons:
+                targets += self._unseen_outcomes(site, comparison)
         return [each for each in targets if not (each.minor and self._is_a_loop(each))]
+
+    def _unseen_outcomes(self, site: Site, comparison: Site) -> Iterator[Target]:
+        block = self._graph.blocks[site]
+        line = block.condition or min(block.lines)
+        goals = {each: outcome_site(comparison, each) for each in (GREATER, LESS, EQUAL)}
+        unseen = [each for each, goal in goals.items() if goal not in self._reached]
+        sets_a_flag = block.condition is None or comparison != block.comparisons[-1]
+        is_one_sided = sets_a_flag and len(unseen) == 2 and EQUAL in unseen
+        for outcome in unseen:
+            minor = outcome == EQUAL or not is_one_sided
+            yield Target(goals[outcome], frozenset([site]), (comparison,), line, minor)
 
     def _is_a_loop(self, target: Target) -> bool:
         found = (run.trace.comparisons.get(s) for run in self._runs for s in target.comparisons)

@@ -27,8 +27,11 @@ def record(comparator: CallComparator, call: Call, may_raise: bool) -> Recording
     """Runs the instrumented op alone. Returns None if it fails, unless by an allowed refusal."""
     refusal: Recordings | None = {} if may_raise else None
     if (worker := process.current()) is not None:
-        if isinstance(reply := worker.run(call), Fault):
-            return {} if reply.kind == "costly" else None
+        if isinstance(reply := worker.run(call), Fault) and reply.kind == "costly":
+            return {}
+        worker.budget.reserve(call.elements)
+        if isinstance(reply, Fault):
+            return None
         return reply.recordings if reply.raised is None else refusal
     if not device.current().records_coverage:
         return {}
@@ -71,7 +74,7 @@ class Probes:
         if (call := self.gradients.added_to(case.recipe, *made, may_run_op=True)) is None:
             return None
         heartbeat.locate(case_name=call.name)
-        if (recordings := record(self.comparator, call, may_raise=bool(variant.attrs))) is None:
+        if (recordings := record(self.comparator, call, case.recipe.may_refuse)) is None:
             self.suspects.append(variant)
         return self.coverage.traces([recordings])[0] if recordings else None
 

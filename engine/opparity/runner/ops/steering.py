@@ -37,7 +37,8 @@ class Steering:
         findings: Findings,
     ) -> None:
         self._task, self._source, self._findings = task, source, findings
-        self._case_check, self._coverage = case_check, OpCoverage(task.context.root)
+        self._case_check = case_check
+        self._coverage = OpCoverage((task.context.ops or task.context).root)
         self._generated: dict[int, Case] = {}
         self._recordings: list[Recordings] = []
         self._probes = Probes(

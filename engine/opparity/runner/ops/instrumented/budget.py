@@ -23,11 +23,16 @@ class Budget:
     def __init__(self) -> None:
         self._left = _ALLOWANCE
         self._costs: list[tuple[int, int]] = []
+        self._reserved: set[int] = set()
+
+    def reserve(self, elements: int) -> None:
+        """Admits every call of this size. A probe may have found a fault at it."""
+        self._reserved.add(elements)
 
     def admits(self, elements: int) -> bool:
         """Call it once for each case."""
         self._left += _ALLOWANCE_PER_ELEMENT * elements
-        if not self._costs:
+        if not self._costs or elements in self._reserved:
             return True
         # The worst rate, since a square matrix may cost far more than a long one of its size.
         rates = (
