@@ -21,13 +21,19 @@ from opparity.build.tools import CompileError, run_tool
 from opparity.errors import SetupError
 from opparity.instrumentation import RUNTIME_DIR
 from opparity.instrumentation.flags import COMPILE_FLAGS, FILL_LOCALS, FILL_LOCALS_SINCE
+from opparity.protection.layer import OFF
+from opparity.protection.methods import VARIABLE
 from opparity.protocol.instrumentation import instrumented_library, why_not_instrumented
 from opparity.spec.manifest import BuildSpec
 from opparity.system.elf import Symbols, demangled
 from opparity.system.processes import POLL_SECONDS
 
 _RUNTIME = "libopparity_checks.so"
-_RUNTIME_FLAGS = ("-std=c++17", "-O2", "-fPIC", "-shared", "-fvisibility=hidden", "-pthread")
+_RUNTIME_FLAGS = (
+    *("-std=c++17", "-O2", "-fPIC", "-shared", "-fvisibility=hidden", "-pthread"),
+    # Otherwise it would call the op's instrumented copy of a template that both use.
+    "-Wl,-Bsymbolic-functions",
+)
 _STRIPS = re.compile(r"(-Wl,)?(-s|-S|--strip-\w+)")
 # A library that still imports one of these would synchronise, or be checked, behind our back.
 _UNSUPPORTED = re.compile(
@@ -63,13 +69,17 @@ class InstrumentedBuilder:
                 pass
             if not is_building(folder):
                 return first.result()
-            second = pool.submit(
-                lambda: replace(script, build=self._with_our_flags(script.build)).run(folder)
-            )
+            second = pool.submit(self._run_instrumented, script, folder)
         for target in first.result().targets:
             if target.library and Path(target.library).is_relative_to(folder):
                 self._adopt(second, target.name, Path(target.library))
         return first.result()
+
+    def _run_instrumented(self, script: SetupScript, folder: Path) -> ScriptOutput:
+        if script.layers.method == OFF:
+            # The two runs would overwrite each other's files, and the user's own build.
+            raise _NotInstrumented(f"its setup script cannot run twice while {VARIABLE} is off")
+        return replace(script, build=self._with_our_flags(script.build)).run(folder)
 
     def _adopt(self, output: Future[ScriptOutput], name: str, library: Path) -> None:
         with self._leaving_the_reason(library):

@@ -53,7 +53,7 @@ BUILD = '[build]\nsources = ["*.cc"]\ncxx_flags = ["-fopenmp"]\nlink_flags = ["-
 def table(op, more=""):
     text = f'[ops.{op}]\nreference = "refs:{REFERENCES[op]}"\nstatic = false\n{more}\n'
     text += "" if op == "backward_overruns" else 'no_grad = ["x"]\n'
-    is_generated = op == "races_only_when_large"
+    is_generated = op.startswith("races_only_when")
     return text + ('inputs = { x = ["n"] }\n' if is_generated else 'cases = "refs:few"\n')
 
 
@@ -162,6 +162,19 @@ def test_a_library_that_the_users_python_builds_is_checked_too(manifest, tmp_pat
     root = project(tmp_path, manifest, {"setup.py": OWN_BUILDER, "loader.py": LOADER})
     summary = only_check(root, cache_dir).summary
     assert f"writes out of bounds at {LINES['short_vector']} on " in summary
+
+
+@pytest.mark.long
+def test_a_script_that_writes_to_real_files_runs_once(tmp_path, cache_dir, monkeypatch):
+    monkeypatch.setenv("OPPARITY_PROTECT_FILES", "off")
+    script = f'print("ran", file=open("runs.txt", "a"), flush=True)\n{OWN_BUILDER}'
+    manifest = '[build]\nsetup = "setup.py"\n' + table("thread_pool")
+    source = '#include "paddle/extension.h"\n#include "kernel.h"\n'
+    source += "DOUBLES(thread_pool) { twice(x, y, 0, n); }"
+    root = project(tmp_path, manifest, {"setup.py": script, "bounds.cc": source})
+    found = only_check(root, cache_dir)
+    assert (root / "runs.txt").read_text() == "ran\n"
+    assert "cannot run twice while OPPARITY_PROTECT_FILES is off" in found.notes[0]
 
 
 @pytest.mark.long

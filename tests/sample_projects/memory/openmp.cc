@@ -29,6 +29,17 @@ DOUBLES(races_only_when_large) {
   }
 }
 
+// No generated case is that large, and the budget alone would leave this one out.
+DOUBLES(races_only_when_steered) {
+  static float value;
+  for (int64_t i = 0; i < 60 * n; ++i) y[i / 60] = x[i / 60];
+#pragma omp parallel for if (n > 1000000)
+  for (int64_t i = 0; i < n; ++i) {
+    value = x[i];  // FAULT races_only_when_steered
+    y[i] = 2 * value;
+  }
+}
+
 DOUBLES(no_barrier) {
   std::vector<float> reversed(n);
 #pragma omp parallel
@@ -158,6 +169,31 @@ DOUBLES(own_scratch_and_same_values) {
     y[shape[0]] = fresh[0] * factors[i % 3];
     done[i] = 1 + i % 7;
     any = true;
+  }
+}
+
+// The threads take turns between their store and their last read.
+DOUBLES(all_store_the_count) {
+  int count;
+#pragma omp parallel
+  {
+    count = omp_get_num_threads();
+    for (int64_t i = omp_get_thread_num(); i < n; i += count) {
+#pragma omp critical
+      y[i] = 2 * x[i];
+    }
+  }
+}
+
+// The runtime's vector clocks are of this type too.
+DOUBLES(shares_a_template_with_the_runtime) {
+  std::vector<uint32_t> order;
+  order.resize(n);
+#pragma omp parallel for
+  for (int64_t i = 0; i < n; ++i) {
+#pragma omp critical
+    order[i] = i;
+    y[order[i]] = 2 * x[i];
   }
 }
 

@@ -145,9 +145,8 @@ void record_write(uintptr_t start, u64 size, uintptr_t site, const void* other, 
         }
       }
     }
-    // A write that repeats another's value stands for both, and so its own thread may read it.
-    const bool repeats =
-        !is_ordered || (write.thread == stamp.thread && write.period == stamp.period);
+    // Once two threads have stored the same value, each may read it, whichever stored it last.
+    const bool repeats = write.thread == stamp.thread && write.period == stamp.period;
     stamp.changed_value = changes || (repeats && write.changed_value);
     cell.write = stamp;
   });
