@@ -101,7 +101,7 @@ def export(
 ) -> None:
     """Export a run to MLflow. A second export adds only the steps that are new."""
     record = Record(FolderFiles(folder := find_run(run)))
-    ranks = sorted({process.rank for process in record.processes})
+    ranks = record.all_ranks
     if absent := [each for each in rank or () if each not in ranks]:
         raise SetupError(f"The record has no rank {absent[0]}. `opparity runs show` describes it.")
     is_live = any(is_locked(folder / launch.name) for launch in record.launches)

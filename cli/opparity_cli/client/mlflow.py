@@ -17,11 +17,11 @@ from opparity.recording.outcome import exit_code_of
 from opparity.recording.report import report_of
 from opparity.records.comparison import environment_of
 from opparity.records.events import Ended, Launched
+from opparity.records.layout import STEP_CURVES
 from opparity.records.reader import Record
 from opparity_cli.client.display import one_line
 
 _RUN_TAG = "opparity.run"
-_STEP_COLUMNS = ("loss", "gradient_norm", "seconds")
 # MLflow's own limits.
 _MOST_METRICS, _MOST_TAGS, _LONGEST_KEY, _LONGEST_TAG = 1000, 100, 250, 5000
 
@@ -56,8 +56,7 @@ def export_run(
     record: Record, url: str, experiment: str | None, ranks: Sequence[int], is_live: bool
 ) -> tuple[str, int]:
     """Returns the address of the run's page in MLflow, and how many values were new."""
-    launches = [event for launch in record.launches for event in launch.events(Launched)]
-    if not launches:
+    if not (launches := record.all_launched):
         raise SetupError("The record is empty, so there is nothing to export.")
     project, run, began = launches[0].project, launches[0].run, launches[0].time
     with _client(url) as client:
@@ -149,7 +148,7 @@ def _new_values(
     """Yields batches of the values past each metric's last step in MLflow, the earliest first."""
     steps = record.steps(rank)
     curves: dict[str, tuple[Array, Array]] = {
-        f"steps/{name}": (steps["step"], steps[name]) for name in _STEP_COLUMNS
+        f"steps/{name}": (steps["step"], steps[name]) for name in STEP_CURVES
     }
     for group, prefix in (("metric", ""), ("activation", "activations/")):
         scalars = record.scalars(rank, group).items()

@@ -49,11 +49,12 @@ def record(
     require_program(command[0])
     project = _default_project(root) if project is None else project
     run = layout.run_folder(private_home(), project, _new_name() if name is None else name)
-    _tell(run, f"{'Continuing' if run.exists() else 'Recording'} the run {project}/{run.name}.")
+    verb = "Continuing" if os.path.exists(run) else "Recording"
+    _tell(run, f"{verb} the run {project}/{run.name}.")
     launch = Launch(root, manifest, run, lambda news: _tell(run, news))
     with streaming(run, project):
         code = launch.run(command)
-    report = local_report(launch.record(), run)
+    report = local_report(launch.record(), run, whole_run=False)
     if launch.fault is not None and report.verdict is not Verdict.DIVERGED:
         report = Report.of_error(
             f"The record could not be written: {launch.fault}. Check that OPPARITY_HOME and the "

@@ -16,7 +16,6 @@ from opparity.recording.outcome import run_readings
 from opparity.recording.report import report_of
 from opparity.records import layout
 from opparity.records.comparison import compare_runs
-from opparity.records.events import Launched
 from opparity.records.reader import FolderFiles, Record
 from opparity.report.models import Report
 from opparity.system.home import default_home
@@ -37,13 +36,12 @@ def list_runs() -> None:
     table, rows = Table("run", "began", "steps", "ranks", "commit", "verdict", box=None), []
     for folder in _all_runs():
         record = Record(FolderFiles(folder))
-        if not (began := [e for each in record.launches for e in each.events(Launched)]):
+        if not (began := record.all_launched):
             continue
-        steps = max((record.span(rank).stop for rank in record.ranks), default=0)
         commit = (began[-1].commit or "")[:8] + " + changes" * began[-1].has_changes
         when = f"{datetime.fromtimestamp(began[0].time):%Y-%m-%d %H:%M}"
-        cells = [_name_of(folder), when, f"{steps:,}", str(len(record.ranks)), commit]
-        verdict = styled_verdict(report_of(record, whole_run=False).verdict)
+        cells = [_name_of(folder), when, f"{record.step_count:,}", str(len(record.ranks)), commit]
+        verdict = styled_verdict(report_of(record).verdict)
         rows.append((began[0].time, [*(Text(one_line(cell)) for cell in cells), verdict]))
     table.columns[0].overflow = "fold"
     for _, row in sorted(rows, key=lambda each: each[0]):
@@ -101,9 +99,9 @@ def find_run(name: str) -> Path:
     raise SetupError(f"No run {name} was recorded in {default_home()}. {nearest(name, known)}")
 
 
-def local_report(record: Record, folder: Path) -> Report:
+def local_report(record: Record, folder: Path, *, whole_run: bool = True) -> Report:
     """The report on a record in a folder, with the run's metrics and its replay files' paths."""
-    report, metrics = report_of(record, whole_run=False), run_readings(record) or None
+    report, metrics = report_of(record, whole_run=whole_run), run_readings(record) or None
     checks = [
         check.model_copy(
             update={

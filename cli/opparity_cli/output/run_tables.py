@@ -60,7 +60,7 @@ def comparison_lines(comparison: RunComparison) -> list[Text]:
 def _curves(record: Record) -> dict[str, _Curve]:
     """Each is that of the first rank which has it. The ranks of most runs are much alike."""
     curves: dict[str, _Curve] = {}
-    for rank in sorted({process.rank for process in record.processes}):
+    for rank in record.all_ranks:
         if not curves.keys() >= _COLUMNS.keys():
             rows = record.steps(rank)
             for name, column in _COLUMNS.items():

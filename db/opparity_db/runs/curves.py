@@ -38,8 +38,7 @@ def chart_lines(
 
 
 def lines_of(record: Record, group: Group, name: str, steps: range | None = None) -> list[Line]:
-    ranks = sorted({process.rank for process in record.processes})
-    curves = {rank: _points(record, rank, group, name, steps) for rank in ranks}
+    curves = {rank: _points(record, rank, group, name, steps) for rank in record.all_ranks}
     curves = {rank: points for rank, points in curves.items() if len(points)}
     # A pipeline's earlier stages never have a loss.
     curves = {r: each for r, each in curves.items() if not np.isnan(each["value"]).all()} or curves

@@ -17,7 +17,6 @@ from opparity.recording.outcome import exit_code_of, metric_ranks, run_readings
 from opparity.recording.report import report_of
 from opparity.records import layout
 from opparity.records.comparison import environment_of
-from opparity.records.events import Launched
 from opparity.records.reader import Record
 from opparity.report.metrics import Readings
 from opparity.report.models import Report, Verdict
@@ -26,7 +25,7 @@ from opparity_db.database import Database
 from opparity_db.models import Project, Run, RunFile, utc_now
 from opparity_db.pagination import Rows, Window, newest_first
 from opparity_db.runs.curves import lines_of
-from opparity_db.runs.summaries import STEP_COLUMNS, summary_record
+from opparity_db.runs.summaries import summary_record
 from opparity_db.runs.uploads import files_of
 
 RunState = Literal["running", "finished", "crashed", "interrupted"]
@@ -97,7 +96,7 @@ def known_run(database: Database, run: Run) -> KnownRun:
     with database.read() as session:
         record = summary_record(session, run, [layout.EVENTS_FILE, layout.STEPS_FILE])
         overview = storable_json(_overview(session, run, record).model_dump(by_alias=True))
-    charts = {name: lines_of(record, "step", name) for name in STEP_COLUMNS}
+    charts = {name: lines_of(record, "step", name) for name in layout.STEP_CURVES}
     kept = update(Run).values(overview=overview, charts=charts, overview_size=run.size)
     is_older = func.coalesce(Run.overview_size, 0) <= run.size
     # A full disk must not hide a run.
@@ -112,12 +111,11 @@ def _overview(session: Session, run: Run, record: Record) -> Overview:
         return summary_record(session, run, names, rank).scalars(rank)
 
     files, launched, exit_code = files_of(session, run), record.launched, exit_code_of(record)
-    launches = [event for launch in record.launches for event in launch.events(Launched)]
     ranks = [process.rank for process in record.processes if process.row_count]
     return Overview(
         report=_report(record, [*files.values()]),
-        steps=max((record.span(rank).stop for rank in record.ranks), default=0),
-        ranks=sorted({process.rank for process in record.processes}),
+        steps=record.step_count,
+        ranks=record.all_ranks,
         attempts=max(Counter(ranks).values(), default=1),
         exit_code=exit_code,
         metrics=run_readings(record, scalars_of),
@@ -127,7 +125,7 @@ def _overview(session: Session, run: Run, record: Record) -> Overview:
         has_changes=bool(launched and launched.has_changes),
         command=launched.command if launched else [],
         command_key=_command_key(launched.command if launched else []),
-        hosts=sorted({event.host for event in launches}),
+        hosts=sorted({event.host for event in record.all_launched}),
         environment=environment_of(record),
         files=[path for path in files if path.endswith((".npz", layout.PATCH_FILE))],
         damage={path: file.damage for path, file in files.items() if file.damage},

@@ -23,7 +23,6 @@ from opparity_db.models import Run, RunFile
 from opparity_db.runs import chunks
 from opparity_db.runs.thinning import RANGES, thinned
 
-STEP_COLUMNS = ("loss", "gradient_norm", "seconds")
 # Rows wait until there are this many bytes of them, or half a summary's. Reads add them.
 _LEAST_BATCH = 2**17
 _MOST_EVENT_BYTES = 2**23
@@ -74,7 +73,7 @@ def _of_steps(rows: Array) -> Array:
     steps = rows["step"]
     if not (rises := steps[1:] > np.maximum.accumulate(steps)[:-1]).all():
         rows = rows[np.concatenate([[True], rises])]
-    return thinned(rows, STEP_COLUMNS, ends=TAIL)
+    return thinned(rows, layout.STEP_CURVES, ends=TAIL)
 
 
 def _of_scalars(rows: Array) -> Array:

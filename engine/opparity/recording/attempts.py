@@ -16,9 +16,28 @@ def last_launches(record: Record) -> list[Part]:
 
 
 def is_redone(record: Record, process: Process) -> bool:
-    """Whether a later attempt has taken all of this process's steps again."""
-    first = process.span.start if process.row_count else None
-    return first is not None and bool(_redoing(record, process.launch, process.rank, first))
+    """Whether a later attempt has gone back to before all of this process's steps."""
+    later = _later(record, process.launch, process.rank)
+    return bool(process.row_count) and any(each.span.start <= process.span.start for each in later)
+
+
+def ranks_lacking_an_attempt(record: Record) -> list[int]:
+    """The ranks that are here, but of fewer attempts than another rank trained with them.
+
+    Nodes share no name for an attempt and no clock, so the attempts are counted.
+    """
+    counts, sizes = {}, set()
+    for rank in record.all_ranks:
+        processes = record.processes_of(rank)
+        trained = [each for each in processes if each.row_count]
+        # An elastic launcher starts a rank again within one launch.
+        counts[rank] = max(len({each.launch for each in processes}), len(trained))
+        sizes.add(tuple({each.launch: each.world_size for each in trained}.values()))
+    return [
+        rank
+        for rank, count in counts.items()
+        if any(sum(size > rank for size in attempts) > count for attempts in sizes)
+    ]
 
 
 def is_mended(record: Record, launch: Part, mismatch: Mismatched) -> bool:
@@ -26,14 +45,16 @@ def is_mended(record: Record, launch: Part, mismatch: Mismatched) -> bool:
 
     With the same code it still counts, because a fault need not show every time.
     """
-    own = _code(record, launch.name)
-    redoing = _redoing(record, launch.name, mismatch.rank, mismatch.step)
-    return bool(redoing) and _code(record, redoing[-1].launch) != own
+    own = [each for each in record.processes_of(mismatch.rank) if each.launch == launch.name]
+    later, step = _later(record, launch.name, mismatch.rank), mismatch.step
+    # A call after the last update, as in an evaluation, has the number of a step that never ended.
+    is_after_the_last = all(each.span.stop <= step for each in own)
+    redoing = [e for e in later if e.span.start <= step < e.span.stop + is_after_the_last]
+    return bool(redoing) and _code(record, redoing[-1].launch) != _code(record, launch.name)
 
 
-def _redoing(record: Record, launch: str, rank: int, step: int) -> list[Process]:
-    later = (each for each in record.processes_of(rank) if each.launch > launch and each.row_count)
-    return [each for each in later if each.span.start <= step]
+def _later(record: Record, launch: str, rank: int) -> list[Process]:
+    return [each for each in record.processes_of(rank) if each.launch > launch and each.row_count]
 
 
 def _code(record: Record, launch: str) -> set[str | None]:

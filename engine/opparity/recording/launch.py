@@ -23,6 +23,7 @@ from opparity.records.reader import FolderFiles, Record
 from opparity.records.writer import EventWriter
 from opparity.spec.manifest import Manifest
 from opparity.system.home import make_private_folder
+from opparity.system.locks import locked
 
 _STARTUP = Path(opparity.__file__).parent / "runner/recording/startup"
 
@@ -70,6 +71,9 @@ class Launch:
 
     def _begin(self, stack: contextlib.ExitStack, command: Sequence[str]) -> EventWriter:
         make_private_folder(self._folder)
+        # The lock tells readers that the launch is alive. Some clusters' file systems have none.
+        with contextlib.suppress(OSError):
+            stack.enter_context(locked(self._folder))
         events = EventWriter(self._folder, self._cannot_write)
         stack.callback(events.close)
         source, shown = describe_source(self._context.root), without_secrets(command)

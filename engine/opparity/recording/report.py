@@ -6,10 +6,15 @@ from typing import Any
 
 from opparity.checks.pass_verdict import limit_warnings, too_weak, weakest_power
 from opparity.protocol.results import Findings
-from opparity.recording.attempts import is_mended, is_redone, last_launches
+from opparity.recording.attempts import (
+    is_mended,
+    is_redone,
+    last_launches,
+    ranks_lacking_an_attempt,
+)
 from opparity.records.comparison import environment_of
 from opparity.records.events import Began, Called, Ended, Judged, Mismatched, Noted
-from opparity.records.reader import Record
+from opparity.records.reader import Part, Record
 from opparity.report.models import Check, Divergence, Report, Verdict
 from opparity.text import counted
 
@@ -58,33 +63,35 @@ def report_of(record: Record, *, whole_run: bool = True) -> Report:
     if (launched := record.launched) is None:
         return Report.of_error("The record is empty: no launch has written to it.", environment)
     notes = [e.text for part in (*record.launches, *record.processes) for e in part.events(Noted)]
-    uses, mismatches = _uses(record), []
+    uses, last_uses = _uses(record, record.launches), _uses(record, last_launches(record))
+    mismatches = []
     for launch in record.launches:
         for each in launch.events(Mismatched):
             if is_mended(record, launch, each):
                 notes.append(f"In steps that were since redone with other code: {each.summary}")
             else:
                 mismatches.append(each)
-    steps = max((record.span(rank).stop for rank in record.ranks), default=0)
-    checks = []
+    steps, checks = record.step_count, []
     for op in dict.fromkeys([*launched.ops, *uses, *(each.op for each in mismatches)]):
         ranks = uses.get(op, {})
-        fields = _conclude(op, ranks, [each for each in mismatches if each.op == op])
+        own = [each for each in mismatches if each.op == op]
+        fields = _conclude(op, ranks, last_uses.get(op, {}), own)
         # The run's own notes are told once.
         if ranks or not uses:
             fields["notes"], notes = list(dict.fromkeys([*fields.get("notes", []), *notes])), []
         checks.append(
             Check(id=check_id(op), kind=KIND, subject=op, steps=steps, ranks=len(ranks), **fields)
         )
-    others = [*_unjudged_ranks(record, uses, whole_run), *_unfinished(record, bool(uses))]
+    others = [*_unjudged_ranks(record, uses, whole_run), *_unfinished(record, bool(last_uses))]
     return Report.of(checks + others, environment)
 
 
-def _uses(record: Record) -> dict[str, dict[int, _OpOnRank]]:
+def _uses(record: Record, launches: list[Part]) -> dict[str, dict[int, _OpOnRank]]:
     uses: dict[str, dict[int, _OpOnRank]] = {}
-    judged = {(e.process, e.op): e for each in record.launches for e in each.events(Judged)}
+    judged = {(e.process, e.op): e for each in launches for e in each.events(Judged)}
+    names = {each.name for each in launches}
     for process in record.processes:
-        if is_redone(record, process):
+        if process.launch not in names or is_redone(record, process):
             continue
         for op, called in {each.op: each for each in process.events(Called)}.items():
             use = uses.setdefault(op, {}).setdefault(process.rank, _OpOnRank())
@@ -93,10 +100,13 @@ def _uses(record: Record) -> dict[str, dict[int, _OpOnRank]]:
     return uses
 
 
-def _conclude(op: str, ranks: dict[int, _OpOnRank], mismatches: list[Mismatched]) -> dict[str, Any]:
+def _conclude(
+    op: str, ranks: dict[int, _OpOnRank], last: dict[int, _OpOnRank], mismatches: list[Mismatched]
+) -> dict[str, Any]:
+    """`last` is the last attempt alone, which cannot pass on the calls of earlier ones."""
     judged = [each for use in ranks.values() for each in use.judged]
     notes = [note for each in judged for note in each.notes]
-    unsettled = _unsettled(op, ranks, judged)
+    unsettled = _unsettled(op, ranks, judged) or _unsettled(op, last, [])
     # A known fault must not stand in for a new one, or for calls that nobody judged.
     if new := [each for each in mismatches if each.known is None or not unsettled]:
         return _diverged(min(new, key=_earliest)) | {"notes": notes}
@@ -175,7 +185,7 @@ def _unjudged_ranks(
 ) -> list[Check]:
     """Gives checks for the ranks that no op's check covers, so that they do not look passed."""
     covered = {rank for ranks in uses.values() for rank in ranks}
-    here, size = {process.rank for process in record.processes}, record.world_size
+    here, size = set(record.all_ranks), record.world_size
     checks = []
     if covered and (idle := sorted(here - covered)):
         summary = f"No call of any op was seen on {_named(idle)}, so nothing was judged there."
@@ -192,6 +202,12 @@ def _unjudged_ranks(
         else:
             summary += " This verdict is for this node's ranks, and each other node gives its own."
             checks.append(_of_the_run("other-ranks", Verdict.SKIPPED, summary))
+    if whole_run and (behind := ranks_lacking_an_attempt(record)):
+        summary = (
+            f"The run was resumed, and the record lacks an attempt of {_named(behind)}. Upload "
+            "the record of every node that took part."
+        )
+        checks.append(_of_the_run("other-attempts", Verdict.INCONCLUSIVE, summary))
     return checks
 
 
@@ -205,11 +221,12 @@ def _unfinished(record: Record, has_calls: bool) -> list[Check]:
     if not all(endings):
         summary = "The command is still running, or it was killed."
         return [_of_the_run("the-command", Verdict.INCONCLUSIVE, summary)]
-    if has_calls:
+    if has_calls and any(each.launch == record.launches[-1].name for each in record.processes):
         return []
+    when = " in the last attempt" if record.launches[1:] else ""
     summary = (
-        "Nothing was judged. The command must call an op of the manifest in dygraph, by the name "
-        "or the `call` that the manifest gives, in a Python that can import opparity."
+        f"Nothing was judged{when}. The command must call an op of the manifest in dygraph, by the "
+        "name or the `call` that the manifest gives, in a Python that can import opparity."
     )
     return [_of_the_run("the-command", Verdict.INCONCLUSIVE, summary)]
 

@@ -27,7 +27,9 @@ _DIFF = (
     "--dst-prefix=b/",
 )
 _LOGIN_IN_URL = re.compile(r"(?<=://)[^/@\s]+(?=@)")
-_NAME_AND_VALUE = re.compile(r"(?<![\w-])(--?[\w.-]+[= ]|[\w.-]+=)(?!-)(\S+)")
+# Of an option, a variable, a URL's query or a JSON object, with what comes before its value.
+_NAME = re.compile(r"""(?<![\w.-])(?:(-[\w.-]+) +(?!-)|([\w.-]+)(?:=|["']: *))""")
+_VALUE = re.compile(r"""(?:"[^"]*"|'[^']*'|\S)*""")
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,11 @@ def describe_source(root: Path) -> Source:
     top = Path(_text(_git(root, "rev-parse", "--show-toplevel")).removesuffix("\n"))
     patch = _git(top, *_DIFF, "--submodule=diff", "HEAD")
     listed = _git(top, "ls-files", "-z", "--others", "--exclude-standard", "--", *_CODE)
-    new = [name for name in _text(listed).split("\0")[:-1] if "site-packages/" not in name]
+    new = [
+        name
+        for name in _text(listed).split("\0")[:-1]
+        if "site-packages/" not in name and not is_secret_name(Path(name).stem)
+    ]
     for name in new[:_MOST_NEW_FILES]:
         patch += _git(top, *_DIFF, "--no-index", "--", "/dev/null", name)
     return Source(commit, branch.strip() or None, patch)
@@ -55,16 +61,25 @@ def describe_source(root: Path) -> Source:
 
 def without_secrets(command: Sequence[str]) -> list[str]:
     """Hides the value of each option that is named like a secret, and the login in any URL."""
-
-    def hide(match: re.Match[str]) -> str:
-        return f"{match[1]}***" if is_secret_name(match[1][:-1]) else match[0]
-
-    words = [_NAME_AND_VALUE.sub(hide, _LOGIN_IN_URL.sub("***", word)) for word in command]
+    words = [_without_named_secrets(_LOGIN_IN_URL.sub("***", word)) for word in command]
     follows_one = [False, *(w.startswith("-") and is_secret_name(w) for w in command)]
     return [
         "***" if is_value and not word.startswith("-") else word
         for word, is_value in zip(words, follows_one, strict=False)
     ]
+
+
+def _without_named_secrets(word: str) -> str:
+    """A name may lie inside another's value, as in `--env=TOKEN=x`."""
+    kept, end = "", 0
+    for name in _NAME.finditer(word):
+        if name.start() >= end and is_secret_name(name[1] or name[2]):
+            kept += f"{word[end : name.end()]}***"
+            # The shell has already taken the quotes from an option's own value.
+            is_whole_word = name.start() == 0 and word.startswith("-")
+            value = None if is_whole_word else _VALUE.match(word, name.end())
+            end = value.end() if value else len(word)
+    return kept + word[end:]
 
 
 def _git(folder: Path, *arguments: str) -> bytes:

@@ -6,12 +6,15 @@ from typing import Literal
 import numpy as np
 
 from opparity.arrays import Array
-from opparity.records.events import Began, Called, Launched
+from opparity.records.events import Began, Called, Series
+from opparity.records.layout import step_fingerprint
 from opparity.records.reader import Record
+from opparity.report.metrics import direction_of
 from opparity.text import counted
 
 # Runs are read this many steps at a time, so that an early difference is found early.
 _STEPS_AT_ONCE = 1 << 16
+_OF_NO_TENSORS = step_fingerprint([], [])
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,8 @@ def compare_runs(first: Record, second: Record) -> RunComparison:
     if seen < steps:
         summary += f" Every loss was compared, and the tensors of {counted(seen, 'step')}."
     gap = _not_compared(first, second, ranks)
+    if not gap and (metric := next(filter(None, (r.differing_metric() for r in ranks)), None)):
+        return RunComparison("different", *metric, environment)
     verdict: Literal["identical", "inconclusive"] = "inconclusive" if gap else "identical"
     return RunComparison(verdict, f"{summary} {gap}".strip(), None, environment)
 
@@ -71,7 +76,7 @@ def differing_entries(
 
 def environment_of(record: Record) -> dict[str, str]:
     """The run's environment. Where its nodes or attempts differ, an entry has all their values."""
-    tables = [e.environment for each in record.launches for e in each.events(Launched)]
+    tables = [event.environment for event in record.all_launched]
     for process in record.processes:
         tables += [event.environment for event in process.events(Began)]
         tables += [{f"build of {e.op}": e.build} for e in process.events(Called) if e.build]
@@ -102,7 +107,7 @@ class _RankPair:
             self._has_same_ops = self._has_same_names(int(ours["step"][(changed != 0).argmax()]))
         differs = loss_differs | (changed >> np.uint64(0 if self._has_same_ops else 32) != 0)
         equal = int(differs.argmax()) if differs.any() else len(differs)
-        before = np.flatnonzero(seen[:equal])
+        before = np.flatnonzero((seen & (ours["fingerprint"] != _OF_NO_TENSORS))[:equal])
         self.compared += equal
         self.fingerprinted += len(before)
         self._unseen = equal - 1 - int(before[-1]) if len(before) else self._unseen + equal
@@ -112,6 +117,26 @@ class _RankPair:
         place, tensor = self._first_tensor(step)
         tensor = tensor or ("loss" if loss_differs[equal] else None)
         return place, BitDifference(step, self.rank, tensor, self._unseen)
+
+    def differing_metric(self) -> tuple[str, BitDifference] | None:
+        """Compares the last value of each loss or score, as no fingerprint covers an evaluation.
+
+        Other scalars are left out, since times and speeds never repeat.
+        """
+        logged = (
+            e for each in self.records[0].processes_of(self.rank) for e in each.events(Series)
+        )
+        if not (names := {e.name for e in logged if e.group == "metric" and direction_of(e.name)}):
+            return None
+        ours, theirs = (record.scalars(self.rank) for record in self.records)
+        for name in sorted(names & ours.keys() & theirs.keys()):
+            (_, step, one), (_, other_step, other) = ours[name][-1].item(), theirs[name][-1].item()
+            if step == other_step and not np.array_equal(one, other, equal_nan=True):
+                return (
+                    f"No bit of the training differs, but the logged {name} ends at {one!r} in the "
+                    f"first run, and at {other!r} in the second."
+                ), BitDifference(step, self.rank, f"logged {name}", 0)
+        return None
 
     def _has_same_names(self, step: int) -> bool:
         ours, theirs = (each.tensors(self.rank, step) for each in self.records)

@@ -51,6 +51,8 @@ STEP_FIELDS = {
     "tensors_at": "q",
 }
 SCALAR_FIELDS = {"series": "I", "step": "q", "value": "d"}
+# The fields that are drawn and exported.
+STEP_CURVES = ("loss", "gradient_norm", "seconds")
 STEP_COLUMNS = [(name, f"<{code}") for name, code in STEP_FIELDS.items()]
 STEP = struct.Struct("<" + "".join(STEP_FIELDS.values()))
 SCALAR = struct.Struct("<" + "".join(SCALAR_FIELDS.values()))

@@ -76,6 +76,11 @@ class Process(Part):
         self.rank, self.launch = rank, path.partition("/")[0]
         self.row_count = self.size(layout.STEPS_FILE) // STEP_ROW.itemsize
 
+    @property
+    def world_size(self) -> int:
+        """How many ranks its attempt had."""
+        return max((event.ranks for event in self.events(Began)), default=0)
+
     def rows(self, start: int, stop: int) -> Array:
         size = STEP_ROW.itemsize
         content = self.read(layout.STEPS_FILE, start * size, (stop - start) * size)
@@ -139,9 +144,19 @@ class Record:
             self._by_rank.setdefault(process.rank, []).append(process)
 
     @property
+    def all_launched(self) -> list[Launched]:
+        """How each launch began."""
+        return [event for launch in self.launches for event in launch.events(Launched)]
+
+    @property
     def launched(self) -> Launched | None:
         """How the latest launch began."""
-        return next((e for each in reversed(self.launches) for e in each.events(Launched)), None)
+        return next(reversed(self.all_launched), None)
+
+    @property
+    def all_ranks(self) -> list[int]:
+        """The ranks of which anything is here."""
+        return sorted(self._by_rank)
 
     @property
     def ranks(self) -> list[int]:
@@ -151,7 +166,12 @@ class Record:
     @property
     def world_size(self) -> int:
         """How many ranks the run has, including any of which nothing is here."""
-        return max((e.ranks for each in self.processes for e in each.events(Began)), default=0)
+        return max((each.world_size for each in self.processes), default=0)
+
+    @property
+    def step_count(self) -> int:
+        """One more than the number of the last step."""
+        return max((self.span(rank).stop for rank in self.ranks), default=0)
 
     def processes_of(self, rank: int) -> list[Process]:
         return self._by_rank.get(rank, [])

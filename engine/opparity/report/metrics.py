@@ -22,10 +22,13 @@ def _words(text: str) -> re.Pattern[str]:
     return re.compile(rf"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))(?i:{text})(?![a-z])")
 
 
-_SETTINGS = _words("scale|scaling|weight|coef|lr|steps?|time|count|norm")
+# Paddle's suites call a duration a cost.
+_SETTINGS = _words(
+    "scale|scaling|weight|coef|lr|steps?|time|count|norm|(batch|reader|data|epoch|run)_cost"
+)
 _LOWER = _words("loss(es)?|err(or)?s?|ppl|perplexity|r?mse|mae|mape|nll|bpc|bpb|wer|cer|fid|cost")
 _SHARES = _words("acc(uracy)?|top|f1|auc|auroc|precision|recall|m?ap|m?iou|dice|exact_match")
-_HIGHER = _words("bleu|rouge[l]?|reward|score|psnr|ssim|ndcg|mrr")
+_HIGHER = _words("bleu|rouge[l]?|reward|score|psnr|ssim|ndcg|mrr|hmean|kappa")
 
 
 class Reading(BaseModel):

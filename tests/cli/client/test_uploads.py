@@ -81,6 +81,7 @@ def test_a_copy_goes_up_later_comes_down_elsewhere_and_is_deleted(api, url, proj
         copy = shutil.copytree(tmp_path / str(rank) / "night", tmp_path / f"from node {rank}")
         assert f"{url}{RUN}\n" in runs("upload", copy)
         runs("download", "ops", "night")
+        runs("show", "night", code=0 if rank else 2)
     assert "Sent 0 bytes" in runs("upload", copy)
     assert "no project 'other'" in runs("upload", copy, "--project", "other", code=2)
     assert "ranks 0, 1" in " ".join(runs("show", "night").split())

@@ -177,3 +177,12 @@ def test_the_command_runs_even_if_nothing_can_be_recorded(lab):
     result = opparity("record", "--", "echo", "trained", cwd=lab, env=environment)
     assert (result.returncode, result.stdout) == (2, "trained\n")
     assert "The record could not be written" in result.stderr
+
+
+def test_a_launch_is_known_to_be_alive_while_its_command_runs(lab):
+    script = (
+        "from opparity.system.home import default_home;"
+        "from opparity.system.locks import is_locked;"
+        "print(*map(is_locked, default_home().glob('records/lab/alive/*')))"
+    )
+    assert record(lab, "alive", "-c", script).stdout == "True\n"

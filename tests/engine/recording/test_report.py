@@ -80,3 +80,45 @@ def test_a_mismatch_counts_until_its_step_is_redone_with_other_code(
     node(tmp_path, events=[MISMATCH], code=None)
     node(tmp_path, steps=range(resumed_at, 20), commit=commit)
     assert verdict(tmp_path) == expected
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "expected"),
+    [(10, 7, "diverged"), (10, 8, "equivalent"), (7, 6, "diverged"), (7, 7, "equivalent")],
+)
+def test_a_shorter_attempt_does_not_mend_a_step_that_it_never_reached(
+    tmp_path, first, second, expected
+):
+    node(tmp_path, steps=range(first), events=[MISMATCH])
+    node(tmp_path, steps=range(second), commit="b")
+    assert verdict(tmp_path) == expected
+
+
+@pytest.mark.parametrize("again", [range(10), range(10, 20)])
+def test_a_resumed_run_passes_only_with_every_nodes_attempt(tmp_path, again):
+    node(tmp_path, [0], 2), node(tmp_path, [1], 2), node(tmp_path, [0], 2, again)
+    report = report_of(opened(tmp_path))
+    assert report.verdict == "inconclusive"
+    assert "lacks an attempt of rank 1." in report.checks[-1].summary
+    node(tmp_path, [1], 2, again)
+    assert verdict(tmp_path) == "equivalent"
+
+
+@pytest.mark.parametrize("sizes", [(1, 2), (2, 1)])
+def test_a_run_may_be_resumed_on_more_or_fewer_ranks(tmp_path, sizes):
+    for attempt, size in enumerate(sizes):
+        for rank in range(size):
+            node(tmp_path, [rank], size, range(10 * attempt, 10 * attempt + 10))
+    assert verdict(tmp_path) == "equivalent"
+
+
+@pytest.mark.parametrize("last", ["judged nothing", "called no op", "recorded nothing"])
+def test_the_last_attempt_does_not_pass_on_the_calls_of_an_earlier_one(tmp_path, last):
+    node(tmp_path)
+    if last == "judged nothing":
+        node(tmp_path, steps=range(10, 20), calls=0)
+    elif last == "called no op":
+        process(node(tmp_path, []), steps=range(10, 20))
+    else:
+        node(tmp_path, [])
+    assert verdict(tmp_path) == "inconclusive"

@@ -13,7 +13,7 @@ def test_the_patch_turns_the_commit_into_the_working_tree_without_other_new_file
     commit = commit_all(tmp_path, "Begin")
     assert describe_source(tmp_path).patch == b""
     wanted = {"project/old.py": "a = 2\n", "new op.cc": "int b;\n"}
-    for name, text in (wanted | {".env": "TOKEN=hunter2\n"}).items():
+    for name, text in (wanted | dict.fromkeys([".env", "secrets.py"], "TOKEN=hunter2\n")).items():
         (tmp_path / name).write_text(text)
     index = (tmp_path / ".git/index").read_bytes()
     source = describe_source(tmp_path / "project")
@@ -39,6 +39,10 @@ def test_a_folder_outside_any_repository_has_no_commit(tmp_path):
             ["-c", "HF_TOKEN=*** python x --password ***"],
         ),
         (["--data=https://me:abc@host/x"], ["--data=https://***@host/x"]),
+        (["--env=HF_TOKEN=abc", "--password=a b"], ["--env=HF_TOKEN=***", "--password=***"]),
+        (["--data=https://host/x?a=1&token=abc"], ["--data=https://host/x?a=1&token=***"]),
+        (["run -e API_KEY='a b' --lr 1"], ["run -e API_KEY=*** --lr 1"]),
+        (['{"api_key": "a b", "lr": 1}'], ['{"api_key": *** "lr": 1}']),
         (["--max_tokens", "5", "--tokenizer=t"], ["--max_tokens", "5", "--tokenizer=t"]),
     ],
 )

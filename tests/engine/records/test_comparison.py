@@ -1,5 +1,7 @@
 import math
 
+import pytest
+
 from opparity.records import layout
 from opparity.records.comparison import BitDifference, compare_runs
 from tests.support.records import launch, opened, process
@@ -64,3 +66,21 @@ def test_runs_that_call_different_ops_are_compared_by_their_gradients(tmp_path):
         writer.close()
     found = compare_runs(opened(tmp_path / "a"), opened(tmp_path / "b"))
     assert found.first_difference == BitDifference(5, 0, "gradient of w", 0)
+
+
+@pytest.mark.parametrize(("name", "verdict"), [("accuracy", "different"), ("ips", "identical")])
+def test_an_evaluation_that_differs_after_the_same_training_is_told(tmp_path, name, verdict):
+    for folder, value in (("a", 0.966), ("b", 0.46)):
+        writer = process(launch(tmp_path / folder), steps=range(9))
+        writer.add_scalars("metric", 8, {name: value, "loss": math.nan})
+        writer.close()
+    found = compare_runs(opened(tmp_path / "a"), opened(tmp_path / "b"))
+    assert found.verdict == verdict
+    assert ("accuracy ends at 0.966 in the first" in found.summary) == (name == "accuracy")
+
+
+def test_steps_in_which_no_tensor_was_seen_are_not_called_identical(tmp_path):
+    writer = process(launch(tmp_path))
+    writer.add_step(0, 0.1, math.nan, math.nan, 0, layout.step_fingerprint([], []), {"loss": 1})
+    writer.close()
+    assert compare_runs(opened(tmp_path), opened(tmp_path)).verdict == "inconclusive"

@@ -14,6 +14,9 @@ from tests.support.paths import KERNELS
         ("lower", "final_loss val/loss trainLoss top1_error eval_ppl WER rmse"),
         ("higher", "accuracy val/acc@1 acc1 Top5 mAP mIoU f1 valAcc rougeL reward BLEU4"),
         (None, "lr loss_scale grad_norm step_time accumulated tokens glossary heatmap laptop"),
+        (None, "Train/batch_cost Train/reader_cost"),
+        ("lower", "avg_cost"),
+        ("higher", "EVAL/hmean Evaluate/Kappa"),
     ],
 )
 def test_a_name_says_which_way_is_better(better, names):

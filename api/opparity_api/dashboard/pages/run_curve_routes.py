@@ -7,6 +7,7 @@ from fastapi.responses import JSONResponse
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from opparity.records.layout import STEP_CURVES
 from opparity.records.reader import Record
 from opparity_api.common.access import needs
 from opparity_api.common.exports import Format, Table, export
@@ -16,7 +17,6 @@ from opparity_api.common.runs import NamedRun, named_run
 from opparity_db.models import LARGEST_INTEGER, Run
 from opparity_db.runs.curves import MOST_LINES, Group, Line, chart_lines
 from opparity_db.runs.overview import KnownRun
-from opparity_db.runs.summaries import STEP_COLUMNS
 from opparity_db.runs.uploads import require_whole
 from opparity_db.runs.whole import whole_record
 from opparity_db.service import Service
@@ -24,7 +24,7 @@ from opparity_db.service import Service
 router = APIRouter(prefix="/projects/{name}/runs/{run}", dependencies=[needs("read")])
 Step = Annotated[int | None, Query(ge=-LARGEST_INTEGER, le=LARGEST_INTEGER)]
 _COLUMNS = {
-    "curves": ("rank", "step", *STEP_COLUMNS),
+    "curves": ("rank", "step", *STEP_CURVES),
     "scalars": ("rank", "group", "name", "step", "value"),
 }
 _STEPS_AT_ONCE = 2**15
@@ -44,8 +44,8 @@ def run_chart(
     beside: Text = None,
 ) -> Response:
     """Returns one curve's lines. With `beside`, it has one line for this run and one for that."""
-    if group == "step" and series not in STEP_COLUMNS:
-        raise HTTPException(422, f"series: Choose from {', '.join(STEP_COLUMNS)}.")
+    if group == "step" and series not in STEP_CURVES:
+        raise HTTPException(422, f"series: Choose from {', '.join(STEP_CURVES)}.")
     steps = None if start is None or stop is None else range(start, stop)
     if beside is None:
         return JSONResponse({"lines": _lines(session, found, group, series, rank, steps)})
@@ -96,7 +96,7 @@ def _rows(service: Service, run: Run, table: str, ranks: list[int]) -> Table:
 def _step_rows(session: Session, record: Record, rank: int) -> Table:
     span = record.span(rank)
     for start in span[::_STEPS_AT_ONCE]:
-        rows = record.steps(rank, start, start + _STEPS_AT_ONCE)[["step", *STEP_COLUMNS]]
+        rows = record.steps(rank, start, start + _STEPS_AT_ONCE)[["step", *STEP_CURVES]]
         session.close()  # A slow download holds no connection.
         yield from ((rank, *row) for row in rows.tolist())
 

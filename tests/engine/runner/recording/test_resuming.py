@@ -27,3 +27,8 @@ def test_weights_that_never_change_do_not_wipe_the_record(tmp_path):
 def test_another_ranks_steps_are_not_taken_for_an_earlier_attempt(tmp_path):
     attempt(tmp_path, range(3), rank=10)
     assert first_step(tmp_path, 1, 999) == 0
+
+
+def test_a_node_that_is_given_another_rank_finds_its_step_by_the_weights(tmp_path):
+    attempt(tmp_path, range(10), rank=0)
+    assert first_step(tmp_path, 1, 106) == 6
