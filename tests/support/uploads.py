@@ -24,11 +24,21 @@ MISMATCH = Mismatched(
 )
 
 
-def node(run, ranks=(0,), of=None, steps=range(40), code=0, commit=1, logs=None, **environment):
+def node(
+    run,
+    ranks=(0,),
+    of=None,
+    steps=range(40),
+    code=0,
+    commit=1,
+    logs=None,
+    options=(),
+    **environment,
+):
     """Writes a launch whose calls all agree. With `code=None`, it has not ended."""
     (folder := run / layout.new_stamp()).mkdir(parents=True)
     (folder / layout.PATCH_FILE).write_text("+hunter2")
-    launch, command = EventWriter(folder), ["python", "train.py", "--key=hunter2"]
+    launch, command = EventWriter(folder), ["python", "train.py", "--key=hunter2", *options]
     facts = ("gpu-7", command, ["gelu"], environment, sha_of(commit), "main", True)
     add(launch, Launched(layout.FORMAT, "ops", run.name, 1e9, *facts))
     for rank in ranks:

@@ -105,7 +105,8 @@ def _changes(
 
 def _are_alike(one: KnownRun, other: KnownRun) -> bool:
     ours, theirs = one.overview, other.overview
-    return all(getattr(ours, n) == getattr(theirs, n) for n in ("command_key", "steps", "ranks"))
+    # Their steps may differ, since a commit that loses half the data also halves those.
+    return (ours.command_key, ours.ranks) == (theirs.command_key, theirs.ranks)
 
 
 def _precedes(earlier: KnownRun, run: KnownRun) -> bool:

@@ -1,6 +1,7 @@
 """What lists and pages show of a run. The first read after an upload works it out, and keeps it."""
 
 import hashlib
+import re
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
@@ -31,6 +32,11 @@ from opparity_db.runs.uploads import files_of
 RunState = Literal["running", "finished", "crashed", "interrupted"]
 # An uploader calls every few seconds.
 SILENCE = timedelta(seconds=30)
+# An option that says where a run writes, with its value. Arguments are parted by NUL.
+_OWN_OUTPUT = re.compile(
+    r"(?<![^\0])-*(?:[A-Za-z]{1,40}[._-]){0,3}(?:(?:out|output|save|log|logging)[_-]?(?:dir|path)"
+    r"|output|run[_-]name)[=\0][^\0]*"
+)
 
 
 class Overview(BaseModel):
@@ -133,9 +139,10 @@ def _overview(session: Session, run: Run, record: Record) -> Overview:
 
 
 def _command_key(command: list[str]) -> str:
-    """Hashes the command from its script on, since a launcher's addresses differ with each run."""
+    """Hashes the command without what differs with each run: its launcher, and where it writes."""
     start = next((at for at, word in enumerate(command) if word.endswith(".py")), 0)
-    return hashlib.sha256(ascii(command[start:]).encode()).hexdigest()
+    arguments = _OWN_OUTPUT.sub("", "\0".join(command[start:]))
+    return hashlib.sha256(ascii(arguments).encode()).hexdigest()
 
 
 def _report(record: Record, files: list[RunFile]) -> Report:

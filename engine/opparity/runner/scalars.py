@@ -9,6 +9,7 @@ from typing import Any
 from opparity import scalars
 from opparity.runner.backend.patching import intercept
 from opparity.system.imports import after_import
+from opparity.text import plain
 
 _LONGEST_NAME = 200
 
@@ -22,7 +23,8 @@ def listen(keep: Callable[[str, float, int | None], None]) -> None:
     def receive(name: Any, value: Any, step: Any) -> None:
         with contextlib.suppress(Exception):
             number = float(value.item() if hasattr(value, "item") else value)
-            keep(str(name)[:_LONGEST_NAME], number, None if step is None else operator.index(step))
+            name = plain(str(name)[:_LONGEST_NAME])
+            keep(name, number, None if step is None else operator.index(step))
 
     def one(tag: Any, value: Any, step: Any, *_: Any, **__: Any) -> None:
         receive(tag, value, step)

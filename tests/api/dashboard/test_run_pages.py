@@ -69,6 +69,30 @@ def test_a_killed_run_looks_neither_alive_nor_passed_and_an_admin_deletes_it(api
         assert "There are no recorded runs" in admin.get("/projects/ops/runs").text
 
 
+@pytest.mark.parametrize(
+    ("steps", "options", "is_compared"),
+    [
+        (20, ["--output_dir", "a", "Global.save_dir=a", "--lr=1"], True),
+        (40, ["--output_dir", "b", "Global.save_dir=b", "--lr=1"], True),
+        (40, ["--output_dir", "a", "Global.save_dir=a", "--lr=2"], False),
+    ],
+)
+def test_other_steps_or_folders_hide_no_worse_metric(
+    api, url, tmp_path, steps, options, is_compared
+):
+    before = ["--output_dir", "a", "Global.save_dir=a", "--lr=1"]
+    node(tmp_path / "day", logs={"accuracy": 0.966}, options=before)
+    node(tmp_path / "night", steps=range(steps), commit=2, logs={"accuracy": 0.46}, options=options)
+    upload(api, tmp_path / "day"), upload(api, tmp_path / "night")
+    assert ("accuracy fell from 0.966" in api.get(f"{url}/projects/ops").text) == is_compared
+
+
+def test_a_scalars_name_that_is_no_unicode_does_not_break_the_export(api, url, tmp_path):
+    node(tmp_path / "night", logs={"=a\udc80": 0.5})
+    upload(api, tmp_path / "night")
+    assert "'=a\ufffd" in api.get(f"{url}{RUN}/scalars.csv").text
+
+
 @pytest.mark.long
 def test_a_runs_metric_is_compared_with_the_commit_before(api, page, visit, tmp_path):
     for commit, accuracy in enumerate([0.966, 0.966, 0.46], 1):

@@ -160,11 +160,11 @@ def test_under_to_static_the_steps_are_kept_and_a_traced_op_does_not_pass(lab):
 
 
 def test_a_run_in_which_nothing_was_judged_does_not_pass(lab):
-    script = "import opparity; opparity.log('accuracy', 0.5, step=3)"
+    script = "import opparity; opparity.log('val\\udc80accuracy', 0.5, step=3)"
     # -E hides PYTHONPATH, as a shell script that sets its own would.
     run = record(lab, "empty", "-E", "-c", script)
     assert (run.returncode, run.report["verdict"]) == (2, "inconclusive")
-    assert run.record.scalars(0)["accuracy"].tolist() == [(0, 3, 0.5)]
+    assert run.record.scalars(0)["val accuracy"].tolist() == [(0, 3, 0.5)]
 
 
 def test_a_failed_commands_exit_code_is_kept(lab):

@@ -14,6 +14,7 @@ from opparity_api.common.exports import Format, Table, export
 from opparity_api.common.history_filters import Number, Text
 from opparity_api.common.lookups import NamedProject, Reader, TheService
 from opparity_api.common.runs import NamedRun, named_run
+from opparity_db.columns import storable_text
 from opparity_db.models import LARGEST_INTEGER, Run
 from opparity_db.runs.curves import MOST_LINES, Group, Line, chart_lines
 from opparity_db.runs.overview import KnownRun
@@ -106,4 +107,5 @@ def _scalar_rows(session: Session, record: Record, rank: int) -> Table:
         scalars = record.scalars(rank, group)
         session.close()
         for name, rows in scalars.items():
-            yield from ((rank, group, name, *row) for row in rows[["step", "value"]].tolist())
+            about = rank, group, storable_text(name)
+            yield from ((*about, *row) for row in rows[["step", "value"]].tolist())
