@@ -209,6 +209,7 @@ def test_a_backward_pass_that_is_not_implemented_is_no_fault_unless_it_is_asked_
         (square, lambda x: None, X, "returns nothing"),
         (square, X, X, "The reference is a ndarray"),
         (square, np.square, np.array(["a"]), "has the dtype str"),
+        (lambda x: (x * x, "a"), lambda x: (x**2, "a"), X, "returns text or an object"),
         (F.relu, lambda x: x.clip(0), -np.abs(X), "Every result was zero"),
         (lambda x: x.sin(), lambda x: paddle.sin(x + 0), X * 1e8, "better-conditioned"),
     ],
@@ -229,6 +230,12 @@ def test_a_numpy_reference_may_have_a_kink_at_the_inputs():
         assert_parity(
             pylayer(F.relu, lambda g, x: [g]), lambda x: np.maximum(x, 0), np.round(X[:3])
         )
+
+
+def test_inputs_that_are_no_arguments_do_not_pass_in_silence():
+    x, wrong = paddle.to_tensor(X), pylayer(square, lambda g, x: [g])
+    with pytest.warns(NotCheckedWarning, match="was given no tensor or array"):
+        assert_parity(lambda: wrong.apply(x), lambda: square(x))
 
 
 def test_an_empty_input_is_judged_on_its_shapes():

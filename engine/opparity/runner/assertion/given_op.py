@@ -8,7 +8,7 @@ import numpy as np
 import paddle
 
 from opparity.arrays import rounded, same_values
-from opparity.errors import SelfComparison
+from opparity.errors import SelfComparison, SetupError
 from opparity.protocol.calls import Call
 from opparity.protocol.results import Signature
 from opparity.runner import heartbeat
@@ -84,6 +84,11 @@ class GivenOp(Operator):
             if tensor.data_ptr() in returned or (tensor.inplace_version and is_unchanged):
                 self._in_place.add(name)
         of_reference = self.expected(dataclasses.replace(call, wanted=[]))
+        if any(each.dtype.kind in "OSU" for each in of_reference.outputs().values()):
+            raise SetupError(
+                f"The reference of {self.name} returns text or an object, which cannot be "
+                "compared. Return tensors, arrays or numbers, alone or in lists and dicts."
+            )
         self._in_place |= {key.name for key in of_reference.values if key.role == "updated input"}
 
     def expected(self, call: Call) -> CallResult:

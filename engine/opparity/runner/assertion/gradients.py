@@ -42,6 +42,11 @@ def choose_gradients(op: GivenOp, call: Call, required: list[str]) -> tuple[list
             f"The weights that {op.name} uses besides its arguments had no gradient checked. Pass "
             "them as arguments."
         )
+    elif has_floats and not call.inputs:
+        notes.append(
+            f"No gradient was checked, because {op.name} was given no tensor or array. Pass its "
+            "inputs as arguments, alone or in lists and dicts."
+        )
     return [name for name in call.wanted if name not in others], notes
 
 
