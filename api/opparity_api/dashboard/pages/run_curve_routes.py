@@ -107,5 +107,5 @@ def _scalar_rows(session: Session, record: Record, rank: int) -> Table:
         scalars = record.scalars(rank, group)
         session.close()
         for name, rows in scalars.items():
-            about = rank, group, storable_text(name)
-            yield from ((*about, *row) for row in rows[["step", "value"]].tolist())
+            name = storable_text(name)
+            yield from ((rank, group, name, *row) for row in rows[["step", "value"]].tolist())
