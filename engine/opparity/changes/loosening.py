@@ -127,6 +127,9 @@ def _is_looser(key: str, before: Terms, after: Terms) -> bool:
         # A workload's metric gates only while it has a limit.
         was_gating = f"{table}.limit" in before
         return was_gating and (name == "better" or new is None or _rose(old, new))
+    if name == "max" and new is None and _is_plain_integer(table, after):
+        # Its whole range is then tried, but its ordinary values shrink to ten.
+        return bool(old > integer_bounds(after.get(f"{table}.min"), None)[1])
     rule = _RULES.get(name)
     return rule is not None and _is_in_both(key, before, after) and rule.is_looser(old, new)
 
@@ -166,12 +169,16 @@ def _value(terms: Terms, key: str) -> Any:
     """Returns a key's effective value. An output without a limit of its own is held to its op's."""
     table, _, name = key.rpartition(".")
     # Integers without a `max` take their whole range, and indices without a `min` take padding.
-    is_bounded = f"{table}.max" in terms and f"{table}.below" not in terms
-    if name == "min" and is_bounded and "int" in terms.get(f"{table}.dtype", ""):
+    if name == "min" and f"{table}.max" in terms and _is_plain_integer(table, terms):
         return integer_bounds(terms.get(key), terms[f"{table}.max"])[0]
     if name in _LIMITS and not any(f"{table}.{limit}" in terms for limit in _LIMITS):
         key = f"{table.partition('.outputs.')[0]}.{name}"
     return terms.get(key, _RULES[name].default if name in _RULES else None)
+
+
+def _is_plain_integer(table: str, terms: Terms) -> bool:
+    """Whether the table describes an integer input that is no index."""
+    return "int" in terms.get(f"{table}.dtype", "") and f"{table}.below" not in terms
 
 
 def _is_in_both(key: str, before: Terms, after: Terms) -> bool:

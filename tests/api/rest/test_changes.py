@@ -54,8 +54,8 @@ def held_to(tmp_path):
         ("", 'inputs.x = ["...", 8]', "inputs.x.shape"),
         ("", 'inputs.x = { shape = ["...", "n"], max = 5 }', "inputs.x.max"),
         (
-            'inputs.x = { shape = ["n"], dtype = "int64", max = 1000 }',
             'inputs.x = { shape = ["n"], dtype = "int64" }',
+            'inputs.x = { shape = ["n"], dtype = "int64", max = 9 }',
             "inputs.x.max",
         ),
         ("sweep.axis = [0, 1]", "sweep.axis = [0]", "sweep"),
@@ -69,6 +69,14 @@ def test_a_loosening_is_named_and_its_reverse_is_none(held_to, strict, loose, ke
     assert (reverse.loosened, bool(reverse.other)) == ([], True)
     same = term_changes(loose, loose)
     assert (same.loosened, same.other) == ([], [])
+
+
+def test_a_high_integer_max_loosens_whether_it_is_set_or_removed(held_to):
+    """With it, the type's extremes are not tried. Without it, the ordinary values end at 9."""
+    free = held_to('inputs.x = { shape = ["n"], dtype = "int64" }')
+    bounded = held_to('inputs.x = { shape = ["n"], dtype = "int64", max = 1000 }')
+    assert term_changes(bounded, free).loosened == ["ops.f.inputs.x.max went from 1000.0 to unset."]
+    assert "ops.f.inputs.x.max went from unset to 1000.0." in term_changes(free, bounded).loosened
 
 
 def test_other_changes_are_shown_as_such(held_to):
