@@ -62,7 +62,7 @@ class Subgradients:
             return {}
         if self._differs_at_zero_alone():
             return {}
-        return {key: self._jumps(key) & (self._outside(key) == 0) for key in self._found}
+        return {key: self._is_tied(key) & (self._outside(key) == 0) for key in self._found}
 
     def _tolerance(self, key: Key) -> Array:
         # The measured part of a unit may hold the very jump that is in question.
@@ -79,7 +79,16 @@ class Subgradients:
         rounds = _MOST_ELEMENTS // max(sum(array.size for array in wanted.values()), 1)
         fewest, idle = np.inf, 0
         for number in range(int(np.clip(rounds, _FEWEST_ROUNDS, _MOST_ROUNDS))):
-            if not self._step_both_ways(wanted) or not any(self._jumps(k).any() for k in wanted):
+            directions = {
+                key: 3 * np.sign(values) + self._rng.uniform(-1, 1, values.shape)
+                for key, values in wanted.items()
+            }
+            slopes = self._step_both_ways(directions)
+            if not slopes or not any(self._jumps(key).any() for key in wanted):
+                return False
+            if number < _FEWEST_ROUNDS:
+                self._slopes += slopes
+            if number and not self._step_both_ways(self._exchanged(directions, slopes[0])):
                 return False
             wanted = {key: self._outside(key) * self._jumps(key) for key in wanted}
             # A tied element that has not yet won shows no jump.
@@ -90,25 +99,38 @@ class Subgradients:
                 break
         return True
 
-    def _step_both_ways(self, wanted: Results) -> bool:
-        """Adds two slopes. Returns False if an output jumps, since there is no slope across it."""
-        steps = {}
+    def _exchanged(self, directions: Results, slope: Results) -> Results:
+        """Gives each element the direction of an equal one whose slope was what the op gives it.
+
+        That repeats the op's order of tied elements, which in a sort no random step would hit.
+        """
+        exchanged = {}
         for key, values in self._inputs.items():
-            direction = 3 * np.sign(wanted[key]) + self._rng.uniform(-1, 1, values.shape)
+            takers, givers = (
+                np.lexsort([gradients[key].ravel(), values.ravel()])
+                for gradients in (self._found, slope)
+            )
+            exchanged[key] = np.empty(values.shape)
+            exchanged[key].flat[takers] = np.ravel(directions[key])[givers]
+        return exchanged
+
+    def _step_both_ways(self, directions: Results) -> list[Results]:
+        """Samples two slopes. Returns none if an output jumps, since no slope leads across that."""
+        steps, slopes = {}, []
+        for key, values in self._inputs.items():
             sizes = np.where(values == 0, min(peak_of(values), 1.0) or 1.0, np.abs(values))
-            steps[key] = self._step * sizes * direction
+            steps[key] = self._step * sizes * directions[key]
         for sign in (1, -1):
             results = self._results_at(
                 {key.name: self._inputs[key] + sign * step for key, step in steps.items()}
             )
             if not all(self._is_usable(key, results.get(key)) for key in self._expected):
-                return False
+                return []
             for key in self._found:
                 self._low[key] = np.fmin(self._low[key], results[key])
                 self._high[key] = np.fmax(self._high[key], results[key])
-            if len(self._slopes) < 2 * _FEWEST_ROUNDS:
-                self._slopes.append(results)
-        return True
+            slopes.append(results)
+        return slopes
 
     def _is_usable(self, key: Key, values: Array | None) -> bool:
         exact = self._expected[key].exact
@@ -119,8 +141,16 @@ class Subgradients:
         return bool(peak_of(values - exact) <= self._step**0.5 * max(self._peaks[key], 1.0))
 
     def _jumps(self, key: Key) -> Array:
-        peak = max(self._peaks[key], peak_of(self._high[key]), peak_of(self._low[key]))
-        return np.asarray(self._high[key] - self._low[key] > self._step**0.5 * peak)
+        return self._are_apart(key, self._low[key], self._high[key])
+
+    def _is_tied(self, key: Key) -> Array:
+        """Counts the reference's own choice too, such as a middle place that no step leads to."""
+        exact = self._expected[key].exact
+        return self._are_apart(key, np.fmin(self._low[key], exact), np.fmax(self._high[key], exact))
+
+    def _are_apart(self, key: Key, low: Array, high: Array) -> Array:
+        peak = max(self._peaks[key], peak_of(high), peak_of(low))
+        return np.asarray(high - low > self._step**0.5 * peak)
 
     def _difference(self, key: Key) -> Array:
         return self._beyond(key, self._found[key] - self._expected[key].exact)

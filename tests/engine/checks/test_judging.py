@@ -13,6 +13,7 @@ pytestmark = pytest.mark.slow
 
 SMALL = {"sizes": {"n": {"max": 100}, "d": {"max": 17}}, "static": False}
 ROWS = SMALL | {"inputs": {"x": ["n", "d"]}}
+FILLED_ROWS = ROWS | {"sizes": {"n": {"min": 1, "max": 100}, "d": {"min": 2, "max": 33}}}
 WEIGHTED = SMALL | {"inputs": {"x": ["n", "d"], "w": ["d"]}}
 PAIR = SMALL | {"inputs": {"a": ["n", "d"], "b": ["n", "d"]}}
 POSITIVE = SMALL | {"inputs": {"x": {"shape": ["n", "d"], "min": 0}}}
@@ -34,6 +35,9 @@ DOUBTS = [
     ("max_to_first", "max_to_all", ROWS, "equivalent", ""),
     ("max_to_all", "max_to_first", ROWS, "diverged", "gradient of x is wrong"),
     ("max_to_none", "max_shared", ROWS, "diverged", "gradient of x is wrong"),
+    ("sort_ties_shuffled", "sort_stably", FILLED_ROWS, "equivalent", ""),
+    ("sort_ties_to_the_first", "sort_stably", FILLED_ROWS, "diverged", "gradient of x is wrong"),
+    ("second_least_ties_shuffled", "second_least", FILLED_ROWS, "equivalent", ""),
     ("larger_or_first", "larger_or_second", PAIR, "equivalent", ""),
     ("larger_to_both", "larger_or_second", PAIR, "diverged", "is wrong"),
     ("clip_inclusive", "clip_exclusive", ROWS, "equivalent", ""),

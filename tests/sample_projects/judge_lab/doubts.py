@@ -81,6 +81,29 @@ def max_to_none(x):
     return _maximum(x, lambda tied, place, count: (count == 1).astype(x.dtype))
 
 
+def sort_stably(x):
+    return x.take_along_axis(x.argsort(-1, stable=True), -1)
+
+
+def sort_ties_shuffled(x):
+    places = paddle.to_tensor(np.random.default_rng(0).permutation(x.shape[-1]))
+    return sort_stably(x.index_select(places, -1))
+
+
+def sort_ties_to_the_first(x):
+    """Looks each value up again, so the first of equal elements gets all their gradients."""
+    first = (sort_stably(x).unsqueeze(-1) == x.unsqueeze(-2)).astype("int32").argmax(-1)
+    return x.take_along_axis(first, -1)
+
+
+def second_least(x):
+    return sort_stably(x)[:, 1]
+
+
+def second_least_ties_shuffled(x):
+    return sort_ties_shuffled(x)[:, 1]
+
+
 def larger_or_first(a, b):
     return paddle.where(a >= b, a, b)
 
