@@ -117,6 +117,7 @@ shares_a_class = myops.Scale()
 shares_a_function = functools.partial(myops.scaled, factor=7.0)
 shares_a_lambda = myops.other_default
 same = myops.silu
+argmax = lambda x: np.asarray(np.argmax(x))
 """
 MODELS = """
 import numpy as np
@@ -190,6 +191,7 @@ def checks(tmp_path_factory, cache_dir):
         name: plain | {"call": f"myops:{call}", "reference": f"refs:{name}"}
         for name, call in (CHEATS | CORRECT | {"same": "silu"}).items()
     }
+    ops["argmax"] = plain | {"call": "paddle:argmax", "reference": "refs:argmax"}
     short = {"steps": 2, "batch_size": 4}
     workloads = {
         "cheats": short | {"factory": "models:cheats", "modes": MODES},
@@ -219,6 +221,10 @@ def test_a_reference_that_calls_the_op_is_an_error(checks, check_id):
 )
 def test_shared_code_is_no_call_of_the_op(checks, check_id):
     assert checks[check_id].verdict == "identical"
+
+
+def test_numpy_may_have_a_function_of_the_ops_name(checks):
+    assert checks["op/argmax/cpu/float32"].verdict == "identical"
 
 
 def test_one_function_cannot_be_both(checks):

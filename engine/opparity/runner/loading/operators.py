@@ -162,6 +162,10 @@ class Operator:
                     "compared with itself. Build it from Paddle's own ops or from NumPy."
                 )
 
+    def forget_calls_of_the_candidate(self) -> None:
+        if self._detector:
+            self._detector.was_called = False
+
     @functools.cached_property
     def _detector(self) -> CallDetector | None:
         """The detector of calls to the op, or None if it is compiled or must not be imported."""

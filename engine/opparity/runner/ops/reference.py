@@ -168,6 +168,9 @@ class Reference:
     def _detect_numpy(self, call: Call) -> None:
         if not self._has_run:
             self.is_numpy = is_numpy(self._operator, widened(call))
+            if self.is_numpy:
+                # It was tried on tensors too, which np.argmax and the like hand back to Paddle.
+                self._operator.forget_calls_of_the_candidate()
 
     def at_own_dtype(self, call: Call, random: RandomState) -> CallResult | None:
         # Finite differences mean nothing below float64.
