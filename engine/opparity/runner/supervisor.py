@@ -106,6 +106,13 @@ class RankProcess:
                 return True
         return False
 
+    def seconds_without_a_core(self) -> float:
+        """How long it has been ready to run, in all, while other processes had the cores."""
+        try:
+            return int(Path(f"/proc/{self._pid}/schedstat").read_text().split()[1]) / 1e9
+        except OSError:
+            return 0.0
+
     def blame_order(self) -> tuple[int, bool, bool]:
         """Sorts a hung rank first: those that wait for it are further on, in no op, or asleep."""
         sleeps = _process_status(Path(f"/proc/{self._pid}/stat"))[:1] != ["R"]
@@ -140,12 +147,19 @@ def supervise(request: Request, channel: socket.socket) -> None:
 def _watch(ranks: list[RankProcess], timeout: float, channel: socket.socket) -> TaskExit | None:
     beats, last_beat, longest_silence = 0, time.monotonic(), 0.0
     first_death: float | None = None
+    waited_before: dict[int, float] = {}
     while not select.select([channel], [], [], 0)[0]:
         _wait_for_a_child()
         now = time.monotonic()
         longest_silence = max(longest_silence, now - last_beat)
         if (count := sum(rank.heartbeat.signs_of_life() for rank in ranks)) != beats:
-            beats, last_beat = count, now
+            beats, last_beat, waited_before = count, now, {}
+        silence = now - last_beat
+        if silence > timeout / 10:
+            # A busy machine must not make a slow op look hung.
+            waits = {rank.number: rank.seconds_without_a_core() for rank in ranks}
+            waited_before = waited_before or waits
+            silence -= max(0.0, *(waits[number] - waited_before[number] for number in waits))
         for rank in ranks:
             rank.poll()
             if rank.refuse_flooded_log():
@@ -158,7 +172,7 @@ def _watch(ranks: list[RankProcess], timeout: float, channel: socket.socket) -> 
             return TaskExit("finished", longest_silence)
         if dead:
             first_death = first_death or now
-        overdue = now - last_beat > timeout or now - (first_death or now) > _GRACE_SECONDS
+        overdue = silence > timeout or now - (first_death or now) > _GRACE_SECONDS
         culprit = next((rank for rank in dead if not rank.lost_a_peer), None)
         if culprit is None and (overdue or not alive):
             culprit = min(alive or dead, key=RankProcess.blame_order)
