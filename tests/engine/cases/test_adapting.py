@@ -123,6 +123,20 @@ def test_integers_stop_short_of_the_references_own_overflow():
     assert 2**14 < np.abs(values).max() < 2**15.5
 
 
+def test_integers_stop_short_of_where_rounding_would_decide_the_result():
+    def embedded(x):
+        return np.sin(x[..., None] * 0.9 ** np.arange(8))
+
+    assert all(np.abs(each["x"]).max() <= 16 for each in adapted(embedded, X, "int64").values())
+
+
+@pytest.mark.parametrize(
+    "reference", [lambda x: x * 0.1, lambda x: np.sin(np.arange(7))[x.astype("int64") % 7]]
+)
+def test_scaled_or_hashed_integers_keep_their_whole_range(reference):
+    assert adapted(reference, X, "int32")["the whole range in x"]["x"].max() == 2**31 - 1
+
+
 def test_counts_and_lengths_keep_their_small_values():
     assert not adapted(lambda x: np.repeat(x, x), {"x": InputSpec(["n"])}, "int64")
     lengths = X | {"length": InputSpec(["n"], "int32")}

@@ -9,6 +9,7 @@ _MOST_OUTPUTS = 4
 NO_VIEWS = "If no model passes the op a view, set `views = false`."
 NO_STATIC_MODE = "If no model runs the op in static mode, set `static = false`."
 KNOWN_SIZES = "If static programs always know this size, list only the others in `dynamic_sizes`."
+_FROZEN_INPUTS = "The other inputs have `stop_gradient` set, as data and frozen weights do."
 
 
 def recipes(axes: Axes) -> Iterator[Recipe]:
@@ -31,7 +32,7 @@ def recipes(axes: Axes) -> Iterator[Recipe]:
         yield Recipe("a call without its optional inputs", omit=frozenset(optional))
     tensors = sum(spec.count or 1 for spec in axes.inputs.values())
     for position in range(tensors if tensors > 1 else 0):
-        yield Recipe("one input's gradient alone", only_gradient=position)
+        yield Recipe("one input's gradient alone", only_gradient=position, remedy=_FROZEN_INPUTS)
     yield from unused_outputs(axes.op, "a call")
     if axes.op.static:
         yield from _static(axes, optional)

@@ -6,12 +6,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from opparity.arrays import Array, is_float
+from opparity.arrays import Array, is_float, rms
 from opparity.cases.recipe import Axes, Recipe
 from opparity.cases.trial import Arguments, Trial, are_close, are_finite
 from opparity.spec.manifest import InputSpec
 
 _SMALL_BITS = 5
+# A relative change that float32 can hold, and how many times as far it may move the outputs.
+_STEP, _STEEPEST = 2.0**-12, 6
 
 _Group = dict[str, InputSpec]
 
@@ -63,14 +65,47 @@ def _search(group: _Group, data: list[str], most_bits: int, trial: Trial) -> Arg
     # A reference that shifts bits out, or takes no other type, has nothing to be compared with.
     ordinary = {name: trial.arguments[name] for name in data}
     shows_overflow = are_close(trial.outputs, trial.run(ordinary, wider))
+    are_reals = _are_reals(trial, {name: trial.arguments[name] for name in group})
     for bits in (widest, widest - 1, widest - 8, widest * 3 // 4, widest // 2, widest // 2 - 4, 5):
         changes = drawn(min(max(bits, _SMALL_BITS), most_bits), signed)
-        if _is_handled(trial, changes) and (
-            not shows_overflow
-            or are_close(trial.run(changes), trial.run(ordinary | changes, wider), 1e-9)
+        if not _is_handled(trial, changes) or (are_reals and _is_steep(trial, changes)):
+            continue
+        if not shows_overflow or are_close(
+            trial.run(changes), trial.run(ordinary | changes, wider), 1e-9
         ):
             return changes
     return None
+
+
+def _are_reals(trial: Trial, ordinary: Arguments) -> bool:
+    """Whether the outputs follow the integers smoothly, as they do a time step, but no index."""
+    up, down = (_response(trial, ordinary, step) for step in (_STEP, -_STEP))
+    return down / 2 < up < 2 * down
+
+
+def _is_steep(trial: Trial, changes: Arguments) -> bool:
+    """Whether it magnifies rounding, as sin(t * f) does. No tolerance is measured for integers."""
+    return _response(trial, changes, _STEP) > _STEEPEST * _STEP
+
+
+def _response(trial: Trial, integers: Arguments, step: float) -> float:
+    """Returns how far floating-point outputs move, relative to their size, as the integers grow."""
+    plain, moved = (
+        trial.run({k: _scaled(v, factor) for k, v in integers.items()}, "float64")
+        for factor in (1.0, 1 + step)
+    )
+    if plain is None or moved is None:
+        return 0.0
+    changes = [
+        rms(after - before) / (rms(before) or 1.0)
+        for own, before, after in zip(trial.outputs, plain, moved, strict=False)
+        if own.dtype.kind == "f" and before.shape == after.shape
+    ]
+    return max(changes, default=0.0)
+
+
+def _scaled(values: Array | list[Array], factor: float) -> Array | list[Array]:
+    return [each * factor for each in values] if isinstance(values, list) else values * factor
 
 
 def _is_handled(trial: Trial, changes: Arguments) -> bool:
