@@ -17,7 +17,7 @@ def relu6(x: Tensor) -> Tensor:
 
 
 def leaky_relu(x: Tensor, negative_slope: float) -> Tensor:
-    return paddle.where(x > 0, x, negative_slope * x)
+    return paddle.where(x >= 0, x, negative_slope * x)
 
 
 def prelu(x: Tensor, weight: Tensor) -> Tensor:

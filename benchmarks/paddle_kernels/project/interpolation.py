@@ -7,8 +7,10 @@ from pieces import constant, take
 
 
 def interpolate(x: Tensor, size: list[int], mode: str, align_corners: bool = False) -> Tensor:
+    # Positions in float64 would ask more of a float32 kernel than that format can give.
+    real = np.float64 if x.dtype == paddle.float64 else np.float32
     for axis, count in enumerate(size, 2):
-        index, weights = _taps(x.shape[axis], count, mode, align_corners)
+        index, weights = _taps(x.shape[axis], np.arange(count, dtype=real), mode, align_corners)
         trailing = (1,) * (x.ndim - axis - 1)
         taps = take(x, index.clip(0, x.shape[axis] - 1), axis)
         x = (taps * constant(weights.reshape(weights.shape + trailing), x)).sum(axis + 1)
@@ -35,13 +37,15 @@ def affine_grid(theta: Tensor, out_shape: list[int]) -> Tensor:
     return paddle.matmul(points, theta.unsqueeze(1), transpose_y=True)
 
 
-def _taps(size: int, count: int, mode: str, align_corners: bool) -> tuple[np.ndarray, np.ndarray]:
+def _taps(
+    size: int, outputs: np.ndarray, mode: str, align_corners: bool
+) -> tuple[np.ndarray, np.ndarray]:
     """The positions that each output reads along one axis, and their weights."""
-    outputs = np.arange(count)[:, None]
+    count, outputs = len(outputs), outputs[:, None]
     if mode == "nearest":
-        return outputs * size // count, np.ones((count, 1))
-    centres = (outputs + 0.5) * size / count - 0.5
-    source = outputs * (size - 1) / (count - 1) if align_corners else centres
+        return outputs.astype("int64") * size // count, np.ones((count, 1))
+    centres = (outputs + 0.5) * (size / count) - 0.5
+    source = outputs * ((size - 1) / (count - 1)) if align_corners else centres
     index = np.floor(source).astype("int64") + ([-1, 0, 1, 2] if mode == "bicubic" else [0, 1])
     gap, a = np.abs(source - index), -0.75
     if mode != "bicubic":
