@@ -26,6 +26,7 @@ DOUBTS = [
     ("square", "square_of_unwritten", ROWS, "inconclusive", "another output out each time"),
     ("square", "square_of_unwritten", ROWS | DOUBLE, "inconclusive", "another output out"),
     ("square_doubled_when_six", "square_wrong_in_float32", ROWS, "inconclusive", "off by 100%"),
+    ("square_rough_when_wide", "square_raising_when_six", ROWS | DOUBLE, "diverged", ", 17]"),
     ("square", "nothing", ROWS, "error", "returns nothing"),
     ("versine", "one_minus_cos", ROWS, "equivalent", ""),
     ("log1p", "log_of_sum", POSITIVE | DOUBLE, "equivalent", ""),

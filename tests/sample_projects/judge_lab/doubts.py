@@ -35,6 +35,18 @@ def square_doubled_when_six(x):
     return (x * x) * (2 if x.shape[-1] == 6 else 1)
 
 
+def square_raising_when_six(x):
+    def backward(incoming):
+        assert x.shape[-1] != 6
+        return 2 * x * incoming
+
+    return with_gradient(x, x * x, backward)
+
+
+def square_rough_when_wide(x):
+    return (x * x).astype("float32").astype(x.dtype) if x.shape[-1] == 17 else x * x
+
+
 def nothing(x):
     paddle.square(x)
 

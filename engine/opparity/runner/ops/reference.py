@@ -102,8 +102,9 @@ class Reference:
             exact, uncertainty = (own, {}) if own and is_same_call else self.run(base, random)
         except ReferenceRejected:
             # It may hold float32 constants of its own.
-            base, self.computes_in_float32 = widened(call, "float32"), True
+            base = widened(call, "float32")
             exact, uncertainty = self.run(base, random)
+            self.computes_in_float32 = True
         if own is not None and _shapes(own.outputs()) != _shapes(exact.outputs()):
             # Rounding has changed how many results there are.
             base, exact = call, own
