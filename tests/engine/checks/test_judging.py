@@ -88,6 +88,7 @@ def test_a_doubt_about_the_reference_is_settled(checks, number):
     assert checks[number].verdict == verdict, text(checks[number])
     assert words in text(checks[number])
     assert "ties = false" not in text(checks[number])
+    assert "views = false" not in text(checks[number])
 
 
 @pytest.mark.parametrize("number", range(len(HALVES)), ids=[name for name, *_ in HALVES])

@@ -164,6 +164,10 @@ class OpCheck:
             return None
         if recipe.tentative:
             return dataclasses.replace(mismatch, tentative_case=case.number)
+        plain = dataclasses.replace(call, layout="plain")
+        if call.layout != "plain" and mismatch.ratio and self.case_check.run(plain):
+            # It is wrong on a copy too, so `views = false` is no remedy.
+            return mismatch
         evidence = [*mismatch.evidence, *filter(None, [recipe.remedy])]
         return dataclasses.replace(mismatch, evidence=evidence)
 
