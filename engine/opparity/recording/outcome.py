@@ -8,7 +8,8 @@ from opparity.arrays import Array
 from opparity.recording.attempts import last_launches
 from opparity.records.events import Ended, Series
 from opparity.records.reader import Record
-from opparity.report.metrics import Readings, mean_loss, readings_of
+from opparity.report.metrics import Readings
+from opparity.report.series import mean_loss, readings_of
 from opparity.scalars import MOST_METRICS, TAIL
 
 _FIRST_STEPS = 4

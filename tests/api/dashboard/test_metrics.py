@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from opparity.report.metrics import readings_of
+from opparity.report.series import readings_of
 from tests.support.histories import of_op, set_branches
 from tests.support.service import drawn, on_sqlite, sha_of, store_result, training
 

@@ -3,7 +3,8 @@ import itertools
 import numpy as np
 import pytest
 
-from opparity.report.metrics import direction_of, readings_of
+from opparity.report.metrics import direction_of
+from opparity.report.series import readings_of
 from opparity.report.worsening import worsened
 from tests.support.paths import KERNELS
 

@@ -9,8 +9,9 @@ from opparity.checks.training.pair import Trained, WorkloadPair
 from opparity.manifest.plan import EarlyVerdict
 from opparity.protocol.results import Evaluated
 from opparity.protocol.tasks import EvaluateTask, TrainTask
-from opparity.report.metrics import Readings, mean_loss, reading_of, readings_of
+from opparity.report.metrics import Readings
 from opparity.report.models import Check, Metric, Verdict
+from opparity.report.series import mean_loss, reading_of, readings_of
 from opparity.spec.manifest import FINAL_LOSS
 from opparity.spec.sides import SideSettings
 
