@@ -118,6 +118,7 @@ shares_a_function = functools.partial(myops.scaled, factor=7.0)
 shares_a_lambda = myops.other_default
 same = myops.silu
 argmax = lambda x: np.asarray(np.argmax(x))
+rising = lambda rng, dtype: [("rising values", {"x": np.arange(3.0)})]
 """
 MODELS = """
 import numpy as np
@@ -191,7 +192,7 @@ def checks(tmp_path_factory, cache_dir):
         name: plain | {"call": f"myops:{call}", "reference": f"refs:{name}"}
         for name, call in (CHEATS | CORRECT | {"same": "silu"}).items()
     }
-    ops["argmax"] = plain | {"call": "paddle:argmax", "reference": "refs:argmax"}
+    ops["argmax"] = {"call": "paddle:argmax", "reference": "refs:argmax", "cases": "refs:rising"}
     short = {"steps": 2, "batch_size": 4}
     workloads = {
         "cheats": short | {"factory": "models:cheats", "modes": MODES},
