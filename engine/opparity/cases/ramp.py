@@ -7,6 +7,8 @@ ALL_AXES = "all axes"
 # The most processor time that one case may be expected to take.
 _CASE_SECONDS = 6.0
 _STEEPEST = 3.0
+# A case this many times smaller says too little to stop a series.
+_TOO_SMALL = 20
 # A GPU refuses more blocks than this in a grid's y or z. A case that may get there is worth more
 # time, and takes none if its launch is refused.
 _TALLEST_GRID = 65_535
@@ -19,20 +21,26 @@ class Ramp:
     def __init__(self) -> None:
         self._costs: list[tuple[int, float]] = []
         self._grids: list[int] = []
+        self._last_by_variant: dict[str, tuple[int, float]] = {}
 
     @property
     def has_begun(self) -> bool:
         return bool(self._costs)
 
-    def record(self, elements: int, seconds: float, tallest_grid: int = 0) -> None:
+    def record(
+        self, elements: int, seconds: float, tallest_grid: int = 0, variant: str = ""
+    ) -> None:
+        """`variant` names what else the cost may depend on, such as the attributes."""
         self._grids.append(tallest_grid)
         self._costs.append((max(elements, 1), max(seconds, 1e-6)))
+        self._last_by_variant[variant] = self._costs[-1]
 
-    def is_too_slow(self, elements: int) -> bool:
-        """Extrapolates from the last case, and the last one that was at most half its size."""
+    def is_too_slow(self, elements: int, variant: str = "") -> bool:
+        """Goes by the variant's own last case if that was large enough, or else by the last."""
         if not self._costs:
             return False
-        size, seconds = self._costs[-1]
+        own = self._last_by_variant.get(variant, (0, 0.0))
+        size, seconds = own if own[0] * _TOO_SMALL >= max(elements, 1) else self._costs[-1]
         growth, grid = elements / size, self._grids[-1]
         if grid > self._grids[0] and grid * growth > _TALLEST_GRID:
             return seconds * growth > _TALL_CASE_SECONDS

@@ -22,6 +22,7 @@ from opparity.protocol.results import Raised, TaskExit
 from opparity.protocol.tasks import Request
 from opparity.runner.heartbeat import Heartbeat
 from opparity.runner.ports import free_ports
+from opparity.system.stopwatch import Stopwatch
 
 # Each poll takes a core from a rank, and so holds up its peers too.
 _POLL_SECONDS = 0.05
@@ -106,12 +107,8 @@ class RankProcess:
                 return True
         return False
 
-    def seconds_without_a_core(self) -> float:
-        """How long it has been ready to run, in all, while other processes had the cores."""
-        try:
-            return int(Path(f"/proc/{self._pid}/schedstat").read_text().split()[1]) / 1e9
-        except OSError:
-            return 0.0
+    def stopwatch(self) -> Stopwatch:
+        return Stopwatch(self._pid)
 
     def blame_order(self) -> tuple[int, bool, bool]:
         """Sorts a hung rank first: those that wait for it are further on, in no op, or asleep."""
@@ -147,19 +144,18 @@ def supervise(request: Request, channel: socket.socket) -> None:
 def _watch(ranks: list[RankProcess], timeout: float, channel: socket.socket) -> TaskExit | None:
     beats, last_beat, longest_silence = 0, time.monotonic(), 0.0
     first_death: float | None = None
-    waited_before: dict[int, float] = {}
+    stopwatches: list[Stopwatch] = []
     while not select.select([channel], [], [], 0)[0]:
         _wait_for_a_child()
         now = time.monotonic()
         longest_silence = max(longest_silence, now - last_beat)
         if (count := sum(rank.heartbeat.signs_of_life() for rank in ranks)) != beats:
-            beats, last_beat, waited_before = count, now, {}
+            beats, last_beat, stopwatches = count, now, []
         silence = now - last_beat
+        # Only now, since most silences are short and a stopwatch reads /proc.
         if silence > timeout / 10:
-            # A busy machine must not make a slow op look hung.
-            waits = {rank.number: rank.seconds_without_a_core() for rank in ranks}
-            waited_before = waited_before or waits
-            silence -= max(0.0, *(waits[number] - waited_before[number] for number in waits))
+            stopwatches = stopwatches or [rank.stopwatch() for rank in ranks]
+            silence = timeout / 10 + min(each.seconds() for each in stopwatches)
         for rank in ranks:
             rank.poll()
             if rank.refuse_flooded_log():

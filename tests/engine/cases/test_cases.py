@@ -61,6 +61,15 @@ def test_growing_cases_stop_only_where_the_cost_explodes(exponent, last_run):
     assert sizes[-1] == last_run
 
 
+def test_a_slow_attribute_stops_growing_though_a_quick_one_ran_last():
+    ramp = Ramp()
+    ramp.record(1025, 0.01, variant="quick")
+    ramp.record(4099, 2.0, variant="slow")
+    ramp.record(4099, 0.02, variant="quick")
+    assert ramp.is_too_slow(16_411, "slow")
+    assert not ramp.is_too_slow(16_411, "quick")
+
+
 @pytest.mark.parametrize(("blocks_for", "last_run"), [(lambda n: n, 70_001), (lambda n: 8, 1025)])
 def test_a_grid_that_grows_in_y_gets_the_case_that_a_gpu_would_refuse(blocks_for, last_run):
     ramp, sizes = Ramp(), []

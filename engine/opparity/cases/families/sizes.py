@@ -11,6 +11,8 @@ _ROW_LENGTHS = (1, 2, 3, 4, *_AROUND_WIDTHS, 3420, 4096, 4099, 16411, 70001)
 _ROW_COUNTS = (1, 2, 4, 8, 16, 17, 33, 64, 65, 129, 257, 1025, 4099, 16411, 70001)
 _MANY_ELEMENTS = (400, 2_000, 10_000, 50_000, 270_000)
 _LONG = 4000
+# Each combination of attributes runs at this size, which tells what it would cost at larger ones.
+_TIMED_SIZE = 4099
 # Just past the usual sides of a tile.
 _TILE_SIDES = (67, 131, 259)
 _BLOCK_SIDE = 35
@@ -33,6 +35,7 @@ def recipes(axes: Axes) -> Iterator[Recipe]:
                 other_sizes=(3, 2) if size < _LONG else (3 if axis in outer else 2, 1, 1, 1),
                 coarse=True,
                 ramp=axis,
+                every_attribute=size == _TIMED_SIZE,
             )
     widest = max(sum(isinstance(a, str) for a in axes.of(spec)) for spec in axes.inputs.values())
     # With a size to each input, the work may be their product, so the ramp starts lower.

@@ -92,7 +92,8 @@ class CaseSource:
                 yield made
                 if recipe.ramp:
                     seconds, grid = time.process_time() - began, device.tallest_grid()
-                    self._ramps[recipe.ramp].record(made.call.elements, seconds, grid)
+                    elements, variant = made.call.elements, repr(made.call.attributes)
+                    self._ramps[recipe.ramp].record(elements, seconds, grid, variant)
             heartbeat.advance("cases", side="reference", lenient=False, tentative=False)
 
     def draw(self, case: Case) -> Call | None:
@@ -201,7 +202,7 @@ class CaseSource:
             return False
 
     def _forward(self, call: Call) -> CallResult:
-        if self._ramp.is_too_slow(call.elements):
+        if self._ramp.is_too_slow(call.elements, repr(call.attributes)):
             raise _TooSlow
         heartbeat.advance("cases", case_name=with_shapes(call).name)
         return self._reference.forward(call, random_state(call))

@@ -5,7 +5,6 @@ import functools
 import os
 import signal
 import socket
-import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -18,6 +17,7 @@ from opparity.runner import heartbeat
 from opparity.runner.ops.instrumented.budget import MOST_STEPS, Budget
 from opparity.runner.ops.instrumented.faults import Fault, read_fault
 from opparity.runner.ops.instrumented.worker import FAULT_FILE, Reply, serve
+from opparity.system.stopwatch import Stopwatch
 
 # No power of two, so that few sizes divide evenly.
 THREADS = 5
@@ -82,23 +82,23 @@ class InstrumentedProcess:
         """Waits for the end of the call that was sent."""
         assert self._worker is not None
         assert self._running is not None
-        connection, call, self._running = self._worker[0], self._running, None
+        (connection, pid), call, self._running = self._worker, self._running, None
         with contextlib.suppress(EOFError, OSError):
-            if self._has_answered(connection, call):
+            if self._has_answered(connection, pid, call):
                 reply: Reply = connection.recv()
                 return reply
         self.stop()
         is_backward = self._heartbeat.position().phase == "backward"
         return read_fault(self._folder / FAULT_FILE, "backward" if is_backward else "forward")
 
-    def _has_answered(self, connection: Connection, call: Call) -> bool:
+    def _has_answered(self, connection: Connection, pid: int, call: Call) -> bool:
         seconds = self._context.manifest.ops[call.op].timeout or _SILENT_SECONDS
-        signs, deadline = -1, 0.0
+        signs = -1
         while not connection.poll(_POLL_SECONDS):
             heartbeat.wait()
             if signs != (signs := self._heartbeat.signs_of_life()):
-                deadline = time.monotonic() + seconds
-            elif time.monotonic() > deadline:
+                silence = Stopwatch(pid)
+            elif silence.seconds() > seconds:
                 return False
         return True
 
