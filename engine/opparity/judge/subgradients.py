@@ -88,8 +88,10 @@ class Subgradients:
                 return False
             if number < _FEWEST_ROUNDS:
                 self._slopes += slopes
-            if number and not self._step_both_ways(self._exchanged(directions, slopes[0])):
+            ordered = self._exchanged(directions, slopes[0]) if number else self._by_position()
+            if not (more := self._step_both_ways(ordered)):
                 return False
+            self._slopes += [] if number else more
             wanted = {key: self._outside(key) * self._jumps(key) for key in wanted}
             # A tied element that has not yet won shows no jump.
             wanted = {k: v + self._difference(k) * ~self._jumps(k) for k, v in wanted.items()}
@@ -98,6 +100,16 @@ class Subgradients:
             if idle >= _MOST_IDLE_ROUNDS or (not left and number + 1 >= _FEWEST_ROUNDS):
                 break
         return True
+
+    def _by_position(self) -> Results:
+        """Lets the last of equal elements win, or in reverse the first, as most kernels do.
+
+        Where windows overlap, no random step would repeat that choice in all of them.
+        """
+        return {
+            key: np.linspace(-4, 4, values.size).reshape(values.shape)
+            for key, values in self._inputs.items()
+        }
 
     def _exchanged(self, directions: Results, slope: Results) -> Results:
         """Gives each element the direction of an equal one whose slope was what the op gives it.
