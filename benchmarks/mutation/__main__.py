@@ -4,11 +4,12 @@ The kernels belong to fifteen families that neither zoo has, and were written wi
 judge. Ten run on the CPU and five in the CUDA simulator, forward and backward, in float32. A mutant
 changes one line, and keeps its family's manifest. A hash of its name decides whether it is drawn.
 
-The score is the share caught of the mutants that are not equivalent. Only `diverged` and `failed`
+The score is the share caught of the faulty mutants. Only `diverged` and `failed`
 count as caught, and only if the unmutated kernel passes. A mutant that does not compile is not
 counted. One that loops for ever is ended by a limit on CPU time, and so is `failed`.
 
 A mutant is equivalent if it is a correct kernel for every input that its manifest allows.
+One that only launches an empty grid for an empty tensor is meant to pass too, and is listed apart.
 survivors.json gives the reason for each of those, and for each real miss. Any other survivor counts
 as a miss. The kernels are model-written, and the survivors model-labelled.
 """

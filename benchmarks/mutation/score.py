@@ -19,6 +19,7 @@ class Outcome(Enum):
 
     CAUGHT = "Caught"
     EQUIVALENT = "Equivalent, and passed"
+    EMPTY_LAUNCH = "Right, but for a launch of no blocks on an empty tensor, which does not gate"
     MISSED = "Real misses"
     UNEXPLAINED = "Survivors without an explanation"
     UNDECIDED = "Neither caught nor passed"
@@ -36,7 +37,7 @@ class Judged:
 
 
 def explanations() -> dict[str, dict[str, str]]:
-    """Gives the reasons by mutant, under "equivalent" and under "missed"."""
+    """Gives the reasons by mutant, under "equivalent", "empty_launch" and "missed"."""
     return json.loads(EXPLANATIONS.read_text(encoding="utf-8"))
 
 
@@ -52,6 +53,8 @@ def judge(
         outcome, detail = Outcome.DISPUTED, f"{equivalent} But it is {detail}"
     elif answer_of(original) is not Answer.PASS:
         outcome, detail = Outcome.UNDECIDED, "The unmutated kernel did not pass."
+    elif answer is Answer.PASS and mutant.name in reasons["empty_launch"]:
+        outcome, detail = Outcome.EMPTY_LAUNCH, reasons["empty_launch"][mutant.name]
     elif answer is Answer.PASS:
         outcome, detail = (Outcome.MISSED, missed) if missed else (Outcome.UNEXPLAINED, detail)
     else:
@@ -60,8 +63,9 @@ def judge(
 
 
 def tally(judged: Sequence[Judged]) -> tuple[int, int]:
-    """Counts the mutants that were caught, and those that are not equivalent."""
-    faulty = [j for j in judged if j.outcome not in (Outcome.EQUIVALENT, Outcome.DISPUTED)]
+    """Counts the mutants that were caught, and those that should be."""
+    right = (Outcome.EQUIVALENT, Outcome.EMPTY_LAUNCH, Outcome.DISPUTED)
+    faulty = [j for j in judged if j.outcome not in right]
     return sum(j.outcome is Outcome.CAUGHT for j in faulty), len(faulty)
 
 
@@ -75,7 +79,7 @@ def table(judged: Sequence[Judged]) -> str:
     devices = sorted({j.device for j in judged})
     groups = {kind: [j for j in judged if j.mutant.kind == kind] for kind in KINDS}
     groups |= {device: [j for j in judged if j.device == device] for device in devices}
-    lines = ["| Group | Mutants | Not equivalent | Caught | Score |", "|---|---|---|---|---|"]
+    lines = ["| Group | Mutants | Faulty | Caught | Score |", "|---|---|---|---|---|"]
     for name, own in [*groups.items(), ("all", judged)]:
         caught, faulty = tally(own)
         share = f"{caught / faulty:.1%}" if faulty else "-"
@@ -86,7 +90,7 @@ def table(judged: Sequence[Judged]) -> str:
 def survivors(judged: Sequence[Judged]) -> str:
     """Lists the mutants that need attention, under their outcomes."""
     lines = []
-    for outcome in (Outcome.MISSED, Outcome.UNEXPLAINED, Outcome.UNDECIDED, Outcome.DISPUTED):
+    for outcome in (each for each in Outcome if each not in (Outcome.CAUGHT, Outcome.EQUIVALENT)):
         own = [j for j in judged if j.outcome is outcome]
         lines.append(f"\n{outcome.value}: {len(own)}")
         lines += [f"{describe(j.mutant)}\n  {j.detail}" for j in own]

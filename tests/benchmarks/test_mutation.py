@@ -97,8 +97,7 @@ def test_the_sample_has_enough_mutants_of_every_kind(target, least):
 
 def test_every_explanation_is_of_a_mutant_that_exists():
     names = {m.name for family in FAMILIES for m in mutants(family.name, family.source)}
-    reasons = score.explanations()
-    assert {*reasons["equivalent"], *reasons["missed"]} <= names
+    assert set().union(*score.explanations().values()) <= names
 
 
 @pytest.mark.slow
@@ -114,7 +113,7 @@ def _judged(verdict, label=None, original=Verdict.EQUIVALENT):
     def check(verdict):
         return Check(id="op/toy", kind="op", subject="toy", verdict=verdict, summary="")
 
-    reasons = {"equivalent": {}, "missed": {}, label: {"toy": "A reason."}}
+    reasons = {"equivalent": {}, "empty_launch": {}, "missed": {}, label: {"toy": "A reason."}}
     mutant = Mutant("toy", "toy", "bounds", "forward", 1, "a < b", "a <= b")
     return score.judge(mutant, check(verdict), [check(original)], reasons)
 
@@ -130,6 +129,7 @@ def _judged(verdict, label=None, original=Verdict.EQUIVALENT):
         (Verdict.IDENTICAL, None, Outcome.UNEXPLAINED, (0, 1)),
         (Verdict.EQUIVALENT, "missed", Outcome.MISSED, (0, 1)),
         (Verdict.EQUIVALENT, "equivalent", Outcome.EQUIVALENT, (0, 0)),
+        (Verdict.EQUIVALENT, "empty_launch", Outcome.EMPTY_LAUNCH, (0, 0)),
         (Verdict.DIVERGED, "equivalent", Outcome.DISPUTED, (0, 0)),
     ],
 )
