@@ -74,7 +74,7 @@ class RunResources:
         self._project_env = options.project_env
         # For a fair time, the base's ops are called as those of `ops_from` are.
         self._base_ops_apart = is_timed and options.ops_from is not None
-        self._instruments = checks_ops and context.device == Cpu.name
+        self._instruments = checks_ops and DEVICES[context.device].has_instrumented_build
         self._lock = threading.Lock()
         self._build_servers = contextlib.ExitStack()
         self._made: dict[Hashable, Future[Any]] = {}

@@ -62,6 +62,11 @@ class Device:
         return self.toolchain is not None
 
     @property
+    def has_instrumented_build(self) -> bool:
+        """Whether op checks build the sources a second time, to watch their accesses."""
+        return not self.runs_cuda
+
+    @property
     def runs_on(self) -> str:
         """The name of the device whose runner processes and workers serve it."""
         return self.name

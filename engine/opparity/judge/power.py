@@ -1,4 +1,4 @@
-"""Sums up a check's power: the relative error that is sure to fail it on any one of its calls."""
+"""Sums up a check's power: the relative error that is sure to fail it."""
 
 import math
 from dataclasses import dataclass
@@ -14,16 +14,18 @@ class _Tally:
 
     sharp: int = 0
     worst_sharp: float = 0.0
+    best: float = math.inf
     weak: int = 0
     best_weak: float = math.inf
     first_weak: str = ""
 
 
 class PowerTally:
-    """Keeps `findings.power` at each tensor's worst, and names the calls that it leaves out.
+    """Keeps each tensor's power in `findings`, and names the calls that it leaves out.
 
-    If a tensor has ordinary cases, only they count: on huge or tiny values, rounding explains
-    errors of any size. Where most of them are weak, so is the check.
+    If a tensor has ordinary cases, the power holds for any one of them. Where most are weak, so is
+    the check. On huge or tiny values, as a training may reach, rounding explains errors of any
+    size. So without ordinary cases, the power is for an error that is made in every call.
     """
 
     def __init__(self, findings: Findings) -> None:
@@ -39,8 +41,10 @@ class PowerTally:
         else:
             tally.weak, tally.best_weak = tally.weak + 1, min(tally.best_weak, power)
             tally.first_weak = tally.first_weak or call_name
+        tally.best = min(tally.best, power)
         is_weak = tally.weak > tally.sharp if is_ordinary else not tally.sharp
-        self._findings.power[tensor] = tally.best_weak if is_weak else tally.worst_sharp
+        on_any_one = tally.best_weak if is_weak else tally.worst_sharp
+        self._findings.power[tensor] = on_any_one if is_ordinary else tally.best
         self._findings.beyond_power.pop(tensor, None)
         if tally.weak and not is_weak:
             calls = f"{tally.weak:,} of {counted(tally.weak + tally.sharp, 'call')}"

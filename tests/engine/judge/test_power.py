@@ -20,6 +20,12 @@ def test_the_worst_ordinary_case_counts_and_is_rounded_up():
     assert power_notes([findings]) == []
 
 
+def test_in_training_it_is_the_error_that_is_caught_if_every_call_makes_it():
+    findings = tallied([], others=[2e-6, 0.1, 5.0])
+    assert weakest_power([findings]) == ("the output", 2e-6)
+    assert "in 2 of 6 calls" in power_notes([findings])[0]
+
+
 def test_the_worst_rank_counts():
     assert weakest_power([tallied([1e-6]), tallied([1e-4])])[1] == 1e-4
 

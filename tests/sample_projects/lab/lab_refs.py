@@ -151,7 +151,7 @@ def clipped_cross_entropy(logits, label):
 
 def cross_entropy(logits, label):
     shifted = logits - logits.max(axis=-1, keepdim=True).detach()
-    picked = (shifted * F.one_hot(label, logits.shape[-1]).astype(logits.dtype)).sum(axis=-1)
+    picked = paddle.take_along_axis(shifted, label.unsqueeze(-1), -1).squeeze(-1)
     return paddle.log(paddle.exp(shifted).sum(axis=-1)) - picked
 
 

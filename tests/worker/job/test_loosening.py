@@ -75,7 +75,7 @@ def test_what_is_loosened_waits_though_the_base_was_never_checked(api, service, 
     assert forge.state(limit["sha"]) == "success"
 
     fewer = propose({"cases.py": CASES})
-    assert fewer["awaits"] == ["op/twice/cpu/float32: It covers 3 cases, down from 4."]
+    assert fewer["awaits"] == ["op/twice/cpu/float32: It covers 4 cases, down from 5."]
     assert fewer["notes"] == ["cases.py was edited. It holds the cases of twice."]
 
 

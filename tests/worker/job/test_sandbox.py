@@ -158,14 +158,15 @@ def test_a_commit_reaches_nothing_and_a_forks_leaves_nothing(
         wait_for(lambda: not marked(mark), 10)
         new = {*cache.glob("*/object.o")} - before
         assert not (new and options.get("fork"))
-        return sandbox, sum(b"wrapped\0" not in path.read_bytes() for path in new)
+        return sandbox, sum(b"a%d\0" % number in path.read_bytes() for path in new)
 
     first, added = attempt(1)
-    assert added == 1
-    assert attempt(2) == (first, 1)
+    # The real build's object, and the instrumented one's.
+    assert added == 2
+    assert attempt(2) == (first, 2)
     # The setting spares trusted commits alone.
     assert attempt(3, fork=True, sandbox="off") == (first, 0)
-    (kept,) = (path for path in cache.glob("*/object.o") if b"a2\0" in path.read_bytes())
+    kept, _ = (path for path in cache.glob("*/object.o") if b"a2\0" in path.read_bytes())
     stored = kept.stat().st_ino
     os.utime(kept.parent, (0, 0))
     later, added = attempt(2)

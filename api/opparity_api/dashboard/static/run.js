@@ -46,6 +46,10 @@ async function describe(figure, zoom) {
   return { traces: lines.flatMap(traces), layout };
 }
 
+const runSize = () => document.getElementById("run")?.dataset.size;
+// It changes only once the curves have followed, so a redraw that fails is tried again.
+let drawnSize = runSize();
+
 // Each drawn figure's way to fetch its numbers again.
 const redraws = new Map();
 
@@ -58,8 +62,11 @@ function drawCurve(figure) {
     if (turn === asked && element.isConnected) await Plotly.react(element, traces, { ...element.layout, ...layout });
   }
   const zoomTo = (range) => ((zoom = range), redraw());
+  const firstSize = runSize();
   chart(element, () => describe(figure, zoom)).then(() => {
     redraws.set(figure, redraw);
+    // More steps may have come while the first numbers were on their way.
+    if (firstSize !== runSize()) redraw().catch(() => (drawnSize = null));
     element.on?.("plotly_relayout", (change) => "xaxis.range[0]" in change && zoomTo([change["xaxis.range[0]"], change["xaxis.range[1]"]]));
     element.on?.("plotly_doubleclick", () => zoomTo());
   }, (error) => explain(element, error));
@@ -79,12 +86,13 @@ function removeCurves(region) {
 const run = () => document.getElementById("run").dataset;
 
 async function update() {
-  const { size } = run();
   const { page } = await fetchPage(location.href);
   if (!page.getElementById("run")) throw new Error("This is not the run's page.");
   document.title = page.title;
   patchPage(page, { before: removeCurves, after: drawCurves });
-  if (size !== run().size) await Promise.all([...redraws.values()].map((redraw) => redraw()));
+  const size = runSize();
+  if (size !== drawnSize) await Promise.all([...redraws.values()].map((redraw) => redraw()));
+  drawnSize = size;
 }
 
 // A run that has ended or gone silent may yet be resumed.

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import paddle
 
+from opparity.devices.registry import DEVICES
 from opparity.runner.backend.compat import grad_nodes, recording, scripts
 from opparity.runner.backend.patching import intercept, on_creation
 from opparity.runner.recording.calls import CallCopier
@@ -198,7 +199,7 @@ def _environment() -> dict[str, str]:
     device = paddle.get_device().partition(":")[0]
     found = {"paddle": paddle.__version__, "paddle commit": paddle.version.commit}
     found |= {"numpy": np.__version__, "device": device, "dtype": paddle.get_default_dtype()}
-    if device == "gpu":
+    if device in DEVICES and DEVICES[device].has_gpu_place:
         found |= {"gpu": paddle.device.cuda.get_device_name(), "cuda": paddle.version.cuda()}
         found["cudnn"] = str(paddle.get_cudnn_version())
     return found | kept_variables(recording.paddle_flags())

@@ -11,7 +11,7 @@ import signal
 import sys
 import time
 
-from opparity.system.cleanup.folders import is_abandoned, remove
+from opparity.system.cleanup.folders import is_abandoned, is_half_made, remove
 
 _TRIES, _PAUSE_SECONDS = 50, 0.1
 
@@ -26,8 +26,9 @@ def main() -> None:
     folders = [each for each in held if isinstance(each, str)]
     # Processes that are still ending may write a last file.
     for _ in range(_TRIES):
-        for folder in filter(is_abandoned, folders):
-            remove(folder)
+        for folder in folders:
+            if is_abandoned(folder) or is_half_made(folder):
+                remove(folder)
         if not any(map(os.path.exists, folders)):
             return
         time.sleep(_PAUSE_SECONDS)

@@ -66,3 +66,12 @@ def is_abandoned(folder: str) -> bool:
                 is_free = try_lock(marker.fileno())
                 return is_free and os.pread(marker.fileno(), 512, 0) == _identity(folder)
     return False
+
+
+def is_half_made(folder: str) -> bool:
+    """Whether it holds nothing, or only a mark that was never written."""
+    with contextlib.suppress(OSError):
+        if not os.path.islink(folder):
+            sizes = {entry.name: entry.stat().st_size for entry in os.scandir(folder)}
+            return sizes in ({}, {MARKER: 0})
+    return False

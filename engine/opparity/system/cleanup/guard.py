@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import secrets
 import subprocess
 import tempfile
 import threading
@@ -73,12 +74,15 @@ def temporary_folder(name: str = "", parent: Path | None = None) -> Iterator[Pat
 
     It also removes the folders beside it that a crash of the machine left behind.
     """
-    holder = os.path.realpath(tempfile.mkdtemp(prefix=f"{folders.PREFIX}{name}", dir=parent))
+    parent_path = os.path.realpath(parent or tempfile.gettempdir())
+    holder = os.path.join(parent_path, f"{folders.PREFIX}{name}{secrets.token_hex(4)}")
     with contextlib.ExitStack() as stack:
+        # The guard hears of it first, since telling it can take a while.
+        stack.enter_context(_GUARD.holding(holder))
+        os.mkdir(holder, 0o700)
         stack.callback(folders.remove, holder)
         stack.callback(os.close, folders.mark(holder))
-        stack.enter_context(_GUARD.holding(holder))
         stack.callback(folders.remove, holder)
-        folders.remove_abandoned(os.path.dirname(holder))
+        folders.remove_abandoned(parent_path)
         (folder := Path(holder, "tmp")).mkdir()
         yield folder

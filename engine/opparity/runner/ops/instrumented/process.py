@@ -9,7 +9,7 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from opparity.devices.cpu import Cpu
+from opparity.devices.registry import DEVICES
 from opparity.protocol.calls import Call
 from opparity.protocol.instrumentation import instrumented_library
 from opparity.protocol.tasks import TaskContext
@@ -139,7 +139,7 @@ def start(context: TaskContext, folder: Path) -> None:
     paths = (library.path for library in context.libraries if library.path)
     is_built = any(instrumented_library(path).parent.exists() for path in paths)
     may_load = any(op.call for op in context.manifest.ops.values())
-    if context.device == Cpu.name and (is_built or may_load):
+    if DEVICES[context.device].has_instrumented_build and (is_built or may_load):
         _started.append(InstrumentedProcess(context, folder))
 
 
