@@ -3,6 +3,7 @@
 import codecs
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -101,7 +102,7 @@ def test_a_cpu_build_may_leave_cuda_functions_undefined_and_use_pybind11(root):
 def test_a_reference_side_that_loads_the_op_itself_is_an_error(root, cache_dir):
     assert check(root, "--only", "op/*32")[0].returncode == 0
     objects = [path for path in cache_dir.glob("*/object.o") if b"custom_relu" in path.read_bytes()]
-    plain = [path for path in objects if b"PyInit" not in path.read_bytes()]
+    plain = [path for path in objects if not re.search(b"PyInit|__sanitizer", path.read_bytes())]
     base = find_paddle() / "base"
     link = ["g++", "-shared", plain[0], f"-L{base}", "-l:libpaddle.so", "-o", root / "own.so"]
     subprocess.run(link, check=True)
