@@ -67,7 +67,7 @@ def root(small_zoo):
 
 @pytest.fixture(scope="module")
 def checks(root, cache_dir):
-    globs = [f"op/{name}/*" for name in [*CORRECT, *FAULTY]]
+    globs = [f"op/{name}/*" for name in FAULTY]
     globs += [f"training/{name}/dygraph/*" for name in (LATE, CONFIDENT)]
     found = sorted(check(globs, 0, cache_dir, root), key=lambda c: -c.verdict.rank)
     # The worst of each subject's checks comes last, and so stays.
@@ -80,9 +80,11 @@ def test_each_family_has_a_correct_kernel_and_a_fault_here():
     assert {KERNELS[name].family for name in FAULTY if not KERNELS[name].correct} == families
 
 
-@pytest.mark.parametrize("name", CORRECT)
-def test_a_correct_kernel_passes(checks, name):
-    assert checks[name].verdict.passed, checks[name]
+@pytest.mark.long
+def test_the_correct_kernels_pass(root, cache_dir):
+    found = check([f"op/{name}/*" for name in CORRECT], 0, cache_dir, root)
+    assert {each.subject for each in found} == set(CORRECT)
+    assert [each for each in found if not each.verdict.passed] == []
 
 
 @pytest.mark.parametrize("name", FAULTY)

@@ -219,6 +219,7 @@ def test_a_bad_launch_and_an_illegal_access_are_reported(build, monkeypatch, as_
     assert "cudaErrorIllegalAddress: an illegal memory access" in illegal
 
 
+@pytest.mark.long
 def test_the_bundled_cuda_sources_compile(cache_dir, tmp_path):
     """The ops against the installed Paddle's headers, and the self-test with nvcc alone."""
     spec, stop = BuildSpec(nvcc_flags=["-arch=compute_80"]), threading.Event()
