@@ -7,8 +7,8 @@ ALL_AXES = "all axes"
 # The most processor time that one case may be expected to take.
 _CASE_SECONDS = 6.0
 _STEEPEST = 3.0
-# A case this many times smaller says too little to stop a series.
-_TOO_SMALL = 20
+# A quicker case is mostly fixed cost, and says little about a much larger one.
+_TELLING_SECONDS = 0.5
 # A GPU refuses more blocks than this in a grid's y or z. A case that may get there is worth more
 # time, and takes none if its launch is refused.
 _TALLEST_GRID = 65_535
@@ -36,11 +36,11 @@ class Ramp:
         self._last_by_variant[variant] = self._costs[-1]
 
     def is_too_slow(self, elements: int, variant: str = "") -> bool:
-        """Goes by the variant's own last case if that was large enough, or else by the last."""
+        """Goes by the variant's own last case if that was slow, or else by the very last."""
         if not self._costs:
             return False
         own = self._last_by_variant.get(variant, (0, 0.0))
-        size, seconds = own if own[0] * _TOO_SMALL >= max(elements, 1) else self._costs[-1]
+        size, seconds = own if own[1] >= _TELLING_SECONDS else self._costs[-1]
         growth, grid = elements / size, self._grids[-1]
         if grid > self._grids[0] and grid * growth > _TALLEST_GRID:
             return seconds * growth > _TALL_CASE_SECONDS

@@ -63,10 +63,10 @@ def test_growing_cases_stop_only_where_the_cost_explodes(exponent, last_run):
 
 def test_a_slow_attribute_stops_growing_though_a_quick_one_ran_last():
     ramp = Ramp()
-    ramp.record(1025, 0.01, variant="quick")
-    ramp.record(4099, 2.0, variant="slow")
+    ramp.record(257, 0.01, variant="quick")
+    ramp.record(1025, 2.0, variant="slow")
     ramp.record(4099, 0.02, variant="quick")
-    assert ramp.is_too_slow(16_411, "slow")
+    assert ramp.is_too_slow(70_001, "slow")
     assert not ramp.is_too_slow(16_411, "quick")
 
 

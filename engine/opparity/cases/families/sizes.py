@@ -12,7 +12,7 @@ _ROW_COUNTS = (1, 2, 4, 8, 16, 17, 33, 64, 65, 129, 257, 1025, 4099, 16411, 7000
 _MANY_ELEMENTS = (400, 2_000, 10_000, 50_000, 270_000)
 _LONG = 4000
 # Each combination of attributes runs at this size, which tells what it would cost at larger ones.
-_TIMED_SIZE = 4099
+_TIMED_SIZE = 1025
 # Just past the usual sides of a tile.
 _TILE_SIDES = (67, 131, 259)
 _BLOCK_SIDE = 35
