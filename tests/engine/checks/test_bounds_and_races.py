@@ -45,7 +45,8 @@ WRONG_WITH_THREADS = {
     "barrier_in_a_branch": "deadlocks at openmp.cc:",
 }
 UNINITIALISED = ["unset_sums", "unset_times_zero"]
-RACES = sorted(LINES.keys() - OUT_OF_BOUNDS.keys())
+STEERED = "races_only_when_steered"
+RACES = sorted(LINES.keys() - OUT_OF_BOUNDS.keys() - {STEERED})
 CORRECT = sorted(REFERENCES.keys() - LINES.keys() - WRONG_WITH_THREADS.keys() - {*UNINITIALISED})
 BUILD = '[build]\nsources = ["*.cc"]\ncxx_flags = ["-fopenmp"]\nlink_flags = ["-fopenmp"]\n'
 
@@ -199,3 +200,11 @@ def test_what_cannot_be_instrumented_passes_and_says_so(body, reason, tmp_path, 
     assert found.verdict == "identical"
     assert found.notes[0].startswith("Bounds and threads were not checked")
     assert reason in found.notes[0]
+
+
+def test_a_steered_case_finds_a_race_that_the_budget_would_leave_out(tmp_path, cache_dir):
+    # Linked with the other sources, this call costs more steps than any one may take.
+    manifest = BUILD.replace("*.cc", "openmp.cc") + table(STEERED)
+    found = only_check(project(tmp_path, manifest), cache_dir)
+    assert found.verdict == "diverged"
+    assert f"has a data race at {LINES[STEERED]} on a steered case" in found.summary
