@@ -203,7 +203,7 @@ def test_what_cannot_be_instrumented_passes_and_says_so(body, reason, tmp_path, 
 
 
 def test_a_steered_case_finds_a_race_that_the_budget_would_leave_out(tmp_path, cache_dir):
-    # Linked with the other sources, this call costs more steps than any one may take.
+    # Linked with the other sources, its large cases are left out as too costly.
     manifest = BUILD.replace("*.cc", "openmp.cc") + table(STEERED)
     found = only_check(project(tmp_path, manifest), cache_dir)
     assert found.verdict == "diverged"
