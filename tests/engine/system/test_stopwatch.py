@@ -21,3 +21,10 @@ def test_the_wait_for_a_core_is_not_counted_and_sleep_is():
         while sleeping.seconds() < 1:
             time.sleep(0.05)
         assert working.seconds() < 0.75 * sleeping.seconds()
+
+
+def test_it_goes_on_even_if_some_thread_is_always_waiting(monkeypatch):
+    monkeypatch.setattr(Stopwatch, "_read_waits", lambda _: {"thread": 2 * time.monotonic()})
+    stopwatch = Stopwatch(os.getpid())
+    time.sleep(0.01)
+    assert stopwatch.seconds() > 0
