@@ -44,7 +44,8 @@ def timed(command: list[str], project: Path) -> Timed:
     return Timed(time.perf_counter() - began, float(loop), weights)
 
 
-def compare_times(project: Path, model: str, seconds: float, rounds: int) -> None:
+def compare_times(project: Path, model: str, seconds: float, rounds: int) -> bool:
+    """Prints the ratios, and returns whether the whole command meets the target."""
     trial = _TRIAL_STEPS[model]
     steps = round(seconds / timed(training(model, trial), project).loop * trial)
     commands, pairs = [training(model, steps), [*RECORD, "--", *training(model, steps)]], []
@@ -61,6 +62,7 @@ def compare_times(project: Path, model: str, seconds: float, rounds: int) -> Non
         f"all. Recorded, it takes {statistics.median(ratios):.3f} times as long ({min(ratios):.3f} "
         f"to {max(ratios):.3f}), and its loop alone {in_loop:.3f} times. The target is {TARGET}."
     )
+    return statistics.median(ratios) <= TARGET
 
 
 def follow_memory(project: Path, steps: int) -> None:
@@ -93,7 +95,7 @@ def _megabytes(recorder: psutil.Process) -> tuple[float, float]:
     return held[True], held[False]
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=45, help="How long each training is.")
     parser.add_argument("--rounds", type=int, default=2)
@@ -106,11 +108,11 @@ def main() -> None:
         (project / "build").mkdir()
         os.environ["OPPARITY_HOME"] = str(Path(folder, "home"))
         os.environ.pop("OPPARITY_URL", None)
-        for model in options.models:
-            compare_times(project, model, options.seconds, options.rounds)
+        met = [compare_times(project, m, options.seconds, options.rounds) for m in options.models]
         if options.steps:
             follow_memory(project, options.steps)
+    return 0 if all(met) else 1
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
