@@ -7,6 +7,7 @@ reference's side a stand-in that cannot be called.
 import contextlib
 import importlib.abc
 import importlib.machinery
+import itertools
 import os
 import re
 import sys
@@ -29,7 +30,7 @@ _modules: list[ModuleType] = []
 _swapped: dict[str, Function] = {}
 _own_folders: list[str] = []
 _own_packages: dict[str, Path] = {}
-_imported_by_us: set[str] = set()
+_last_imported_by_us: list[str] = []
 
 
 def extend_path(context: TaskContext) -> None:
@@ -43,7 +44,7 @@ def extend_path(context: TaskContext) -> None:
             )
     _own_folders[:] = [os.path.normpath(root / folder) for folder in (".", *folders)]
     sys.path[1:1] = _own_folders[1:]
-    _imported_by_us.update(sys.modules, sys.stdlib_module_names)
+    _last_imported_by_us.append(next(reversed(sys.modules)))
     top = repository_top(root)
     for above in (root, *(each for each in root.parents if each.is_relative_to(top))):
         for home in (above, *(above / name for name in PACKAGE_FOLDERS)):
@@ -89,7 +90,9 @@ def _installed_from_the_tree() -> dict[str, Path]:
     if not _own_folders:
         return {}
     top = repository_top(Path(_own_folders[0]))
-    names = [name for name in sys.modules.keys() - _imported_by_us if "." not in name]
+    # From the end, since to touch the earlier names is to copy much of a forked process's memory.
+    later = list(itertools.takewhile(_last_imported_by_us[0].__ne__, reversed(sys.modules)))
+    names = [name for name in later if "." not in name and name not in sys.stdlib_module_names]
     files = {name: getattr(sys.modules[name], "__dict__", {}).get("__file__") for name in names}
     outside = [name for name, file in files.items() if file and not is_own_file(Path(file), top)]
     # Most runs import nothing else, and so need not search the tree.

@@ -2,9 +2,9 @@
 
 import contextlib
 import os
+import socket
 import time
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, TypeVar
 
 import paddle
@@ -90,7 +90,11 @@ def gather(value: _T) -> list[_T]:
 
 def await_listener(port: int) -> None:
     """Waits until rank 0 listens, since Paddle sleeps for 3 s if it connects too early."""
-    listening = f":{port:04X} 00000000:0000 0A"
     deadline = time.monotonic() + 3
-    while listening not in Path("/proc/net/tcp").read_text() and time.monotonic() < deadline:
-        time.sleep(0.01)
+    while time.monotonic() < deadline:
+        with socket.socket() as probe:
+            # Were the port its own, it would connect to itself.
+            probe.bind(("127.0.0.2", 0))
+            if not probe.connect_ex(("127.0.0.1", port)):
+                return
+        time.sleep(0.002)

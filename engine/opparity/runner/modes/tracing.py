@@ -28,9 +28,10 @@ class Traced(paddle.nn.Layer):  # type: ignore[misc]
                 self._error = error
                 raise
 
-        self._body = paddle.jit.not_to_static(run_body)
+        self._body = run_body
         paddle.jit.to_static(self, input_spec=spec and [spec], full_graph=True)
 
+    @paddle.jit.not_to_static  # type: ignore[untyped-decorator]
     def forward(self, tensors):  # type: ignore[no-untyped-def]
         return self._body(tensors)
 

@@ -15,6 +15,8 @@ import paddle
 from paddle.base import core
 from paddle.jit.dy2static import convert_call_func
 
+import opparity
+
 
 def apply_speedups() -> None:
     """Patches Paddle. It runs no op, so that the process can still fork."""
@@ -50,12 +52,17 @@ def _index_library_functions() -> None:
 
 
 def _take_stacks_from_memory() -> None:
-    """Stops the stack that Paddle keeps with each op of a graph from asking about every file."""
+    """Stops the stack that Paddle keeps with each op of a graph from asking about every file.
+
+    It keeps the text of the user's lines, and only the places of Paddle's and ours.
+    """
     extract = traceback.extract_stack
+    libraries = tuple(os.path.dirname(each.__file__) + os.sep for each in (paddle, opparity))
 
     @functools.lru_cache(maxsize=4096)
     def summary(file: str, line: int, name: str) -> traceback.FrameSummary:
-        return traceback.FrameSummary(file, line, name, lookup_line=False)
+        text = "" if file.startswith(libraries) else None
+        return traceback.FrameSummary(file, line, name, lookup_line=False, line=text)
 
     def extract_stack(f: Any = None, limit: int | None = None) -> traceback.StackSummary:
         if f is not None or limit is not None:
