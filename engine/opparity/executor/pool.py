@@ -10,6 +10,7 @@ from opparity.executor.config import RunnerConfig
 from opparity.executor.process import RunnerProcess
 from opparity.system.cleanup.guard import temporary_folder
 from opparity.system.confinement import private_folder
+from opparity.system.holders import Holders
 from opparity.system.installation import find_installation, own_installation
 from opparity.system.project_env import PROJECT_RUNTIME, ProjectEnvironment
 
@@ -22,23 +23,14 @@ class RunnerPool:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._holders = 0
+        self._holders = Holders(self._empty_unless_held)
         self._folder: Path | None = None
         self._stack = contextlib.ExitStack()
         self._processes: dict[Hashable, RunnerProcess] = {}
 
-    @contextlib.contextmanager
-    def held(self) -> Iterator[None]:
+    def held(self) -> contextlib.AbstractContextManager[None]:
         """Keeps the runners alive during the block. They end when the last holder leaves."""
-        with self._lock:
-            self._holders += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._holders -= 1
-                if not self._holders:
-                    self._empty()
+        return self._holders.held()
 
     def process(self, config: RunnerConfig) -> RunnerProcess:
         """The runner for this config. It is started if need be, and may still be importing."""
@@ -62,11 +54,14 @@ class RunnerPool:
         with self._lock:
             return {each.process_id for each in self._processes.values() if each.process_id}
 
-    def _empty(self) -> None:
-        while self._processes:
-            self._processes.popitem()[1].end_if_idle()
-        self._stack.close()
-        self._folder = None
+    def _empty_unless_held(self) -> None:
+        with self._lock:
+            if self._holders:
+                return
+            while self._processes:
+                self._processes.popitem()[1].end_if_idle()
+            self._stack.close()
+            self._folder = None
 
 
 # Which process a task is forked from has no bearing on its result, so every run shares one pool.

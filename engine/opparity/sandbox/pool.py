@@ -9,6 +9,7 @@ from opparity.sandbox.channel import ChannelClosed
 from opparity.sandbox.messages import to_json
 from opparity.sandbox.policy import Policy
 from opparity.sandbox.process import Sandbox
+from opparity.system.holders import Holders
 
 # Each holds an engine and its runners.
 _IDLE = 3
@@ -18,22 +19,14 @@ class SandboxPool:
     """The pool holds idle sandboxes. One that ran a project's code serves only that project."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._holders = 0
+        self._lock = threading.RLock()
+        self._holders = Holders(self._trim)
         self._keeps_a_spare = False
         self._idle: list[Sandbox] = []
 
-    @contextlib.contextmanager
-    def held(self) -> Iterator[None]:
+    def held(self) -> contextlib.AbstractContextManager[None]:
         """Keeps idle sandboxes alive during the block. They end when the last holder leaves."""
-        with self._lock:
-            self._holders += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._holders -= 1
-                self._trim()
+        return self._holders.held()
 
     @contextlib.contextmanager
     def warm(self, policy: Policy) -> Iterator[None]:
@@ -82,11 +75,12 @@ class SandboxPool:
         return next((each for each in alive if (each.policy, each.owner) == (policy, owner)), None)
 
     def _trim(self) -> None:
-        kept = [each for each in self._idle if each.is_alive and self._holders][-_IDLE:]
-        for sandbox in self._idle:
-            if sandbox not in kept:
-                sandbox.end()
-        self._idle = kept
+        with self._lock:
+            kept = [each for each in self._idle if each.is_alive and self._holders][-_IDLE:]
+            for sandbox in self._idle:
+                if sandbox not in kept:
+                    sandbox.end()
+            self._idle = kept
 
 
 SANDBOXES = SandboxPool()

@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from opparity.system.cleanup.guard import temporary_folder
+from opparity.system.holders import Holders
 from opparity.system.processes import run_program
 
 _MOST_TREES = 64
@@ -43,24 +44,16 @@ class KeptTrees:
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._holders = 0
+        self._holders = Holders(self.make_room)
         # The one that was used last is last.
         self._idle: list[Checkout] = []
         self._lent: dict[Path, Checkout] = {}
         self._scratch_folders: set[Path] = set()
         self._remover = ThreadPoolExecutor(1, "tree_remover")
 
-    @contextlib.contextmanager
-    def held(self) -> Iterator[None]:
+    def held(self) -> contextlib.AbstractContextManager[None]:
         """Keeps trees during the block. They are removed when the last holder leaves."""
-        with self._lock:
-            self._holders += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._holders -= 1
-            self.make_room()
+        return self._holders.held()
 
     @contextlib.contextmanager
     def scratch_folder(self) -> Iterator[Path]:
