@@ -22,3 +22,11 @@ SanitizeOption = Annotated[
         "--sanitize", help="Use AddressSanitizer and UBSan, or on a GPU compute-sanitizer."
     ),
 ]
+ManifestOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--manifest",
+        metavar="FILE",
+        help="For commits that have no manifest: this one, with its folder's Python files.",
+    ),
+]

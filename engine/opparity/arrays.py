@@ -9,8 +9,6 @@ import numpy.typing as npt
 
 Array = npt.NDArray[Any]
 
-# Fresh memory is filled with this byte: 1.5e16 as a float32, and unlikely as any result.
-POISON_BYTE = 0x5A
 # In elements. A few pieces of this size stay in the processor's cache.
 _PIECE = 1 << 15
 

@@ -15,8 +15,8 @@ from opparity_cli.local.anchors import LocalAnchors
 from opparity_cli.local.repository import Repository
 from opparity_cli.local.settings import local_cache, manifest_folder
 from opparity_cli.local.signals import stopping_on_signals
-from opparity_cli.local.stored_files import ManifestOption, lent_manifest, read_stored_files
-from opparity_cli.options import DeviceOption, FolderArgument
+from opparity_cli.local.stored_files import lent_manifest, read_stored_files
+from opparity_cli.options import DeviceOption, FolderArgument, ManifestOption
 from opparity_cli.output.progress import showing_progress
 from opparity_cli.output.report_files import JsonOption, JunitOption, MarkdownOption, ReportOutputs
 

@@ -15,8 +15,8 @@ from opparity_cli.local.repository import Repository
 from opparity_cli.local.result_cache import LocalResults
 from opparity_cli.local.settings import local_cache, manifest_folder, named_runtimes
 from opparity_cli.local.signals import stopping_on_signals
-from opparity_cli.local.stored_files import ManifestOption, read_stored_files
-from opparity_cli.options import DeviceOption, FolderArgument, SeedOption
+from opparity_cli.local.stored_files import read_stored_files
+from opparity_cli.options import DeviceOption, FolderArgument, ManifestOption, SeedOption
 from opparity_cli.output.bisect_table import print_trail
 from opparity_cli.output.progress import showing_progress
 from opparity_cli.output.report_files import JsonOption, JunitOption, MarkdownOption, ReportOutputs

@@ -11,10 +11,14 @@ from opparity.errors import SetupError
 from opparity.executor.pool import RUNNERS, wake_runner
 from opparity.system.imports import importing_quickly
 from opparity.system.project_env import ProjectEnvironment
-from opparity_cli.local.settings import local_cache, manifest_folder, named_runtimes
 from opparity_cli.local.signals import stopping_on_signals
-from opparity_cli.local.stored_files import ManifestOption, lent_manifest, read_stored_files
-from opparity_cli.options import DeviceOption, FolderArgument, SanitizeOption, SeedOption
+from opparity_cli.options import (
+    DeviceOption,
+    FolderArgument,
+    ManifestOption,
+    SanitizeOption,
+    SeedOption,
+)
 from opparity_cli.output.report_files import JsonOption, JunitOption, MarkdownOption, ReportOutputs
 
 
@@ -61,20 +65,23 @@ def check(
     ] = False,
 ) -> None:
     """Check the ops of a working tree against their references, alone and in training."""
-    outputs = ReportOutputs(json_file, junit, markdown)
-    outputs.begin()
-    root = manifest_folder(path)
     # Paddle's import takes longest, so the runner starts before the engine is imported.
     context.with_resource(RUNNERS.held())
     if not sanitize:
         wake_runner(ProjectEnvironment())
+    outputs = ReportOutputs(json_file, junit, markdown)
     with importing_quickly():
+        outputs.begin()
         from opparity.options import RunOptions
         from opparity.report.models import Report
         from opparity.run import run_checks
         from opparity_cli.local.artifacts import artifact_folder, with_paths
         from opparity_cli.local.repository import Repository
+        from opparity_cli.local.settings import local_cache, manifest_folder, named_runtimes
+        from opparity_cli.local.stored_files import lent_manifest, read_stored_files
         from opparity_cli.output.progress import showing_progress
+
+    root = manifest_folder(path)
 
     def run(stop: threading.Event) -> Report:
         try:

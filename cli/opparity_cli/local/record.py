@@ -20,8 +20,7 @@ from opparity.report.models import Report, Verdict
 from opparity.system.home import private_home
 from opparity.system.repository_top import repository_top
 from opparity.text import plain
-from opparity_cli.client.uploads import streaming
-from opparity_cli.local.runs import local_report
+from opparity_cli.client.streaming import streaming
 from opparity_cli.output.report_files import JsonOption, ReportOutputs
 
 
@@ -52,9 +51,11 @@ def record(
     verb = "Continuing" if os.path.exists(run) else "Recording"
     _tell(run, f"{verb} the run {project}/{run.name}.")
     launch = Launch(root, manifest, run, lambda news: _tell(run, news))
-    with streaming(run, project):
-        code = launch.run(command)
-    report = local_report(launch.record(), run, whole_run=False)
+    with streaming(run, project), launch.running(command):
+        # Here, so that neither the command nor the report waits for them.
+        from opparity.recording.attempts import with_earlier_attempts
+        from opparity_cli.local.runs import local_report
+    report = local_report(with_earlier_attempts(launch.folder), run, whole_run=False)
     if launch.fault is not None and report.verdict is not Verdict.DIVERGED:
         report = Report.of_error(
             f"The record could not be written: {launch.fault}. Check that OPPARITY_HOME and the "
@@ -63,7 +64,7 @@ def record(
     # The standard output is the command's.
     with contextlib.redirect_stdout(sys.stderr):
         verdict_code = outputs.publish(report)
-    raise typer.Exit(code or verdict_code)
+    raise typer.Exit(launch.exit_code or verdict_code)
 
 
 def _default_project(root: Path) -> str:

@@ -10,8 +10,8 @@ from opparity.options import RunOptions
 from opparity.run import replay_case
 from opparity_cli.local.settings import local_cache, manifest_folder
 from opparity_cli.local.signals import stopping_on_signals
-from opparity_cli.local.stored_files import ManifestOption, lent_manifest
-from opparity_cli.options import DeviceOption, FolderArgument, SanitizeOption
+from opparity_cli.local.stored_files import lent_manifest
+from opparity_cli.options import DeviceOption, FolderArgument, ManifestOption, SanitizeOption
 from opparity_cli.output.report_files import ReportOutputs
 
 

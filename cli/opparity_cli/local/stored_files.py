@@ -4,23 +4,11 @@ import itertools
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
-
-import typer
 
 from opparity.errors import SetupError
 from opparity.git.stored_files import MOST_FILES, check_stored_files
 from opparity.manifest.loader import MANIFEST_NAME
 from opparity.system import files_read
-
-ManifestOption = Annotated[
-    Path | None,
-    typer.Option(
-        "--manifest",
-        metavar="FILE",
-        help="For commits that have no manifest: this one, with its folder's Python files.",
-    ),
-]
 
 
 def lent_manifest(path: Path | None) -> Path | None:

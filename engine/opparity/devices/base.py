@@ -7,6 +7,9 @@ from typing import Any, Literal
 from opparity.errors import SetupError
 from opparity.system.installation import Installation
 
+# Fresh memory is filled with this byte: 1.5e16 as a float32, and unlikely as any result.
+POISON_BYTE = 0x5A
+
 
 class Device:
     """A device is where a check runs the user's ops: what `--device` chooses.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import opparity
-from opparity.arrays import POISON_BYTE
+from opparity.devices.base import POISON_BYTE
 from opparity.devices.registry import DEFAULT_DEVICE, DEVICES
 from opparity.system.installation import Installation, isolated_environment
 from opparity.system.processes import clean_environment

@@ -13,11 +13,10 @@ from pathlib import Path
 
 from opparity.errors import SetupError, Stopped
 from opparity.executor.config import RunnerConfig
-from opparity.executor.task_result import read_tail
 from opparity.protocol.messages import STEP_MESSAGE
 from opparity.system.confinement import start_program
 from opparity.system.memory_file import memory_file
-from opparity.system.processes import POLL_SECONDS
+from opparity.system.processes import POLL_SECONDS, read_tail
 
 IMPORT_SECONDS = 300
 

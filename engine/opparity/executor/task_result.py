@@ -1,7 +1,6 @@
 """Reads what a task left behind. A commit's code wrote it, so nothing is taken on trust."""
 
 import functools
-import os
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -26,6 +25,7 @@ from opparity.protocol.files import (
 from opparity.protocol.results import Raised, TaskExit
 from opparity.protocol.simulation import FINDINGS_FILE, LAUNCHES_FILE, Finding
 from opparity.protocol.tasks import Request
+from opparity.system.processes import read_tail
 
 MAX_JSON_BYTES = 4 << 20
 MAX_ARRAY_BYTES = 128 << 20
@@ -131,15 +131,6 @@ def parser(kind: type[T]) -> TypeAdapter[T]:
 
 # Making one takes milliseconds, for each task and rank.
 _adapter: Callable[[type], TypeAdapter[Any]] = functools.cache(TypeAdapter)
-
-
-def read_tail(path: Path, size: int) -> str:
-    """The last `size` bytes of a file as text, or nothing if it is missing."""
-    if not path.exists():
-        return ""
-    with path.open("rb") as file:
-        file.seek(max(0, file.seek(0, os.SEEK_END) - size))
-        return file.read(size).decode(errors="replace").strip()
 
 
 def _unreadable(error: Exception) -> SetupError:

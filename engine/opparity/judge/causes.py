@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opparity.arrays import POISON_BYTE, PRECISIONS, Array, rms, rounded
+from opparity.arrays import PRECISIONS, Array, rms, rounded
+from opparity.devices.base import POISON_BYTE
 
 # n + 1 or n - 1 in place of n, and the same under a root.
 _STEPS = [(step, power) for step in (1, -1) for power in (1, 0.5)]

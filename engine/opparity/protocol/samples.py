@@ -4,9 +4,10 @@ import contextlib
 import os
 import pickle
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from opparity.arrays import Array
 from opparity.protocol.results import Findings, Mismatch, Phase, Signature
@@ -132,20 +133,28 @@ class Spool:
     def post(self, sample: Sample, process: str, rank: int, step: int) -> Path:
         name = SampleName(time.time_ns(), process, rank, sample.op, step)
         path = self.waiting / str(name)
-        self.write(path, pickle.dumps(sample, protocol=5))
+        with self._writing(path) as file:
+            # Straight into the file, which spares a copy of the arrays.
+            pickle.dump(sample, file, protocol=5)
         return path
 
     def write(self, path: Path, content: bytes) -> None:
-        """Makes a file appear whole, or not at all."""
-        draft = self.folder / f"draft-{os.getpid()}"
-        try:
-            draft.write_bytes(content)
-            draft.replace(path)
-        except OSError:
-            draft.unlink(missing_ok=True)
-            raise
+        with self._writing(path) as file:
+            file.write(content)
 
     def cost(self, op: str) -> float | None:
         with contextlib.suppress(OSError, ValueError):
             return float((self.costs / op).read_bytes())
         return None
+
+    @contextlib.contextmanager
+    def _writing(self, path: Path) -> Iterator[BinaryIO]:
+        """Makes a file appear whole, or not at all."""
+        draft = self.folder / f"draft-{os.getpid()}"
+        try:
+            with draft.open("wb") as file:
+                yield file
+            draft.replace(path)
+        except BaseException:
+            draft.unlink(missing_ok=True)
+            raise

@@ -1,7 +1,17 @@
 """Tells which parts of a resumed run's record still count."""
 
+from pathlib import Path
+
 from opparity.records.events import Began, Called, Launched, Mismatched
-from opparity.records.reader import Part, Process, Record
+from opparity.records.reader import FolderFiles, Part, Process, Record
+
+
+def with_earlier_attempts(launch: Path) -> Record:
+    """A launch and its ranks' earlier attempts, without other nodes that share the disk."""
+    processes, own = Record(FolderFiles(launch.parent)).processes, launch.name
+    ranks = {each.rank for each in processes if each.launch == own}
+    earlier = {each.launch for each in processes if each.rank in ranks and each.launch < own}
+    return Record(FolderFiles(launch.parent, {own, *earlier}))
 
 
 def last_launches(record: Record) -> list[Part]:

@@ -37,16 +37,17 @@ class Command:
             self._process = subprocess.Popen(command, env=environment, close_fds=False)
         except OSError as error:
             raise _cannot_run(command[0], str(error.strerror)) from None
+        self._witness = _start_witness()
 
     def wait(self) -> int:
         """Returns the exit code, or 128 plus the number of the signal that ended the command."""
         while self._process.poll() is None:
-            with contextlib.ExitStack() as stack:
-                witness = _start_witness(stack)
-                while not self.signals and self._process.poll() is None:
-                    time.sleep(_POLL_SECONDS)
-                if self.signals:
-                    self._pass_on(witness)
+            if self.signals:
+                self._pass_on(self._witness)
+                _dismiss(self._witness)
+                self._witness = _start_witness()
+            time.sleep(_POLL_SECONDS)
+        _dismiss(self._witness)
         self.signals.clear()
         code = self._process.returncode
         return code if code >= 0 else 128 - code
@@ -76,16 +77,20 @@ def _cannot_run(program: str, cause: str) -> SetupError:
     )
 
 
-def _start_witness(stack: contextlib.ExitStack) -> "subprocess.Popen[bytes] | None":
+def _start_witness() -> "subprocess.Popen[bytes] | None":
     """It ends on any of the signals, and when its input closes."""
     script = f"trap 'exit 0' {' '.join(_PASSED_ON)}; read line"
     with contextlib.suppress(OSError):
-        shell = subprocess.Popen(
+        return subprocess.Popen(
             ["/bin/sh", "-c", script],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             env={"PATH": os.defpath},
         )
-        return stack.enter_context(shell)
     return None
+
+
+def _dismiss(witness: "subprocess.Popen[bytes] | None") -> None:
+    if witness is not None:
+        witness.communicate()

@@ -31,9 +31,10 @@ OnJudgement = Callable[[SampleName, Judgement, Path], None]
 class Judging:
     """Judges the spool in the background, and starts the judge again if a reference ends it."""
 
-    def __init__(self, context: TaskContext, layers: Layers, on_judgement: OnJudgement) -> None:
-        self.spool = Spool(layers.shared / "spool")
-        self.spool.create()
+    def __init__(
+        self, context: TaskContext, layers: Layers, spool: Spool, on_judgement: OnJudgement
+    ) -> None:
+        self._spool = spool
         self._context, self._layers, self._on_judgement = context, layers, on_judgement
         self._stop, self._lock = threading.Event(), threading.Lock()
         self._crashes: collections.Counter[str] = collections.Counter()
@@ -48,7 +49,7 @@ class Judging:
     def finish(self, is_interrupted: Callable[[], bool]) -> None:
         """Waits until the samples that are left have been judged."""
         with contextlib.suppress(OSError):
-            self.spool.end.touch()
+            self._spool.end.touch()
             while self._judge.is_alive() and self._has_work() and not is_interrupted():
                 self._judge.join(POLL_SECONDS / 4)
         self._stop.set()
@@ -56,12 +57,12 @@ class Judging:
         self._relay.join()
         self._relay_judgements()
         left = Judgement(failure=self._fault, unjudged="It was stopped before its last samples.")
-        for name in self._names_in(self.spool.waiting) + self._names_in(self.spool.current):
+        for name in self._names_in(self._spool.waiting) + self._names_in(self._spool.current):
             self._hand_on(name, left)
 
     def _has_work(self) -> bool:
         # In the order in which a sample moves.
-        return bool(self._names_in(self.spool.waiting) or self._names_in(self.spool.current))
+        return bool(self._names_in(self._spool.waiting) or self._names_in(self._spool.current))
 
     def _keep_judging(self) -> None:
         ops = self._context.manifest.ops.values()
@@ -69,7 +70,7 @@ class Judging:
 
         def run_judge() -> TaskResult:
             given_up = {op for op, count in self._crashes.items() if count >= _MOST_CRASHES}
-            task = JudgeTask(self._context, self.spool.folder, frozenset(given_up))
+            task = JudgeTask(self._context, self._spool.folder, frozenset(given_up))
             return runner.run(task, timeout=timeout)
 
         try:
@@ -84,22 +85,22 @@ class Judging:
     def _blame(self, result: TaskResult) -> None:
         """Fails the sample on which the judge crashed or hung. Raises if it was on none."""
         check = failure(PlannedCheck("record", "", self._context.device), result)
-        if not (names := self._names_in(self.spool.current)):
+        if not (names := self._names_in(self._spool.current)):
             raise SetupError(check.summary)
         for name in names:
             self._crashes[name.op] += _MOST_CRASHES if result.exit.status == "hung" else 1
             cause = f" Likely cause: {check.likely_cause}" if result.exit.status == "hung" else ""
             self._hand_on(name, Judgement(failure=f"{name.op}: {check.summary}{cause}"))
-            (self.spool.current / str(name)).unlink()
+            (self._spool.current / str(name)).unlink()
 
     def _keep_relaying(self) -> None:
         while not self._stop.wait(POLL_SECONDS):
             self._relay_judgements()
 
     def _relay_judgements(self) -> None:
-        for name in self._names_in(self.spool.judged):
+        for name in self._names_in(self._spool.judged):
             with contextlib.suppress(OSError):
-                file = self.spool.judged / str(name)
+                file = self._spool.judged / str(name)
                 # Not `validate_json`, since a ratio may be infinite.
                 fields = json.loads(file.read_bytes())
                 file.unlink()
@@ -107,7 +108,7 @@ class Judging:
 
     def _hand_on(self, name: SampleName, judgement: Judgement) -> None:
         with self._lock:
-            self._on_judgement(name, judgement, self.spool.cases / f"{name}.npz")
+            self._on_judgement(name, judgement, self._spool.cases / f"{name}.npz")
 
     def _names_in(self, folder: Path) -> list[SampleName]:
         with contextlib.suppress(OSError):

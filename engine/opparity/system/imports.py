@@ -2,11 +2,14 @@
 
 import contextlib
 import gc
+import os
 import sys
 from collections.abc import Callable, Iterator
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
+
+_BLAS_THREADS = "OPENBLAS_NUM_THREADS"
 
 
 @contextlib.contextmanager
@@ -18,10 +21,15 @@ def importing_quickly() -> Iterator[None]:
     """
     # Otherwise httpx imports a command line of its own, with click, rich and pygments.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+    # Otherwise NumPy starts a thread for each core, which spins while others have work.
+    if is_unset := _BLAS_THREADS not in os.environ:
+        os.environ[_BLAS_THREADS] = "1"
     gc.disable()
     try:
         yield
     finally:
+        if is_unset:
+            del os.environ[_BLAS_THREADS]
         gc.freeze()
         gc.enable()
 

@@ -55,6 +55,15 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0))
 
 
+def read_tail(path: Path, size: int) -> str:
+    """The last `size` bytes of a file as text, or nothing if it is missing."""
+    if not path.exists():
+        return ""
+    with path.open("rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - size))
+        return file.read(size).decode(errors="replace").strip()
+
+
 def run_program(
     command: Sequence[str],
     *,

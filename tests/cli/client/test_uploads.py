@@ -6,7 +6,7 @@ import pytest
 
 from opparity.errors import SetupError
 from opparity.records.events import Ended
-from opparity_cli.client import uploads
+from opparity_cli.client import streaming
 from opparity_db.settings import Settings
 from tests.support.clients import LOSE_THE_REPLY, client_environment, faulty_proxy, invoke
 from tests.support.records import add
@@ -27,7 +27,7 @@ def point_at(monkeypatch):
         for name, value in client_environment(url).items():
             monkeypatch.setenv(name, value)
 
-    monkeypatch.setattr(uploads, "_EVERY_SECONDS", 0.02)
+    monkeypatch.setattr(streaming, "_EVERY_SECONDS", 0.02)
     return point_at
 
 
@@ -37,7 +37,7 @@ def test_a_stream_outlives_an_outage_and_a_lost_reply(
     launch = node(run := tmp_path / "night", code=None)
     with faulty_proxy(url, (503, {}, b""), (200, {}, b"<html>"), None, LOSE_THE_REPLY) as proxy:
         point_at(proxy)
-        with uploads.streaming(run, "ops"):
+        with streaming.streaming(run, "ops"):
             wait_for(lambda: api.get(RUN).json().get("state") == "running")
             add(launch, Ended(0, 0))
     assert api.read(RUN)["passed"]
@@ -48,10 +48,10 @@ def test_a_stream_outlives_an_outage_and_a_lost_reply(
 
 def test_a_server_that_never_answers_holds_up_nothing(point_at, tmp_path, monkeypatch, capsys):
     node(run := tmp_path / "night")
-    monkeypatch.setattr(uploads, "_LAST_WAIT_SECONDS", 0.01)
+    monkeypatch.setattr(streaming, "_LAST_WAIT_SECONDS", 0.01)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         point_at(f"http://127.0.0.1:{silent.getsockname()[1]}")
-        with uploads.streaming(run, "ops"):
+        with streaming.streaming(run, "ops"):
             connection, _ = silent.accept()
         assert "`opparity runs upload ops/night`" in capsys.readouterr().err
         (thread,) = [each for each in threading.enumerate() if each.name == "uploader"]

@@ -6,7 +6,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from opparity.arrays import POISON_BYTE, PRECISIONS, rounded
+from opparity.arrays import PRECISIONS, rounded
+from opparity.devices.base import POISON_BYTE
 from opparity.judge.causes import Symptoms, likely_cause
 from opparity.judge.comparison import compare
 from opparity.judge.tolerance import CallScales, ExpectedTensor

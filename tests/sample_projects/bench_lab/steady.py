@@ -9,7 +9,7 @@ import numpy as np
 import paddle
 
 from opparity import Workload
-from opparity.arrays import POISON_BYTE
+from opparity.devices.base import POISON_BYTE
 
 
 def scaled(x, w, gain):

@@ -8,7 +8,7 @@ import numpy as np
 import paddle
 import paddle.nn.functional as F
 
-from opparity.arrays import POISON_BYTE
+from opparity.devices.base import POISON_BYTE
 from opparity.runner.backend.memory import WHOLLY_POISONED_PASSES
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import paddle
 
-from opparity.arrays import POISON_BYTE
+from opparity.devices.base import POISON_BYTE
 
 WHOLLY_POISONED_PASSES = 100
 

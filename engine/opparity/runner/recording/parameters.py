@@ -44,7 +44,6 @@ class Parameters:
         found = ((each.name, local_gradient(each.reference())) for each in self._all)
         return [(name, gradient) for name, gradient in found if gradient is not None]
 
-    @np.errstate(all="ignore")
     def sums_of_squares(self) -> list[float]:
         """One for each of `gradients`. Those on a device are summed there, and read in one go."""
         sums: list[Any] = []
@@ -60,7 +59,8 @@ class Parameters:
                 on_device.append(_norm_on_device(gradient))
                 sums.append(None)
             elif values.itemsize == 4:
-                sums.append(float(values.dot(values)))
+                # Unlike `dot`, it never warns of an overflow.
+                sums.append(float(np.vdot(values, values)))
             else:
                 # In float64, `dot` would wake a pool of threads.
                 sums.append(float(np.einsum("i,i", values, values)))
