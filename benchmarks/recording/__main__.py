@@ -113,6 +113,9 @@ def main() -> int:
         (project / "build").mkdir()
         os.environ["OPPARITY_HOME"] = str(Path(folder, "home"))
         os.environ.pop("OPPARITY_URL", None)
+        # As when it is installed, opparity has its bytecode after a first run.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        timed([*RECORD, "--", *training("tiny", 1)], project)
         met = [compare_times(project, m, options.seconds, options.rounds) for m in options.models]
         if options.steps:
             met.append(follow_memory(project, options.steps))

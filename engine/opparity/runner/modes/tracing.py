@@ -31,13 +31,13 @@ class Traced(paddle.nn.Layer):  # type: ignore[misc]
         self._body = run_body
         paddle.jit.to_static(self, input_spec=spec and [spec], full_graph=True)
 
-    @paddle.jit.not_to_static  # type: ignore[untyped-decorator]
+    @paddle.jit.not_to_static
     def forward(self, tensors):  # type: ignore[no-untyped-def]
         return self._body(tensors)
 
     @property
     def program(self) -> Any:
-        return self.forward.main_program  # type: ignore[attr-defined]
+        return self.forward.main_program
 
     @contextlib.contextmanager
     def plain_errors(self) -> Iterator[None]:

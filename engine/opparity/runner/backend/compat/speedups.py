@@ -57,7 +57,7 @@ def _take_stacks_from_memory() -> None:
     It keeps the text of the user's lines, and only the places of Paddle's and ours.
     """
     extract = traceback.extract_stack
-    libraries = tuple(os.path.dirname(each.__file__) + os.sep for each in (paddle, opparity))
+    libraries = tuple(each.__path__[0] + os.sep for each in (paddle, opparity))
 
     @functools.lru_cache(maxsize=4096)
     def summary(file: str, line: int, name: str) -> traceback.FrameSummary:
