@@ -25,7 +25,7 @@ from opparity.devices.registry import DEVICES, find_device
 from opparity.errors import SetupError
 from opparity.manifest.known import mark_known
 from opparity.manifest.loader import load_manifest
-from opparity.manifest.plan import PlannedCheck, longest_first, plan_checks
+from opparity.manifest.plan import PlannedCheck, plan_checks
 from opparity.manifest.terms import with_terms
 from opparity.options import Progress, RunOptions
 from opparity.protocol.calls import load_call
@@ -72,11 +72,12 @@ def run_checks(root: Path, options: RunOptions) -> RunResult:
                 canary = pool.submit(resources.try_gpus)
                 library = resources.own_library(announce)
                 canary.result()
-            hand_over(library)
+            by_length = hand_over(library)
             environment |= library.environment
             environment |= {"gpus_left_out": faults} if (faults := resources.gpus.faults) else {}
             with library.timings.of("checks"):
-                results = _run_all(resources, planned, collector, tell)
+                by_check = _run_all(resources, by_length, collector, tell)
+            results = [by_check[check] for check in planned]
             ran = with_coverage(results, (resources.context.ops or resources.context).root)
     except (SetupError, OSError) as error:
         return RunResult(Report.of_error(describe_error(error), environment))
@@ -174,7 +175,7 @@ def _run_all(
     planned: list[PlannedCheck],
     collector: ArtifactCollector,
     tell: Callable[[Progress], None],
-) -> list[CheckResult]:
+) -> dict[PlannedCheck, CheckResult]:
     finished: list[PlannedCheck] = []
     library = resources.own_library()
 
@@ -195,9 +196,7 @@ def _run_all(
         return result
 
     with ThreadPoolExecutor(len(resources.gpus.working) or min(usable_cores(), 8)) as pool:
-        by_length = longest_first(planned)
-        results = dict(zip(by_length, pool.map(run, by_length), strict=True))
-    return [results[check] for check in planned]
+        return dict(zip(planned, pool.map(run, planned), strict=True))
 
 
 def _unchecked_ops(

@@ -1,6 +1,6 @@
 """Lists the checks that a manifest asks for."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any, TypedDict, TypeVar
@@ -103,13 +103,16 @@ def plan_checks(manifest: Manifest, device: str, only: Sequence[str]) -> list[Pl
     return selected(planned, only)
 
 
-def longest_first(planned: list[PlannedCheck]) -> list[PlannedCheck]:
+def longest_first(
+    planned: list[PlannedCheck], half_done: Container[PlannedCheck] = ()
+) -> list[PlannedCheck]:
     """Sorts checks by their likely length, so that a long one does not run alone at the end."""
 
-    def length(check: PlannedCheck) -> tuple[bool, bool, bool]:
+    def length(check: PlannedCheck) -> float:
         name = check.mode or "dygraph"
         # A mode that hides its ops has to trace the model, and then to run it again in another.
-        return bool(MODES[name].ranks), bool(MODES[name].watched_in), name != "dygraph"
+        extra = 1.5 if MODES[name].ranks else 1 if MODES[name].watched_in else 0
+        return (1 if name == "dygraph" else 3 + extra) / (2 if check in half_done else 1)
 
     return sorted(planned, key=length, reverse=True)
 

@@ -51,12 +51,13 @@ class ReferencePrefetcher:
         key = content_key([repr(manifest.build), *sorted(manifest.ops)])
         self._file = cache_dir / f"{key}.interface"
         self._guess: _Interface | None = None
+        self._begun: list[PlannedCheck] = []
         self._stop = threading.Event()
         # One core is the compiler's.
         self._pool = ThreadPoolExecutor(min(max(usable_cores() - 1, 1), 8))
 
-    def __enter__(self) -> Callable[[Library], None]:
-        """Gives what to call when the library is there."""
+    def __enter__(self) -> Callable[[Library], list[PlannedCheck]]:
+        """Gives what to call when the library is there, which returns the checks in their order."""
         context = self._resources.context
         with contextlib.suppress(OSError, ValueError):
             restore(self._file)
@@ -80,10 +81,11 @@ class ReferencePrefetcher:
         self._pool.shutdown(cancel_futures=True)
 
     def _run_reference(self, check: PlannedCheck, guessed: TaskContext) -> None:
+        self._begun.append(check)
         pair = _EarlyPair(self._resources, check, guessed, self._stop)
         evaluate_reference(pair, pair.train(pair.reference))
 
-    def _hand_over(self, library: Library) -> None:
+    def _hand_over(self, library: Library) -> list[PlannedCheck]:
         self._resources.prefetched.close()
         self._pool.shutdown(wait=False, cancel_futures=True)
         found = library.context and _Interface.of(library.context)
@@ -92,6 +94,7 @@ class ReferencePrefetcher:
         if found and found != self._guess and self._resources.context.manifest.build:
             with contextlib.suppress(OSError):
                 store_latest(self._file, parser(_Interface).dump_json(found))
+        return longest_first(self._planned, half_done=self._begun)
 
 
 class _EarlyPair(WorkloadPair):
