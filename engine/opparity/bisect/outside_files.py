@@ -53,14 +53,14 @@ def _named_in(variable: str) -> list[str]:
 
 
 def _editable_installs(packages: Path) -> Iterator[str]:
-    for file in sorted(packages.glob("*.pth")):
+    """Leaves out the engine's own source, which is a condition already."""
+    for file in sorted(set(packages.glob("*.pth")) - {packages / "_opparity.pth"}):
         for line in file.read_text(errors="replace").splitlines():
             if line.strip() and not line.startswith(("#", "import ", "import\t")):
                 yield os.path.normpath(packages / line.strip())
     for file in sorted(packages.glob("*.dist-info/direct_url.json")):
         with suppress(ValueError, LookupError, TypeError):
             origin = json.loads(file.read_bytes())
-            # The engine's own source is a condition already.
             if origin["dir_info"]["editable"] and not file.parent.name.startswith("opparity-"):
                 yield unquote(urlsplit(origin["url"]).path)
 

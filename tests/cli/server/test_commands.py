@@ -34,6 +34,15 @@ def test_the_command_starts_without_the_services_libraries():
 
 
 @pytest.mark.parametrize(
+    ("command", "later"),
+    [("check", {"numpy", "pydantic"}), ("record", {"httpx", "opparity.recording.judging"})],
+)
+def test_a_command_leaves_slow_imports_until_it_has_started_its_longest_work(command, later):
+    code = f"import sys, opparity_cli.main, opparity_cli.local.{command}; print(*sys.modules)"
+    assert not later & set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+
+
+@pytest.mark.parametrize(
     "command", ["check", "bench", "bisect --good main --check op/*", "replay case.npz", "init"]
 )
 def test_a_command_on_a_working_tree_loads_nothing_of_the_service(command, repository, tmp_path):

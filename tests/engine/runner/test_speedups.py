@@ -28,6 +28,28 @@ paddle.jit.ignore_module([own])
 assert paddles.is_unsupported(own.function)
 """
 
+LINES = """
+import paddle
+from paddle.jit.dy2static import convert_to_static, origin_info
+from opparity.runner.backend.compat.speedups import apply_speedups
+
+class Block(paddle.nn.Layer):
+    def forward(self, x):
+        if x.sum() > 0:
+            x = x + 1
+        return x * 2
+
+def source_lines():
+    file = convert_to_static(Block().forward).__code__.co_filename
+    origins = origin_info.global_origin_info_map.items()
+    return {line: origin.as_frame() for (name, line), origin in origins if name == file}
+
+expected = source_lines()
+assert "return x * 2" in str(expected)
+apply_speedups()
+assert [source_lines(), source_lines()] == [expected] * 2
+"""
+
 A_GROUP = """
 import os, pathlib, time
 from opparity.runner.backend.compat.speedups import apply_speedups
@@ -51,16 +73,21 @@ assert rank or os.wait()[1] == 0
 """
 
 
-def run(program):
+def run(*arguments):
     variables = RunnerConfig(own_installation()).variables()
-    command = [sys.executable, "-c", program]
+    command = [sys.executable, *arguments]
     return subprocess.run(command, env=variables, capture_output=True, text=True, timeout=120)
 
 
 def test_to_static_leaves_alone_the_functions_that_it_did_before():
-    assert (result := run(TRACING)).returncode == 0, result.stderr
+    assert (result := run("-c", TRACING)).returncode == 0, result.stderr
+
+
+def test_converted_code_keeps_the_source_lines_that_its_errors_show(tmp_path):
+    (script := tmp_path / "lines.py").write_text(LINES)
+    assert (result := run(script)).returncode == 0, result.stderr
 
 
 @pytest.mark.skipif(os.sched_getscheduler(0) != os.SCHED_OTHER, reason="That policy is kept.")
 def test_a_group_waits_for_a_late_rank_and_only_its_own_threads_give_way():
-    assert (result := run(A_GROUP)).returncode == 0, result.stderr
+    assert (result := run("-c", A_GROUP)).returncode == 0, result.stderr

@@ -13,7 +13,7 @@ from typing import Any
 
 import paddle
 from paddle.base import core
-from paddle.jit.dy2static import convert_call_func
+from paddle.jit.dy2static import convert_call_func, origin_info, program_translator
 
 import opparity
 
@@ -22,6 +22,7 @@ def apply_speedups() -> None:
     """Patches Paddle. It runs no op, so that the process can still fork."""
     _load_what_every_step_needs()
     _index_library_functions()
+    _map_converted_lines_once()
     _send_at_once_in_groups()
     _take_stacks_from_memory()
 
@@ -30,6 +31,9 @@ def _load_what_every_step_needs() -> None:
     """Loads what Paddle puts off until first use, which would happen again in each fork."""
     with contextlib.suppress(OSError):
         ctypes.CDLL(str(Path(paddle.__file__).parent / "libs/libmklml_intel.so"), os.RTLD_LAZY)
+    if os.environ.get("OMP_NUM_THREADS") == "1":
+        # It changes nothing, but has Paddle find that library, which then sets itself up.
+        core.set_num_threads(1)
     for name in ("optimizer.fusion_utils", "distributed.auto_parallel.fully_shard_fusion"):
         with contextlib.suppress(ImportError):
             importlib.import_module(f"paddle.{name}")
@@ -49,6 +53,22 @@ def _index_library_functions() -> None:
     convert_call_func.get_module_functions = lambda module: []
     convert_call_func.is_unsupported = is_unsupported
     is_unsupported(apply_speedups)
+
+
+def _map_converted_lines_once() -> None:
+    """Stops `to_static` from finding the same source lines again for each layer of one class."""
+    find = program_translator.create_and_update_origin_info_map
+    found: dict[tuple[Any, int], dict[int, Any]] = {}
+
+    def add_lines(tree: Any, converted: Any) -> None:
+        code = converted.__code__
+        if (key := (tree, code.co_firstlineno)) not in found:
+            places = find(tree, converted, is_global=False)
+            found[key] = {line: origin for (_, line), origin in places.items()}
+        for line, origin in found[key].items():
+            origin_info.global_origin_info_map[code.co_filename, line] = origin
+
+    program_translator.create_and_update_origin_info_map = add_lines
 
 
 def _take_stacks_from_memory() -> None:
