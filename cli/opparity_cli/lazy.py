@@ -1,9 +1,11 @@
 """Imports a command only when it is used, so that none waits for another's libraries."""
 
 import functools
+import os
 import pkgutil
 from collections import UserDict
 from collections.abc import Callable
+from pathlib import Path
 from types import UnionType
 from typing import Any, Union, get_args, get_origin, get_type_hints
 
@@ -45,7 +47,7 @@ def convert_only_as_needed(command: Any) -> None:
         hint = hints.get(parameter.name, bool | None)
         kinds = set(get_args(hint)) if get_origin(hint) in (Union, UnionType) else {hint}
         kinds |= {int} if float in kinds else set()
-        if parameter.nargs == 1 and not parameter.multiple:
+        if parameter.nargs == 1:
             convert = parameter.process_value
             parameter.process_value = functools.partial(_value, parameter, kinds, convert)
     for each in getattr(command, "commands", {}).values():
@@ -57,6 +59,11 @@ def _value(
 ) -> Any:
     # Only a default comes as a number, so no limit is passed over.
     is_ready = value.isprintable() if isinstance(value, str) else not parameter.required
-    if not (is_ready and type(value) in kinds & _PLAIN):
+    if is_ready and Path in kinds and isinstance(value, str | Path):
+        # Typer's one test of a path.
+        value, is_ready = Path(value), os.access(value, os.R_OK) or not os.path.exists(value)
+    else:
+        is_ready &= type(value) in kinds & _PLAIN
+    if not is_ready:
         return convert(context, value)
     return parameter.callback(context, parameter, value) if parameter.callback else value

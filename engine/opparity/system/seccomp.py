@@ -4,6 +4,7 @@ A system call's number comes as a pair, for x86-64 and then for 64-bit ARM.
 """
 
 import errno
+import functools
 import os
 import struct
 from collections.abc import Iterable
@@ -23,6 +24,7 @@ TRACE = (_RETURN, 0, 0, 0x7FF00000)
 REFUSE = (_RETURN, 0, 0, 0x00050000 | errno.ENOSYS)
 
 
+@functools.cache
 def machine() -> int:
     """Which number of each pair holds here. Raises OSError on any other machine."""
     if (name := os.uname().machine) not in _MACHINES:

@@ -35,11 +35,29 @@ def test_the_command_starts_without_the_services_libraries():
 
 @pytest.mark.parametrize(
     ("command", "later"),
-    [("check", {"numpy", "pydantic"}), ("record", {"httpx", "opparity.recording.judging"})],
+    [
+        ("check . --json report.json", {"numpy", "pydantic"}),
+        ("record -- true", {"httpx", "opparity.recording.judging"}),
+    ],
 )
-def test_a_command_leaves_slow_imports_until_it_has_started_its_longest_work(command, later):
-    code = f"import sys, opparity_cli.main, opparity_cli.local.{command}; print(*sys.modules)"
-    assert not later & set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+def test_a_command_starts_its_longest_work_before_the_slow_imports(command, later, tmp_path):
+    (tmp_path / "opparity.toml").write_text('[ops.op]\ncall = "m:op"\nreference = "m:ref"\n')
+    code = """
+import os, runpy, sys
+def stop_at_the_work(event, details):
+    if event == "subprocess.Popen" and {"opparity.runner", "true"} & set(details[1]):
+        print("started", *sys.modules, flush=True)
+        os._exit(0)
+sys.addaudithook(stop_at_the_work)
+runpy.run_module("opparity_cli", run_name="__main__")
+"""
+    printed = subprocess.check_output(
+        [sys.executable, "-c", code, *command.split()],
+        cwd=tmp_path,
+        env=os.environ | {"OPPARITY_HOME": str(tmp_path / "home")},
+        text=True,
+    )
+    assert {"started", *later} & set(printed.split()) == {"started"}
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """What the runner changes in Paddle to save time must change nothing else."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -12,18 +13,17 @@ from opparity.system.installation import own_installation
 pytestmark = pytest.mark.slow
 
 TRACING = """
-import fractions, math, types
+import fractions, math, sys, types
 import numpy as np, paddle
 from paddle.jit.dy2static import convert_call_func as paddles
 from opparity.runner.backend.compat.speedups import apply_speedups
 
+if sys.argv[1:]:
+    apply_speedups()
 own = types.ModuleType("own")
 own.function = lambda: None
-functions = [np.add, np.mean, math.lgamma, paddle.tanh, fractions.Fraction, own.function]
-expected = [bool(paddles.is_unsupported(each)) for each in functions]
-assert expected[0] and not expected[-1]
-apply_speedups()
-assert [bool(paddles.is_unsupported(each)) for each in functions] == expected
+functions = [np.add, np.mean, np.fft.fft, np.ma.count, math.lgamma, fractions.Fraction]
+print([bool(paddles.is_unsupported(each)) for each in (*functions, paddle.tanh, own.function)])
 paddle.jit.ignore_module([own])
 assert paddles.is_unsupported(own.function)
 """
@@ -80,7 +80,10 @@ def run(*arguments):
 
 
 def test_to_static_leaves_alone_the_functions_that_it_did_before():
-    assert (result := run("-c", TRACING)).returncode == 0, result.stderr
+    before, after = run("-c", TRACING), run("-c", TRACING, "sped up")
+    assert after.returncode == 0, after.stderr
+    assert after.stdout == before.stdout
+    assert re.fullmatch(r"\[True, .*, False\]\n", before.stdout)
 
 
 def test_converted_code_keeps_the_source_lines_that_its_errors_show(tmp_path):

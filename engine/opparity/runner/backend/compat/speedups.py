@@ -10,7 +10,9 @@ import sys
 import traceback
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
+import numpy as np
 import paddle
 from paddle.base import core
 from paddle.jit.dy2static import convert_call_func, origin_info, program_translator
@@ -52,7 +54,9 @@ def _index_library_functions() -> None:
 
     convert_call_func.get_module_functions = lambda module: []
     convert_call_func.is_unsupported = is_unsupported
-    is_unsupported(apply_speedups)
+    # Otherwise the search would import the rest of NumPy, whose functions are known by their files.
+    with mock.patch.object(np, "__dir__", return_value=list(vars(np)), create=True):
+        is_unsupported(apply_speedups)
 
 
 def _map_converted_lines_once() -> None:
