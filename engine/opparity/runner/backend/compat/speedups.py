@@ -49,12 +49,14 @@ def _index_library_functions() -> None:
     index = functools.cache(lambda module: {id(function): function for function in find(module)})
 
     def is_unsupported(function: Any) -> bool:
+        if str(getattr(function, "__module__", None)).startswith("numpy."):
+            return True
         modules = convert_call_func.BUILTIN_LIKELY_MODULES
         return any(id(function) in index(module) for module in modules) or by_other_rules(function)
 
     convert_call_func.get_module_functions = lambda module: []
     convert_call_func.is_unsupported = is_unsupported
-    # Otherwise the search would import the rest of NumPy, whose functions are known by their files.
+    # Otherwise the search would import the rest of NumPy, which is told by its name instead.
     with mock.patch.object(np, "__dir__", return_value=list(vars(np)), create=True):
         is_unsupported(apply_speedups)
 
