@@ -6,11 +6,12 @@ from opparity.records.reader import FolderFiles, Record
 from opparity.records.writer import EventWriter, ProcessWriter
 
 
-def launch(run, ops=("gelu",), **environment):
+def launch(run, ops=("gelu",), command="x", **environment):
     folder = run / layout.new_stamp()
     folder.mkdir(parents=True)
     writer = EventWriter(folder)
-    writer.add(Launched(layout.FORMAT, "p", run.name, 0, "node", ["x"], list(ops), environment))
+    words = command.split()
+    writer.add(Launched(layout.FORMAT, "p", run.name, 0, "node", words, list(ops), environment))
     writer.close()
     return writer
 

@@ -11,6 +11,7 @@ from typing import Annotated
 
 import typer
 
+from opparity.errors import SetupError
 from opparity.manifest.loader import load_manifest
 from opparity.recording.command import require_program
 from opparity.recording.launch import Launch
@@ -51,20 +52,40 @@ def record(
     verb = "Continuing" if os.path.exists(run) else "Recording"
     _tell(run, f"{verb} the run {project}/{run.name}.")
     launch = Launch(root, manifest, run, lambda news: _tell(run, news))
-    with streaming(run, project), launch.running(command):
+    try:
+        report = _run_and_report(launch, command)
+    except SetupError:
+        raise
+    except Exception as error:
+        report = Report.of_error(f"opparity failed, and left the command to run: {error!r}.")
+    verdict_code = _publish(outputs, report)
+    raise typer.Exit(launch.exit_code or verdict_code)
+
+
+def _run_and_report(launch: Launch, command: list[str]) -> Report:
+    run = launch.folder.parent
+    with streaming(run, run.parent.name), launch.running(command):
         # Here, so that neither the command nor the report waits for them.
         from opparity.recording.attempts import with_earlier_attempts
         from opparity_cli.local.runs import local_report
     report = local_report(with_earlier_attempts(launch.folder), run, whole_run=False)
-    if launch.fault is not None and report.verdict is not Verdict.DIVERGED:
-        report = Report.of_error(
-            f"The record could not be written: {launch.fault}. Check that OPPARITY_HOME and the "
-            "temporary folder are writable and have room."
-        )
+    if launch.fault is None or report.verdict is Verdict.DIVERGED:
+        return report
+    return Report.of_error(
+        f"The record could not be written: {launch.fault}. Check that OPPARITY_HOME and the "
+        "temporary folder are writable and have room."
+    )
+
+
+def _publish(outputs: ReportOutputs, report: Report) -> int:
     # The standard output is the command's.
     with contextlib.redirect_stdout(sys.stderr):
-        verdict_code = outputs.publish(report)
-    raise typer.Exit(launch.exit_code or verdict_code)
+        try:
+            return outputs.publish(report)
+        # A long run may outlast its terminal or its pipe, on which rich exits.
+        except (OSError, SystemExit):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+            return outputs.publish(report)
 
 
 def _default_project(root: Path) -> str:

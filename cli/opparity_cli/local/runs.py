@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated
@@ -12,6 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from opparity.errors import SetupError
+from opparity.recording.attempts import up_to_attempt
 from opparity.recording.outcome import run_readings
 from opparity.recording.report import report_of
 from opparity.records import layout
@@ -26,6 +28,14 @@ from opparity_cli.output.text import styled_verdict
 
 RunArgument = Annotated[
     str, typer.Argument(metavar="RUN", help="A run's name, PROJECT/NAME, or its record's folder.")
+]
+_AttemptArgument = Annotated[
+    str,
+    typer.Argument(
+        metavar="RUN",
+        help="A run's name, PROJECT/NAME, or its record's folder. RUN@N is the run as it was "
+        "after its Nth attempt.",
+    ),
 ]
 
 _EXIT_CODES = {"identical": 0, "different": 1, "inconclusive": 2}
@@ -49,9 +59,9 @@ def list_runs() -> None:
     Console().print(table if rows else "No run has been recorded here. See `opparity record`.")
 
 
-def show(run: RunArgument, json_file: JsonOption = None) -> None:
+def show(run: _AttemptArgument, json_file: JsonOption = None) -> None:
     """Show a recorded run's curves and its report. The exit code is the verdict's."""
-    record, console = Record(FolderFiles(folder := find_run(run))), Console()
+    (record, folder, _), console = _open(run), Console()
     for line in origin_lines(record, folder):
         console.print(line, soft_wrap=True)
     console.print(curve_table({"": record}), "", sep="\n")
@@ -59,8 +69,8 @@ def show(run: RunArgument, json_file: JsonOption = None) -> None:
 
 
 def compare(
-    first: RunArgument,
-    second: RunArgument,
+    first: _AttemptArgument,
+    second: _AttemptArgument,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print JSON, without the curves.")
     ] = False,
@@ -69,15 +79,12 @@ def compare(
 
     The exit code is 0 if no bit differs, 1 if one does, and 2 if that cannot be told.
     """
-    folders = [find_run(first), find_run(second)]
-    ours, theirs = (Record(FolderFiles(folder)) for folder in folders)
+    (ours, _, our_name), (theirs, _, their_name) = _open(first), _open(second)
     comparison, console = compare_runs(ours, theirs), Console()
     if as_json:
         typer.echo(json.dumps(dataclasses.asdict(comparison), indent=2))
     else:
-        console.print(
-            Text(one_line(f"A is {_name_of(folders[0])}, and B is {_name_of(folders[1])}."))
-        )
+        console.print(Text(one_line(f"A is {our_name}, and B is {their_name}.")))
         console.print(curve_table({"A": ours, "B": theirs}))
         for line in comparison_lines(comparison):
             console.print(line, soft_wrap=True)
@@ -112,6 +119,17 @@ def local_report(record: Record, folder: Path, *, whole_run: bool = True) -> Rep
         for check in report.checks
     ]
     return report.model_copy(update={"checks": checks})
+
+
+def _open(run: str) -> tuple[Record, Path, str]:
+    """The record that RUN or RUN@N means, with its folder and its full name."""
+    if not (match := re.fullmatch(r"(.+)@([0-9]{1,6})", run)) or Path(run).is_dir():
+        return Record(FolderFiles(folder := find_run(run))), folder, _name_of(folder)
+    folder, number = find_run(match[1]), int(match[2])
+    record = up_to_attempt(folder, number)
+    if len(record.launches) == len(up_to_attempt(folder, number - 1).launches):
+        raise SetupError(f"The run {match[1]} has no attempt {number}. Attempts count from 1.")
+    return record, folder, f"{_name_of(folder)}@{number}"
 
 
 def _all_runs() -> list[Path]:

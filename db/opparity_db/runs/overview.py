@@ -1,7 +1,5 @@
 """What lists and pages show of a run. The first read after an upload works it out, and keeps it."""
 
-import hashlib
-import re
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,6 +12,7 @@ from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
 from opparity.arrays import Array
+from opparity.recording.attempts import command_key
 from opparity.recording.outcome import exit_code_of, metric_ranks, run_readings
 from opparity.recording.report import report_of
 from opparity.records import layout
@@ -32,11 +31,6 @@ from opparity_db.runs.uploads import files_of
 RunState = Literal["running", "finished", "crashed", "interrupted"]
 # An uploader calls every few seconds.
 SILENCE = timedelta(seconds=30)
-# An option that says where a run writes, with its value. Arguments are parted by NUL.
-_OWN_OUTPUT = re.compile(
-    r"(?<![^\0])-*(?:[A-Za-z]{1,40}[._-]){0,3}(?:(?:out|output|save|log|logging)[_-]?(?:dir|path)"
-    r"|output|run[_-]name)[=\0][^\0]*"
-)
 
 
 class Overview(BaseModel):
@@ -130,19 +124,12 @@ def _overview(session: Session, run: Run, record: Record) -> Overview:
         branch=launched and launched.branch,
         has_changes=bool(launched and launched.has_changes),
         command=launched.command if launched else [],
-        command_key=_command_key(launched.command if launched else []),
+        command_key=command_key(launched.command if launched else []),
         hosts=sorted({event.host for event in record.all_launched}),
         environment=environment_of(record),
         files=[path for path in files if path.endswith((".npz", layout.PATCH_FILE))],
         damage={path: file.damage for path, file in files.items() if file.damage},
     )
-
-
-def _command_key(command: list[str]) -> str:
-    """Hashes the command without what differs with each run: its launcher, and where it writes."""
-    start = next((at for at, word in enumerate(command) if word.endswith(".py")), 0)
-    arguments = _OWN_OUTPUT.sub("", "\0".join(command[start:]))
-    return hashlib.sha256(ascii(arguments).encode()).hexdigest()
 
 
 def _report(record: Record, files: list[RunFile]) -> Report:

@@ -38,7 +38,7 @@ class Launch:
         self, root: Path, manifest: Manifest, run: Path, tell: Callable[[Mismatched | str], None]
     ) -> None:
         self.exit_code = 0
-        self.fault: OSError | None = None
+        self.fault: Exception | None = None
         self._root, self._manifest, self._run, self._tell = root, manifest, run, tell
         self.folder = run / layout.new_stamp()
 
@@ -50,27 +50,36 @@ class Launch:
                 events = self._begin(stack, command)
                 layers = stack.enter_context(Layers.open(self._root))
                 (spool := Spool(layers.shared / "spool")).create()
-            except OSError as error:
+            except Exception as error:
                 self.fault = error
                 self._tell(f"The command runs unrecorded: {error}.")
-                running = Command(command, os.environ)
-                yield
-                self.exit_code = running.wait()
+                with self._waiting_for(Command(command, os.environ)):
+                    yield
                 return
-            running = Command(command, self._environment(spool.folder))
-            # Only now, so that the command does not wait for them.
-            from opparity.protocol.tasks import TaskContext
-            from opparity.recording.judging import Judging
-            from opparity.recording.tally import Tally
+            with self._waiting_for(running := Command(command, self._environment(spool.folder))):
+                # Only now, so that the command does not wait for them.
+                from opparity.protocol.tasks import TaskContext
+                from opparity.recording.judging import Judging
+                from opparity.recording.tally import Tally
 
-            tally = Tally(events, self._manifest.known, self._tell)
-            judging = Judging(TaskContext(self._root, self._manifest, 0), layers, spool, tally.add)
-            judging.start()
-            yield
-            self.exit_code = running.wait()
+                tally = Tally(events, self._manifest.known, self._tell)
+                context = TaskContext(self._root, self._manifest, 0)
+                (judging := Judging(context, layers, spool, tally.add)).start()
+                yield
             judging.finish(is_interrupted=lambda: bool(running.signals))
             tally.finish()
             events.add(Ended(time.time(), self.exit_code))
+
+    @contextlib.contextmanager
+    def _waiting_for(self, running: Command) -> Iterator[None]:
+        """Waits even after an error, since a scheduler or a container ends the job when we end."""
+        try:
+            yield
+        except Exception as error:
+            self._tell(f"The command goes on, but cannot pass, after an error of ours: {error!r}.")
+            raise
+        finally:
+            self.exit_code = running.wait()
 
     def _begin(self, stack: contextlib.ExitStack, command: Sequence[str]) -> EventWriter:
         make_private_folder(self.folder)

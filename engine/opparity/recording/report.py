@@ -1,16 +1,18 @@
 """Makes a recorded run's report from its record alone, so a killed or uploaded run has one too."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from opparity.checks.pass_verdict import limit_warnings, too_weak, weakest_power
 from opparity.protocol.results import Findings
 from opparity.recording.attempts import (
+    attempt_number,
     is_mended,
     is_redone,
     last_launches,
     ranks_lacking_an_attempt,
+    replaced_experiments,
 )
 from opparity.records.comparison import environment_of
 from opparity.records.events import Began, Called, Ended, Judged, Mismatched, Noted
@@ -64,13 +66,18 @@ def report_of(record: Record, *, whole_run: bool = True) -> Report:
         return Report.of_error("The record is empty: no launch has written to it.", environment)
     notes = [e.text for part in (*record.launches, *record.processes) for e in part.events(Noted)]
     uses, last_uses = _uses(record, record.launches), _uses(record, last_launches(record))
+    notes += [
+        f"Another command has replaced the steps of attempt {number}, which `opparity runs show "
+        f"{launched.run}@{number}` still shows. Give each experiment a `--name` of its own."
+        for number in replaced_experiments(record)
+    ]
     mismatches = []
     for launch in record.launches:
         for each in launch.events(Mismatched):
             if is_mended(record, launch, each):
                 notes.append(f"In steps that were since redone with other code: {each.summary}")
             else:
-                mismatches.append(each)
+                mismatches.append(_with_its_attempt(record, launch, each))
     steps, checks = record.step_count, []
     for op in dict.fromkeys([*launched.ops, *uses, *(each.op for each in mismatches)]):
         ranks = uses.get(op, {})
@@ -84,6 +91,16 @@ def report_of(record: Record, *, whole_run: bool = True) -> Report:
         )
     others = [*_unjudged_ranks(record, uses, whole_run), *_unfinished(record, bool(last_uses))]
     return Report.of(checks + others, environment)
+
+
+def _with_its_attempt(record: Record, launch: Part, mismatch: Mismatched) -> Mismatched:
+    if all(each.launch <= launch.name for each in record.processes_of(mismatch.rank)):
+        return mismatch
+    origin = (
+        f"This was in attempt {attempt_number(record, launch.name, mismatch.rank)} under the run's "
+        "name. It counts until that training redoes the step with other code."
+    )
+    return replace(mismatch, evidence=[*mismatch.evidence, origin])
 
 
 def _uses(record: Record, launches: list[Part]) -> dict[str, dict[int, _OpOnRank]]:

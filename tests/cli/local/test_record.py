@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import subprocess
@@ -6,9 +7,12 @@ import sys
 import numpy as np
 import pytest
 
+from opparity.records import layout
 from opparity.records.comparison import environment_of
+from opparity.system.home import default_home
 from tests.support.command import opparity
 from tests.support.record_lab import built_lab, record
+from tests.support.records import launch, process
 
 pytestmark = pytest.mark.slow
 
@@ -186,3 +190,35 @@ def test_a_launch_is_known_to_be_alive_while_its_command_runs(lab):
         "print(*map(is_locked, default_home().glob('records/lab/alive/*')))"
     )
     assert record(lab, "alive", "-c", script).stdout == "True\n"
+
+
+def recorded_shell(lab, report, script, prelude="pass", **options):
+    """Records a shell script, in an opparity that first runs the `prelude`."""
+    code = f"import sys; {prelude}; from opparity_cli.main import app; app()"
+    command = [sys.executable, "-c", code, "record", "--json", report, "--", "sh", "-c", script]
+    return subprocess.run(command, cwd=lab, check=False, **options).returncode
+
+
+@pytest.mark.parametrize("module", ["opparity.recording.judging", "opparity_cli.local.runs"])
+def test_an_error_of_ours_leaves_the_command_to_finish(lab, tmp_path, module):
+    report, broken = tmp_path / "report.json", f"sys.modules[{module!r}] = None"
+    assert recorded_shell(lab, report, "sleep 0.5; exit 7", broken) == 7
+    assert module in json.loads(report.read_text())["summary"]
+
+
+def test_a_run_that_outlasts_its_terminal_keeps_its_report_and_its_exit_code(lab, tmp_path):
+    report, (reading, writing) = tmp_path / "report.json", os.pipe()
+    os.close(reading)
+    with open(writing, "wb") as gone:
+        assert recorded_shell(lab, report, "exit 7", stderr=gone) == 7
+    assert "ended with exit code 7" in report.read_text()
+
+
+def test_an_earlier_attempt_is_shown_by_its_number():
+    run = layout.run_folder(default_home(), "lab", "twice")
+    for steps in (range(10), range(4)):
+        process(launch(run), steps=steps)
+    compared = opparity("runs", "compare", "twice@1", "twice").stdout
+    assert "A is lab/twice@1, and B is lab/twice." in compared
+    assert "steps 0 to 9 in the first, and 0 to 3 in the second" in compared
+    assert "has no attempt 3" in opparity("runs", "show", "twice@3").stderr

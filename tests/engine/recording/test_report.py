@@ -2,6 +2,7 @@ import dataclasses
 
 import pytest
 
+from opparity.recording.attempts import up_to_attempt
 from opparity.recording.report import report_of
 from opparity.records.events import Began, Called, Ended, Judged, Mismatched
 from tests.support.records import add, launch, opened, process
@@ -11,7 +12,7 @@ MISMATCH = Mismatched("gelu", 7, 0, "backward", "gradient of x", "gelu is wrong 
 
 def node(run, ranks=(0,), size=1, steps=range(10), events=(), code=0, called=None, **judged):
     """A launch whose ranks all pass, but for the changes to what was `called` and `judged`."""
-    launched = launch(run, commit=judged.pop("commit", "a"))
+    launched = launch(run, command=judged.pop("command", "x"), commit=judged.pop("commit", "a"))
     for rank in ranks:
         writer = process(launched, rank, size, steps)
         add(writer, dataclasses.replace(Called("gelu", 10, backward=True), **called or {}))
@@ -122,3 +123,32 @@ def test_the_last_attempt_does_not_pass_on_the_calls_of_an_earlier_one(tmp_path,
     else:
         node(tmp_path, [])
     assert verdict(tmp_path) == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("attempts", "expected"),
+    [
+        ([(0, "a.py --size 2")], "diverged"),
+        ([(0, "a.py --size 2"), (5, "a.py --size 2 --resume")], "diverged"),
+        ([(0, "a.py --size 2"), (0, "a.py --size 1")], "equivalent"),
+        ([(0, "python3 a.py --size 1")], "equivalent"),
+        ([(5, "a.py --size 1 --resume")], "equivalent"),
+    ],
+)
+def test_another_experiment_under_the_same_name_mends_no_mismatch(tmp_path, attempts, expected):
+    node(tmp_path, events=[MISMATCH], command="a.py --size 1")
+    for start, command in attempts:
+        node(tmp_path, steps=range(start, 20), commit="b", command=command)
+    check = report_of(opened(tmp_path)).checks[0]
+    assert check.verdict == expected
+    assert ("This was in attempt 1 " in "".join(check.evidence)) == (expected == "diverged")
+
+
+def test_the_steps_that_another_experiment_replaced_can_still_be_seen(tmp_path):
+    for steps, command in [(range(10), "a.py"), (range(4), "b.py")]:
+        for rank in (0, 1):
+            node(tmp_path, [rank], 2, steps, command=command)
+    (note,) = report_of(opened(tmp_path)).checks[0].notes
+    assert f"`opparity runs show {tmp_path.name}@1`" in note
+    earlier = up_to_attempt(tmp_path, 1)
+    assert (earlier.step_count, earlier.ranks, opened(tmp_path).step_count) == (10, [0, 1], 4)

@@ -288,3 +288,22 @@ def test_it_works_in_static_mode_and_adds_nothing_to_the_program():
             assert_parity(STEEP, square, paddle.static.data("x", [3]))
     finally:
         paddle.disable_static()
+
+
+def test_an_output_whose_gradient_the_op_drops_is_named():
+    class WithMean(paddle.autograd.PyLayer):
+        @staticmethod
+        def forward(context, x, slope):
+            context.slope = slope
+            return 2 * x, x.mean(-1)
+
+        @staticmethod
+        def backward(context, incoming, _):
+            return context.slope * incoming
+
+    with pytest.raises(AssertionError, match="drops or mishandles that of output 1"):
+        assert_parity(WithMean, lambda x, _: (2 * x, x.mean(-1)), X, 2)
+    assert_parity(WithMean, lambda x, _: (2 * x, x.mean(-1).detach()), X, 2)
+    with pytest.raises(AssertionError, match="gradient of x is wrong") as raised:
+        assert_parity(WithMean, lambda x, _: (2 * x, x.mean(-1)), X, 3)
+    assert "drops or mishandles" not in str(raised.value)

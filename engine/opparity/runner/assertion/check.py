@@ -108,7 +108,7 @@ class _CallCheck:
         for seed in range(_MOST_DRAWS):
             call = dataclasses.replace(call, seed=seed)
             call = chooser.added_to(Recipe(call.name), call, forward, may_run_op=False) or call
-            yield check.run(call)
+            yield _naming_other_outputs(check, call, check.run(call))
             if not call.incoming or max(self.findings.power.values(), default=0) <= GROSS_ERROR:
                 break
         if self._given.strides:
@@ -128,6 +128,23 @@ class _CallCheck:
             return None
         cause = "it is right on contiguous copies of the inputs, so the op ignores their strides."
         return dataclasses.replace(mismatch, cause=cause)
+
+
+def _naming_other_outputs(check: CaseCheck, call: Call, found: Mismatch | None) -> Mismatch | None:
+    """Says if a gradient is wrong only through further outputs, such as a norm's statistics."""
+    if found is None or found.phase != "backward" or len(call.incoming) < 2:
+        return found
+    first, *others = call.incoming
+    call = dataclasses.replace(call, incoming={first: call.incoming[first]})
+    random, comparator = random_state(call), check.comparator
+    if comparator.first_mismatch(call, comparator.run_candidate(call, random), random):
+        return found
+    cause = (
+        f"it is right while only output {first} gets a gradient, so the op drops or mishandles "
+        f"that of output {' or '.join(others)}. If that is not trained through, let the reference "
+        "return it with `.detach()`."
+    )
+    return dataclasses.replace(found, cause=cause)
 
 
 def _has_whole_numbers(call: Call) -> bool:
