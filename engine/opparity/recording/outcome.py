@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from opparity.arrays import Array
-from opparity.recording.attempts import last_launches
+from opparity.recording.attempts import is_redone, last_launches
 from opparity.records.events import Ended, Series
 from opparity.records.reader import Record
 from opparity.report.metrics import Readings
@@ -27,9 +27,13 @@ def exit_code_of(record: Record) -> int | None:
 
 
 def metric_ranks(record: Record) -> dict[str, int]:
-    """Returns, for each metric that the script logged, the first rank that did."""
+    """Returns, for each metric that the script logged, the first rank that did.
+
+    One that only a replaced attempt logged says nothing of the run's last code, and is left out.
+    """
     ranks: dict[str, int] = {}
-    for process in sorted(record.processes, key=lambda process: process.rank):
+    kept = (each for each in record.processes if not is_redone(record, each))
+    for process in sorted(kept, key=lambda process: process.rank):
         for series in process.events(Series):
             if series.group == "metric" and len(ranks) < MOST_METRICS:
                 ranks.setdefault(series.name, process.rank)

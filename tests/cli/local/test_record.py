@@ -163,6 +163,14 @@ def test_under_to_static_the_steps_are_kept_and_a_traced_op_does_not_pass(lab):
     assert np.isfinite(run.record.steps(0)["gradient_norm"]).sum() == 30
 
 
+@pytest.mark.long
+@pytest.mark.parametrize(("use", "verdict"), [("train", "inconclusive"), ("try", "equivalent")])
+def test_an_op_that_trains_in_a_loaded_program_does_not_pass(lab, tmp_path, use, verdict):
+    run = record(lab, f"loaded-{use}", "fine_tune.py", tmp_path / "model", use)
+    assert run.report["verdict"] == verdict, run.stderr
+    assert ("`paddle.jit.load`" in run.checks["wave"]["summary"]) == (use == "train")
+
+
 def test_a_run_in_which_nothing_was_judged_does_not_pass(lab):
     script = "import opparity; opparity.log('val\\udc80accuracy', 0.5, step=3)"
     # -E hides PYTHONPATH, as a shell script that sets its own would.

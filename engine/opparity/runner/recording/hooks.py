@@ -13,7 +13,7 @@ import numpy as np
 import paddle
 
 from opparity.devices.registry import DEVICES
-from opparity.runner.backend.compat import grad_nodes, recording, scripts
+from opparity.runner.backend.compat import grad_nodes, graphs, recording, scripts
 from opparity.runner.backend.patching import intercept, on_creation
 from opparity.runner.recording.calls import CallCopier
 from opparity.runner.recording.environment import kept_variables
@@ -29,6 +29,10 @@ Function = Callable[..., Any]
 _TRACED = (
     "It runs inside a static program, where no call can be seen. Record a run with "
     "`paddle.jit.enable_to_static(False)`, or check the graph modes with `opparity check`."
+)
+_LOADED = (
+    "It trains inside a program from `paddle.jit.load`, where no call can be seen. Record a run of "
+    "the model's own class, or check the graph modes with `opparity check`."
 )
 
 
@@ -48,6 +52,7 @@ class Hooks:
     def install(self, watched: Mapping[int, str]) -> None:
         """`watched` has, or will have, the op of each watched function, by the function's id."""
         recording.hide_from_tracers(watched, self._note_traced)
+        recording.follow_loaded_layers(self._note_loaded)
         self._guard.set_tracer = recording.SET_FRAME_TRACER
         self._record.next_step, self._record.environment = self._steps.next_step, _environment
         intercept(*recording.CUSTOM_OP_RUN, self._run_registered)
@@ -94,6 +99,14 @@ class Hooks:
         with self._guard:
             if not recording.is_exporting():
                 self._calls.tell(op, unwatched=_TRACED)
+
+    def _note_loaded(self, layer: Any) -> None:
+        """A loaded program was traced before, so its calls would not even be counted."""
+        with self._guard:
+            used = {op for each in recording.programs_of(layer) for op in graphs.op_counts(each)}
+            for op in self._record.settings.calls:
+                if used & self._code.compiled_ops_of(op):
+                    self._calls.tell(op, unwatched=_LOADED)
 
     def _fingerprint(self, op: str, arguments: Any, result: Any) -> None:
         """Leaves out evaluation and loading, which two equal runs may time differently."""

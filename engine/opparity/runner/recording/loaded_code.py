@@ -61,6 +61,11 @@ class LoadedCode:
             self._described[op] = self._describe(op, function)
         return self._described[op]
 
+    def compiled_ops_of(self, op: str) -> set[str]:
+        """The registered ops that it runs. Those of a wrapper are known once it was called."""
+        named = self._described[op].names_used if op in self._described else ()
+        return {op, *named} & set(compat.custom_op_names())
+
     def _describe(self, op: str, function: Any) -> CandidateCode:
         registered = compat.custom_op_names()
         compiled, modules = sorted({*registered, *self._functions}), self._module_names()

@@ -2,10 +2,12 @@
 
 import contextlib
 import ctypes
+import functools
 import inspect
 import math
 import os
 import sys
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from types import FrameType
 from typing import Any
@@ -27,6 +29,10 @@ CUSTOM_OP_RUN = (
 SET_FRAME_TRACER = core.set_eval_frame
 LIBRARY_LOAD = (core, "load_op_meta_info_and_register_op")
 
+_LOADED_LAYERS = {
+    "paddle.jit.translated_layer": "TranslatedLayer",
+    "paddle.jit.pir_translated_layer": "PirTranslatedLayer",
+}
 _LAYER_CALL = paddle.nn.Layer.__call__.__code__
 # One type for all sizes, since ctypes would make a class for each.
 _BYTES: Any = ctypes.c_char * (1 << 46)
@@ -83,6 +89,27 @@ def hide_from_tracers(watched: Mapping[int, str], on_traced: Callable[[str], Non
 
     intercept(paddle.jit.dy2static, "Call", convert)
     after_import("paddle.jit.sot.opcode_translator.executor.variables", follow_simulator)
+
+
+def follow_loaded_layers(on_training: Callable[[Any], None]) -> None:
+    """`on_training` gets each layer from `paddle.jit.load` that is to train."""
+    told: weakref.WeakSet[Any] = weakref.WeakSet()
+
+    def train(inner: Callable[[Any], Any], layer: Any) -> Any:
+        if layer not in told:
+            told.add(layer)
+            on_training(layer)
+        return inner(layer)
+
+    def follow(kind: str, module: Any) -> None:
+        intercept(getattr(module, kind), "train", train)
+
+    for module, kind in _LOADED_LAYERS.items():
+        after_import(module, functools.partial(follow, kind))
+
+
+def programs_of(loaded_layer: Any) -> list[Any]:
+    return [loaded_layer.program(method) for method in loaded_layer._program_holder_dict]
 
 
 def local_gradient(parameter: Any) -> Any:
