@@ -116,9 +116,8 @@ def doubt(gradient_errors=(), update_errors=(), reach=0.1, search_loss=1.0):
         meter.add_gradients({"w": found}, {"w": expected})
         meter.add_forward((np.array(1.0), np.array(1.0)), {}, {})
         tables = ({"w": each} for each in (weights, *after))
-        screen.begin(step, meter.finish(step, *tables, trained=["w"]))
-        if screen.needs_follower:
-            screen.follow({"loss": np.ones(1), "gradient of w": sample(moved)})
+        measured = meter.finish(step, *tables, trained=["w"])
+        screen.begin(step, measured, {"loss": np.ones(1), "gradient of w": sample(moved)})
         if screen.needs_search:
             run = {"loss": np.full(1, search_loss), "gradient of w": sample(moved * (1 + reach))}
             screen.explain(run, 64)
@@ -144,6 +143,45 @@ def test_rounding_and_a_few_flips_are_cleared():
 )
 def test_what_the_step_test_might_object_to_is_left_to_it(fault, tensor, step):
     assert doubt(**fault) == f"The {tensor} of w may be wrong at step {step}."
+
+
+def both_verdicts(noise, errors, flips=()):
+    """Whether the step test finds a fault, and whether the screen has a doubt.
+
+    Each step's `noise` and gradient error are in roundings. In `flips`, the screen's run flips.
+    """
+    rng, op_errors, loss = np.random.default_rng(0), [0.0] * len(noise), np.array(1.0)
+    meter, screen = StepMeter(UNIT, op_errors), StepScreen(UNIT, op_errors)
+    judge = StepJudge(SideSettings(role="candidate", device="cpu"), UNIT, op_errors)
+    mismatches = []
+    for step, (units, error) in enumerate(zip(noise, errors, strict=True)):
+        sizes = [error, 0, units, units, units, 1e4 if step in flips else units, 3000]
+        gradients = rng.standard_normal(500) + UNIT * np.c_[sizes] * rng.standard_normal((7, 500))
+        found, plain, *moved, follower, search = (StepResult(loss, {"w": g}, {}) for g in gradients)
+        mismatches.append(judge.judge(step, {}, found, plain, moved))
+        meter.add_gradients(found.gradients, plain.gradients)
+        meter.add_forward((loss, loss), {}, {})
+        runs = [{k: sample(v) for k, v in run.tensors().items()} for run in (follower, search)]
+        screen.begin(step, meter.finish(step, {}, {}, {}, []), runs[0])
+        if screen.needs_search:
+            screen.explain(runs[1], 64)
+        screen.end()
+    return any(mismatches), screen.doubt is not None
+
+
+@pytest.mark.parametrize(
+    ("noise", "errors", "flips", "is_fault"),
+    [
+        pytest.param([50] * 6 + [2] * 9, [50] * 6 + [2] * 9, [], False, id="the noise falls"),
+        pytest.param([2] * 6 + [50] * 9, [2] * 6 + [50] * 9, [], False, id="the noise rises"),
+        pytest.param([2, 2, 500] * 5, [2, 2, 500] * 5, [], False, id="some batches are noisy"),
+        pytest.param([50] * 6 + [2] * 9, [2] * 12 + [40] * 3, [], True, id="under earlier noise"),
+        pytest.param([2] * 15, [2] * 12 + [40] * 3, [], True, id="under a search's noise"),
+        pytest.param([2] * 30, [2] * 25 + [40] * 5, [27], True, id="under one run's flip"),
+    ],
+)
+def test_the_screen_doubts_a_small_late_fault_and_not_the_noise(noise, errors, flips, is_fault):
+    assert both_verdicts(noise, errors, flips) == (is_fault, is_fault)
 
 
 @pytest.mark.parametrize("error", [0, 4e-4])

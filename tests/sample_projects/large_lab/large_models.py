@@ -14,19 +14,23 @@ from paddle import nn
 from opparity import Workload
 
 WIDTH, BATCH = 512, 32
+GRID = np.linspace(0.5, 1.5, 64, dtype="float32")
 
 
 class OnAKink(nn.Layer):
-    """In one step, the op's rounding flips a ReLU."""
+    """In one step, the op's rounding flips a ReLU, which only a large perturbation repeats."""
 
     def __init__(self, op):
         super().__init__()
         self.op, self.probe = op, self.create_parameter([64])
-        self.probe.set_value(np.linspace(0.5, 1.5, 64, dtype="float32"))
+        self.probe.set_value(GRID)
 
     def forward(self, x, is_on_kink):
-        kink = paddle.to_tensor(large_ops.reference(paddle.linspace(0.5, 1.5, 64)).numpy())
-        return x * (1 + is_on_kink * F.relu(self.op(self.probe) - kink).sum())
+        grid = paddle.to_tensor(GRID)
+        # The first element is clear of the kink, so that the reference trains the probe too.
+        kink = paddle.to_tensor(large_ops.reference(grid).numpy() - np.float32(GRID == 0.5) / 64)
+        near = grid + (self.probe - grid) / 8
+        return x * (1 + is_on_kink * F.relu(self.op(near) - kink).sum())
 
 
 class Network(nn.Layer):

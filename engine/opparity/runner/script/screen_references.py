@@ -76,9 +76,6 @@ class _ScriptReferences:
     def follow(self) -> Samples:
         return self._step_perturbed(self._follower, 1.0)
 
-    def dismiss_follower(self) -> None:
-        self._replicas.end(self._follower)
-
     def search(self, units: float) -> Samples:
         if self._searcher and self._searcher.steps_taken > self._sent.index:
             self._replicas.end(self._searcher)

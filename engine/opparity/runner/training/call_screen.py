@@ -30,10 +30,14 @@ _ALWAYS_JUDGED = {4**power for power in range(16)}
 
 @dataclass(frozen=True)
 class _Cleared:
-    """One tensor's error: as a `share` of its bound, and `relative` to the tensor's size."""
+    """One tensor's error: as a `share` of its bound, and `relative` to the tensor's size.
+
+    The latter widens the step test's tolerance, so it is given only if it is from the exact result.
+    A distance from the reference's own result may be all the reference's error.
+    """
 
     share: float
-    relative: float
+    relative: float = 0.0
     errors: SignedErrors | None = None
 
 
@@ -115,9 +119,7 @@ class CallScreen:
         share = closeness.distance.share_of(SURELY_INSIDE)
         if share > 1 and (precedent := self._precedents.get(place, {}).get(key)):
             share = precedent.share(closeness, screened.sizes)
-        # The two results share that distance, and the step test allows for the op's part.
-        relative = closeness.distance.in_norm * closeness.unit / 2
-        return _Cleared(share, relative) if share <= 1 else None
+        return _Cleared(share) if share <= 1 else None
 
     def _run_reference(
         self, call: Call, found: CallResult, random: RandomState

@@ -1,7 +1,6 @@
-"""The step screen: one reference retakes each step of a large model, and another the first few."""
+"""The step screen: a plain and a perturbed reference retake each step of a large model."""
 
 import functools
-import gc
 from typing import Protocol
 
 import numpy as np
@@ -30,9 +29,6 @@ class ScreenReferences(Protocol):
     def follow(self) -> Samples:
         """Takes the same step with a perturbed reference that has taken all those before it."""
 
-    def dismiss_follower(self) -> None:
-        """Frees that reference for good."""
-
     def search(self, units: float) -> Samples:
         """Takes the same step with perturbations of this many roundings."""
 
@@ -51,7 +47,6 @@ def screen_steps(
 ) -> StepScreen:
     """Screens the steps from these first weights on, until any rank has a doubt."""
     screen = StepScreen(perturbation_unit(task.side, task.other), task.op_errors)
-    has_follower = True
     for index in range(task.steps):
         heartbeat.advance("data", step=index)
         received = receiver.open(index)
@@ -59,12 +54,7 @@ def screen_steps(
         activations = tables["activations"] if task.side.splits_like(task.other) else {}
         loss = receiver.their_loss(received)
         sent = SentStep(index, loss, activations, tables["gradients"], weights, tables["weights"])
-        screen.begin(index, references.take_step(sent, received))
-        if has_follower and receiver.on_any_rank(screen.needs_follower):
-            screen.follow(references.follow())
-        elif has_follower:
-            references.dismiss_follower()
-            has_follower = False
+        screen.begin(index, references.take_step(sent, received), references.follow())
         for units in SEARCH_UNITS:
             if not receiver.on_any_rank(screen.needs_search):
                 break
@@ -104,10 +94,6 @@ class _FactoryReferences:
 
     def follow(self) -> Samples:
         return self._step_perturbed(self._follower(), 1.0)
-
-    def dismiss_follower(self) -> None:
-        self._follower.cache_clear()
-        gc.collect()
 
     def search(self, units: float) -> Samples:
         return self._step_perturbed(self._searcher(), units)
