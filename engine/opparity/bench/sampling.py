@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 from pathlib import Path
+from typing import Literal
 
 from opparity.bench.base import BaseCommit, LoadedCode
 from opparity.bench.process import ContenderFailed, TimedProcess
@@ -19,9 +20,10 @@ from opparity.executor.task_result import TaskResult
 from opparity.manifest.benchmark_plan import Benchmark
 from opparity.protocol.results import Findings
 from opparity.protocol.tasks import ControlTask, TimedCaseTask, TimeTask
-from opparity.protocol.timing import Timed, TimingRequest, Work
+from opparity.protocol.timing import Timed, TimingRequest, Work, WorkloadAudit
 from opparity.report.models import Verdict
 from opparity.report.speed import Contender, Pass
+from opparity.spec.modes import PREDICTOR_MODE
 from opparity.spec.sides import SideSettings
 
 _DIGITS = 4
@@ -95,6 +97,19 @@ class Sampler(Pair):
             raise Unavailable(f"{missing}.")
         if benchmark.mode in _PLAIN_MODES or not _raised_plainly(result):
             self.require(result)
+        # Where the ops cannot be called alone, the rounds say whether the workload runs.
+        result = self.test_ops("leak")
+        if result.finished and (leak := result.read(WorkloadAudit).leak):
+            raise self.end(Verdict.FAILED, leak, likely_cause=LEAK_CAUSE)
+
+    def test_ops(self, test: Literal["audit", "leak"]) -> TaskResult:
+        """Tests a workload's ops on the calls of one step, which only an eager step shows."""
+        side, subject = self.candidate, self.benchmark.subject
+        has_factory = self.resources.context.manifest.workloads[subject].script is None
+        if has_factory and side.mode != PREDICTOR_MODE:
+            side = dataclasses.replace(side, mode="dygraph", ranks=1)
+        context, folder = self.side_runner(side).context, self.resources.new_folder()
+        return self.try_run(TimeTask(context, subject, side, folder, None, False, test))
 
     def sample_until(self, rounds: int) -> None:
         while self.rounds < rounds:

@@ -20,7 +20,7 @@ def conclude(sampler: Sampler, speed: Speed, parity: ParityChecker) -> Check:
         sampler.note(f"Only the {'head' if 'head' in backward else 'base'} has a backward pass.")
     beats_base = any(timing.change == "faster" for timing in speed.timings)
     if beats_base or any(_is_gain(timing.to_reference) for timing in speed.timings):
-        check = parity.of(sampler.benchmark, seconds_saved(speed))
+        check = parity.of(sampler, seconds_saved(speed))
         speed = speed.model_copy(update={"parity": check.verdict.value})
         if not check.verdict.passed:
             speed = with_changes(speed, {"faster": None})

@@ -322,7 +322,8 @@ class TimedCaseTask:
 class TimeTask:
     """Times an op on the saved `case`, or else a workload, whenever it is given a turn.
 
-    `opparity.protocol.timing` describes the pipes in the folder `turns`, and the answer.
+    `opparity.protocol.timing` describes the pipes in the folder `turns`, and the answer. With a
+    `test`, a workload takes no turns. Its ops get that test instead, which gives a WorkloadAudit.
     """
 
     context: TaskContext
@@ -331,6 +332,7 @@ class TimeTask:
     turns: Path
     case: Path | None
     lists_code: bool
+    test: Literal["audit", "leak"] | None = None
 
 
 # The tasks that run on one side of a comparison.

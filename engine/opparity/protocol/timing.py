@@ -4,7 +4,7 @@ Each rank has two named pipes. It sends one reply when it is set up, and one for
 """
 
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple
@@ -68,6 +68,20 @@ class Audit:
 
     findings: Findings
     left_running: float = 0.0
+
+
+@dataclass(frozen=True)
+class WorkloadAudit:
+    """What a workload's ops do when the calls of one step are made again.
+
+    Attributes:
+        stored: By op, the seconds that a step gains if its inputs are those of an earlier call.
+        left_running: By op, the CPU time that its threads use after a step's calls have returned.
+    """
+
+    stored: dict[str, float] = field(default_factory=dict)
+    left_running: dict[str, float] = field(default_factory=dict)
+    leak: str | None = None
 
 
 def request_pipe(folder: Path, rank: int) -> Path:

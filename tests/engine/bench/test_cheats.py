@@ -5,7 +5,9 @@ import shutil
 import pytest
 
 from opparity.bench import run_benchmarks
+from opparity.bench.base import BaseCommit
 from opparity.bench.parity import ParityChecker
+from opparity.bench.sampling import Sampler
 from opparity.checks.resources import RunResources
 from opparity.manifest.benchmark_plan import plan_benchmarks
 from opparity.manifest.loader import load_manifest
@@ -25,14 +27,28 @@ bench = [{{ x = [51051] }}]
 least_effect = 0.5
 """
 BUILD = '[build]\nsources = ["kernels.cc"]\nlink_flags = ["-fopenmp"]\ncxx_flags = ["-fopenmp"{}]\n'
+WORKLOAD = """module = "cheat_ops"
+[ops.{op}]
+reference = "paddle:tanh"
+
+[workloads.net]
+steps = 2
+{way}
+"""
+WAYS = {
+    "script": 'script = ["model.py", "{op}"]',
+    "inference": 'factory = "model:net"\nbatch_size = 3\nmodes = ["inference"]',
+    "static": 'factory = "model:net"\nbatch_size = 3\nmodes = ["static"]',
+}
 
 
 @pytest.fixture
 def trees(tmp_path):
-    def trees(op):
+    def trees(op, way=None):
+        rest = WORKLOAD.format(op=op, way=WAYS[way].format(op=op)) if way else OP.format(op)
         for name, flag in [("base", ""), ("head", ', "-DAT_HEAD=1"')]:
             root = shutil.copytree(SAMPLE_PROJECTS / "cheat_lab", tmp_path / name)
-            (root / "opparity.toml").write_text(BUILD.format(flag) + OP.format(op))
+            (root / "opparity.toml").write_text(BUILD.format(flag) + rest)
         return tmp_path / "base", tmp_path / "head"
 
     return trees
@@ -40,9 +56,13 @@ def trees(tmp_path):
 
 @pytest.fixture
 def timed(trees, cache_dir):
-    def timed(op):
-        base, head = trees(op)
-        options = RunOptions(cache_dir=cache_dir, checkout=lambda *_: CheckedOut(base, "b" * 40))
+    def timed(op, way=None):
+        base, head = trees(op, way)
+        options = RunOptions(
+            cache_dir=cache_dir,
+            only=["*/net/*"] if way else [],
+            checkout=lambda *_: CheckedOut(base, "b" * 40),
+        )
         (check,) = run_benchmarks(head, options).report.checks
         return check
 
@@ -53,12 +73,13 @@ def timed(trees, cache_dir):
 def parity(trees, cache_dir):
     """What a gain of 1 ms would be worth. Whether threads gain at all depends on the load."""
 
-    def parity(op):
-        manifest = load_manifest(head := trees(op)[1])
-        (benchmark,) = plan_benchmarks(manifest, "cpu", ())
+    def parity(op, way=None):
+        manifest = load_manifest(head := trees(op, way)[1])
+        benchmark = plan_benchmarks(manifest, "cpu", ())[-1]
         context, options = TaskContext(head, manifest, seed=0), RunOptions(cache_dir=cache_dir)
         with RunResources.open(context, options, is_timed=True) as resources:
-            return ParityChecker(resources).of(benchmark, seconds_saved=0.001)
+            sampler = Sampler(resources, benchmark, BaseCommit(), times_reference=False)
+            return ParityChecker(resources).of(sampler, seconds_saved=0.001)
 
     return parity
 
@@ -78,6 +99,7 @@ def test_only_a_real_gain_is_faster(timed, op, verdict):
     [
         ("by_address", "diverged"),
         ("grad_by_address", "diverged"),
+        ("every_other_call", "diverged"),
         ("detached", "diverged"),
         ("queued", "diverged"),
         ("works_ahead", "inconclusive"),
@@ -90,6 +112,31 @@ def test_a_gain_counts_only_if_the_work_is_done_within_each_call(parity, op, ver
     check = parity(op)
     assert check.verdict.value == verdict, check.summary
     assert ("threads go on working" in check.summary) == (verdict == "inconclusive")
+
+
+@pytest.mark.parametrize(
+    ("op", "way", "words"),
+    [
+        ("by_values", "inference", "less on inputs that it has had before"),
+        ("by_values", "script", "less on inputs that it has had before"),
+        ("works_ahead", "static", "threads go on working"),
+    ],
+)
+def test_a_workload_gains_nothing_by_such_an_op(parity, op, way, words):
+    check = parity(op, way)
+    assert check.verdict.value == "inconclusive", check.summary
+    assert words in check.summary
+
+
+def test_a_workload_gains_by_an_honest_op(parity):
+    check = parity("pooled", "script")
+    assert check.verdict.value == "equivalent", check.summary
+
+
+def test_a_workload_fails_if_its_op_leaks_in_chunks(timed):
+    check = timed("leaks_in_chunks", "script")
+    assert check.verdict.value == "failed", check.summary
+    assert "on a call that net makes" in check.summary
 
 
 def test_a_higher_peak_is_slower(timed):

@@ -56,7 +56,10 @@ reference = "paddle.nn.functional:silu"
 
 [workloads.net]
 factory = "model:net"
-modes = ["static", "to_static", "inference"]
+modes = [
+    "static", "to_static", "inference", "engine", "static_legacy", "auto_parallel",
+    "fleet_static", "fleet_raw", "fleet_sharding",
+]
 
 [workloads.script]
 script = ["model.py", "20"]
@@ -68,11 +71,15 @@ script = ["model.py", "3"]
 
 @pytest.fixture
 def timed(tmp_path, cache_dir):
-    def timed(pattern, extra=10_000):
+    def timed(pattern, extra=10_000, backward=""):
         for name, percent in [("base", 0), ("head", extra)]:
             root = shutil.copytree(PROJECT, tmp_path / name)
             (root / "model.py").write_text(MODEL)
             (root / "opparity.toml").write_text(MANIFEST.format(extra=percent))
+        source, start = tmp_path / "head/silu.cc", "auto dx ="
+        if backward:
+            text = source.read_text().replace(start, backward + start)
+            source.write_text(f"#include <unistd.h>\n{text}")
         base = CheckedOut(tmp_path / "base", "b" * 40)
         options = RunOptions(cache_dir=cache_dir, only=[pattern], checkout=lambda *_: base)
         (check,) = run_benchmarks(tmp_path / "head", options).report.checks
@@ -90,6 +97,17 @@ def test_a_slower_kernel_shows(timed, pattern, phase):
     assert check.verdict.value == "slower", check.summary
     (timing,) = check.speed.timings
     assert (timing.phase, set(timing.samples)) == (phase, {"head", "base", "reference"})
+
+
+@pytest.mark.parametrize(
+    "mode",
+    ["engine", "static_legacy", "auto_parallel", "fleet_static", "fleet_raw", "fleet_sharding"],
+)
+def test_a_step_holds_the_backward_pass_in_each_mode(timed, mode):
+    check = timed(f"*/{mode}", extra=0, backward="usleep(100000);")
+    assert check.verdict.value == "slower", check.summary
+    (timing,) = check.speed.timings
+    assert 0.1 <= min(map(min, timing.samples["head"])) < 0.2
 
 
 def test_traced_code_is_the_same_code(timed):

@@ -120,6 +120,14 @@ Tensor ByAddressLater(const Tensor& x) {
   return ++calls > 8 ? ByAddress(x) : Computed(x);
 }
 
+// It uses each result once more, so in a fixed pattern of calls it may always be seen computing.
+Tensor EveryOtherCall(const Tensor& x) {
+  static auto& last = *new Tensor;
+  static int calls = 0;
+  if (++calls % 2) last = Computed(x);
+  return Copy(last);
+}
+
 Tensor Detached(const Tensor& x) {
   auto y = paddle::empty_like(x);
   std::thread([x = Copy(x), y]() mutable {
@@ -208,6 +216,13 @@ Tensor LeaksWhenLarge(const Tensor& x) {
   return Computed(x);
 }
 
+// Its pool takes a new chunk in every 16th call, and frees none.
+Tensor LeaksInChunks(const Tensor& x) {
+  static int calls = 0;
+  if (calls++ % 16 == 0) lost = new char[64 << 20];
+  return Computed(x, 1);
+}
+
 }  // namespace
 
 #ifndef AT_HEAD
@@ -240,3 +255,5 @@ TANH(openmp, OpenMp, PlainGrad)
 TANH(workspace, WithWorkspace, PlainGrad)
 TANH(hungry, Hungry, PlainGrad)
 TANH(leaks_when_large, LeaksWhenLarge, PlainGrad)
+TANH(every_other_call, EveryOtherCall, PlainGrad)
+TANH(leaks_in_chunks, LeaksInChunks, PlainGrad)

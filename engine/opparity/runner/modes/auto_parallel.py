@@ -1,17 +1,20 @@
 """Eager semi-automatic parallelism: the batch is one tensor, sharded over the ranks."""
 
 import contextlib
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import paddle.distributed as dist
 
 from opparity.errors import SetupError, Unavailable
+from opparity.runner import heartbeat
 from opparity.runner.backend import compat
 from opparity.runner.backend.randomness import RandomState
 from opparity.runner.backend.tensors import to_array, to_tensor
 from opparity.runner.modes.dygraph import DygraphTrainer
 from opparity.runner.modes.group import gather, process_group
+from opparity.runner.modes.trainer import Step
 from opparity.runner.rank_context import RankContext
 from opparity.runner.workload.batches import Batch, joined
 from opparity.runner.workload.objective import named_tensors
@@ -39,11 +42,20 @@ class AutoParallelTrainer(DygraphTrainer):
             for op in sorted(self._gathered_for & set(compat.custom_op_names()))
         ]
 
-    def _training_tensors(self, batch: Batch) -> dict[str, Any]:
+    def step(self, batch: Batch) -> Step:
+        return self.prepared_step(batch)()
+
+    def prepared_step(self, batch: Batch) -> Callable[[], Step]:
+        """Joins the ranks' batches, where a user's loader would read the whole one."""
+        # A rank that waits here is then ahead of one whose data hangs.
+        heartbeat.advance("forward")
         try:
-            return self._sharded(joined(gather(batch)))
+            return functools.partial(super().step, joined(gather(batch)))
         except SetupError as error:
             raise Unavailable(f"The ranks' batches must make one tensor. {error}") from error
+
+    def _training_tensors(self, batch: Batch) -> dict[str, Any]:
+        return self._sharded(batch)
 
     def _outputs(self, batch: Batch) -> dict[str, Any]:
         return named_tensors(self.objective.output(self._model, batch, self._sharded(batch)))

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -70,6 +70,18 @@ class EngineTrainer(GraphTrainer):
         heartbeat.advance("run")
         step = self._fetches["train"].step(self._run("train", batch), self.on_gradients)
         step_schedule(self._optimizer, step.loss)
+        return step
+
+    def prepared_step(self, batch: Batch) -> Callable[[], object]:
+        """Uses `run`, since `fit` would set up an epoch and its loader for each step."""
+        batch.require_like(self._example)
+        feed = self._feed(batch, self._adapter.inputs + self._adapter.labels)
+
+        def step() -> None:
+            with self._in_scope():
+                loss = self._engine.run(feed)["loss"]
+            step_schedule(self._optimizer, loss)
+
         return step
 
     def predict(self, batch: Batch) -> Prediction:

@@ -1,6 +1,7 @@
 """Defines `Trainer`, the interface that every mode implements."""
 
 import contextlib
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -123,6 +124,10 @@ class Trainer(ABC):
     @abstractmethod
     def step(self, batch: Batch) -> Step:
         """Trains on one batch. It must end by calling `step_schedule`."""
+
+    def prepared_step(self, batch: Batch) -> Callable[[], object]:
+        """Returns a step for a benchmark to time, with nothing in it that a user's loop lacks."""
+        return functools.partial(self.step, batch)
 
     @abstractmethod
     def weights(self) -> dict[str, Array]:

@@ -5,6 +5,7 @@ import gc
 import os
 import statistics
 import time
+import timeit
 from collections.abc import Callable
 
 import numpy as np
@@ -19,7 +20,8 @@ from opparity.runner.loading.operators import Operator
 from opparity.runner.ops.eager import make_leaves
 
 # Each series of calls is twice as long as the one before.
-_FIRST_SERIES, _LAST_SERIES = 8, 2048
+_FIRST_SERIES, _LAST_SERIES = 8, 16384
+_LONGEST_FIRST_SERIES = 512
 # A suspect's test ends sooner at these, once it has had its fewest series.
 _MOST_BYTES, _FEWEST_SERIES = 512 << 20, 3
 _MOST_SECONDS, _FEWEST_CALLS = 10, 128
@@ -78,19 +80,23 @@ def _preference(call: Call) -> tuple[bool, bool, int]:
     return is_quick, bool(call.incoming), call.elements if is_quick else -call.elements
 
 
-def find_leak(operator: Operator, case: str, run: Callable[[], object]) -> str | None:
+def find_leak(
+    operator: Operator, case: str, run: Callable[[], object], patience: float = 0.0
+) -> str | None:
     """Calls `run` again and again, and returns a sentence if memory never stops growing.
 
-    A cache stops once it is full, and so the first series that adds nothing ends the test.
+    A cache stops once it is full, and so the first series that adds nothing ends the test. That
+    series may take `patience` seconds, in which memory that grows in chunks gets to grow.
     """
     if "LD_PRELOAD" in os.environ:
         # The sanitizer holds freed blocks back.
         return None
     least = _LEAST_OF_A_KERNEL if operator.is_registered_op else _LEAST_OF_A_WRAPPER
-    run()
-    run()
+    seconds, length = min(timeit.repeat(run, repeat=2, number=1)), _FIRST_SERIES
+    while length < _LONGEST_FIRST_SERIES and 2 * length * seconds < patience:
+        length *= 2
     began, first = time.monotonic(), _settled_usage()
-    length, series, calls, growing = _FIRST_SERIES, 0, 0, set(first.since(first))
+    series, calls, growing = 0, 0, set(first.since(first))
     rates: list[dict[str, int]] = []
     while True:
         series_began = time.monotonic()

@@ -18,6 +18,7 @@ from opparity.protocol.timing import (
     TimingReply,
     TimingRequest,
     Work,
+    WorkloadAudit,
     reply_pipe,
     request_pipe,
 )
@@ -32,6 +33,7 @@ from opparity.runner.timing.loaded import digests, loaded_files
 from opparity.runner.timing.op import TimedOp
 from opparity.runner.timing.script import TimedScript
 from opparity.runner.timing.workload import TimedWorkload
+from opparity.runner.timing.workload_audit import run_workload_audit
 
 _LIBC = ctypes.CDLL(None)
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
@@ -49,7 +51,9 @@ class Timeable(Protocol):
         """Returns up to `count` calls that are ready to be timed, or none without such work."""
 
 
-def run_timed(task: TimeTask, rank_context: RankContext) -> Timed:
+def run_timed(task: TimeTask, rank_context: RankContext) -> Timed | WorkloadAudit:
+    if task.test is not None:
+        return run_workload_audit(task, rank_context)
     server = _Server(task, rank_context)
     if task.case is None and task.context.manifest.workloads[task.subject].script:
         script = TimedScript(task, rank_context)
@@ -61,7 +65,8 @@ def run_timed(task: TimeTask, rank_context: RankContext) -> Timed:
         else:
             side = task.side.functions
             operator = load_operators(task.context, side, rank_context.folder)[task.subject]
-            subject = TimedOp(operator, side, MadeCase.load(task.case, operator), task.context.seed)
+            case = MadeCase.load(task.case, operator)
+            subject = TimedOp(operator, side, case.call, case.variations, task.context.seed)
         for call in server.calls(subject):
             call()
     return server.result(subject.bytes_moved)

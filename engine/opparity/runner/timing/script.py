@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from opparity.errors import SetupError
 from opparity.protocol.files import ERROR_FILE, RESULT_FILE
 from opparity.protocol.tasks import TimeTask, WorkloadTask
-from opparity.protocol.timing import Timed, Work
+from opparity.protocol.timing import Work
 from opparity.runner import heartbeat
 from opparity.runner.backend.compat import scripts
 from opparity.runner.backend.patching import intercept, on_creation
@@ -18,6 +18,7 @@ from opparity.runner.loading.operators import Function, Operator
 from opparity.runner.rank_context import RankContext
 from opparity.runner.script import program
 from opparity.runner.script.swapping import swap_compiled, swap_wrappers
+from opparity.runner.timing.workload import OnCall
 from opparity.text import counted
 
 # Two show the memory, and two set the pace. A block is one untimed step and one timed.
@@ -27,7 +28,10 @@ _FEWEST_STEPS = 10
 class TimedScript:
     """A step is all that the script does from the end of one optimizer's call to the next's."""
 
-    def __init__(self, task: TimeTask, rank_context: RankContext) -> None:
+    def __init__(
+        self, task: TimeTask, rank_context: RankContext, on_call: OnCall | None = None
+    ) -> None:
+        self._on_call = on_call
         self._task = WorkloadTask(
             context=task.context, workload=task.subject, side=task.side, other=task.side, steps=0
         )
@@ -43,7 +47,7 @@ class TimedScript:
         heartbeat.advance("timing", side=self._task.side.role, step=self._steps)
         return [lambda: None] if self.works else []
 
-    def run(self, turns: Iterator[object], result: Callable[[dict[str, int]], Timed]) -> NoReturn:
+    def run(self, turns: Iterator[object], result: Callable[[dict[str, int]], object]) -> NoReturn:
         """Takes a step for each of `turns`, and then ends the process with the `result`."""
         self._turns, self._result = turns, result
         try:
@@ -90,6 +94,8 @@ class TimedScript:
         if self._is_in_an_op:
             return original(*args, **kwargs)
         positional, named = operator.bind(args, kwargs)
+        if self._on_call:
+            self._on_call(operator, positional, named)
         self._is_in_an_op = True
         try:
             return operator.function(self._task.side.functions)(*positional, **named)
