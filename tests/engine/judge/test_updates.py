@@ -25,6 +25,11 @@ def adam(gradient, state, step):
     return -0.01 * m / (np.sqrt(v) + 1e-8)
 
 
+def momentum(gradient, state, step):
+    state["m"] = 0.9 * state.get("m", 0) + gradient
+    return -0.1 * state["m"]
+
+
 def lion(gradient, state, step):
     direction = np.sign(0.9 * state.get("m", 0) + 0.1 * gradient)
     state["m"] = 0.99 * state.get("m", 0) + 0.01 * gradient
@@ -67,6 +72,42 @@ def test_rounding_that_an_optimizer_blows_up_is_no_fault(optimizer):
     findings = train(optimizer, steps=150)
     assert isinstance(findings, Findings), findings
     assert findings.inconclusive_reasons == []
+
+
+def train_an_idle_parameter(optimizer, usual, extra, update_factor=1.0):
+    """The reference's gradient is of the `usual` size, and `extra` adds to it by step."""
+    rng, judge = (
+        np.random.default_rng(0),
+        StepJudge(SideSettings(role="candidate"), UNIT, [0.0] * 20),
+    )
+    weights, states = {"idle": np.ones(16, "float32")}, [{} for _ in range(5)]
+    for step in range(20):
+        exact = usual * rng.standard_normal(16)
+        added = [extra.get(step, 0) * np.linspace(0.5, 1, 16), 0, 0, 0, 0]
+        found, *others = (
+            StepResult(
+                np.array(1.0),
+                {"idle": exact + more, "busy": np.ones(4)},
+                {"idle": optimizer(exact + more, state, step)},
+            )
+            for more, state in zip(added, states, strict=True)
+        )
+        found.updates["idle"] *= update_factor
+        if mismatch := judge.judge(step, weights, found, others[0], others[1:]):
+            return mismatch.tensor
+    return None
+
+
+@pytest.mark.parametrize("optimizer", [momentum, adam, lion])
+@pytest.mark.parametrize("usual", [0, 1e-3])
+def test_an_optimizer_may_remember_a_flip_that_outweighs_the_whole_gradient(optimizer, usual):
+    assert train_an_idle_parameter(optimizer, usual, {5: 1.0}) is None
+
+
+def test_what_no_flip_gave_an_idle_parameter_is_found():
+    assert train_an_idle_parameter(adam, 0, dict.fromkeys(range(20), 1e-8)) == "update of idle"
+    assert train_an_idle_parameter(adam, 0, dict.fromkeys(range(20), 1.0)) == "gradient of idle"
+    assert train_an_idle_parameter(momentum, 1, {0: 1e-3}, update_factor=1.2) == "update of idle"
 
 
 @pytest.mark.parametrize("optimizer", [sgd, adam])

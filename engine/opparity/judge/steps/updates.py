@@ -48,7 +48,7 @@ class UpdateJudge:
         self.power: float | None = None
         self._tensor, self._unit, self._repeats = f"update of {name}", unit, repeats
         self._rounding = optimizer_rounding(unit)
-        self._largest_update = self._forgotten = 0.0
+        self._largest_update = self._forgotten = self._flip_update = 0.0
         self._steps = self._agreed_steps = 0
         # Each is the largest so far, since an optimizer's moments remember.
         self._gradient_errors = np.zeros(shape, np.float32)
@@ -62,6 +62,16 @@ class UpdateJudge:
             differs = gap.found != gap.expected
             relative = np.fmin(np.abs((gap.found - gap.expected) / gap.expected), 1.0)
             np.fmax(self._gradient_errors, relative * differs, out=self._gradient_errors)
+
+    def note_flip(self, gap: Gap, found: Array, expected: Array) -> None:
+        """Takes a gradient that is outside its tolerance, and the two sides' updates from it.
+
+        If its error outweighs the reference's whole gradient, as in a parameter that is seldom
+        used, the reference's updates say nothing of how much the optimizer will remember.
+        """
+        is_comparable = gap.found.shape == gap.expected.shape
+        if is_comparable and peak_of(gap.found - gap.expected) > peak_of(gap.expected):
+            self._flip_update = max(self._flip_update, peak_of(found - expected))
 
     def in_norm(self, before: Array, found: Array, expected: Array, runs: Sequence[Array]) -> Gap:
         """Measures an update in which nothing blows up the rounding."""
@@ -80,7 +90,8 @@ class UpdateJudge:
         if expected.size < _FEWEST_FOR_A_MEDIAN:
             return None
         error, *others = (float(np.median(np.abs(each - expected))) for each in (found, *runs))
-        noise = max(update_rounding(before, expected, self._unit), drift * rms(expected), *others)
+        size = max(rms(expected), self._flip_update)
+        noise = max(update_rounding(before, expected, self._unit), drift * size, *others)
         return Gap(self._tensor, "update", found, expected, error, noise)
 
     def by_element(
@@ -99,7 +110,7 @@ class UpdateJudge:
         rounding = np.fmax(
             self._unit * np.fmax(np.abs(before), rms(before)), self._rounding * sizes
         )
-        self._largest_update = max(self._largest_update, peak_of(expected))
+        self._largest_update = max(self._largest_update, peak_of(expected), self._flip_update)
         self._note_perturbed(expected, runs)
         # Clipping by a norm passes a flip on to every element.
         inherited = self._largest_update * self._gradient_errors + (drift - self._forgotten) * sizes
@@ -140,7 +151,7 @@ class UpdateJudge:
             np.fmin(
                 self._perturbed_errors, shown * self._largest_update, out=self._perturbed_errors
             )
-            self._forgotten = drift
+            self._forgotten, self._flip_update = drift, 0.0
 
     def _note_power(self, powers: Array) -> None:
         """Finds the best element over each run of as many steps as a fault needs to show."""

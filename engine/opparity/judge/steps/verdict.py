@@ -234,6 +234,8 @@ class StepJudge:
             judge, arrays = self._updates[name], (before, found, expected)
             if name in gradients:
                 judge.note_gradient(gradients[name])
+                if gradients[name].is_outside(allowed):
+                    judge.note_flip(gradients[name], found, expected)
             whole: Gap | None
             if self._same_gradients and name in gradients:
                 # Only the optimizer's own rounding is left.
