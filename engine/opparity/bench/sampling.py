@@ -97,9 +97,10 @@ class Sampler(Pair):
             raise Unavailable(f"{missing}.")
         if benchmark.mode in _PLAIN_MODES or not _raised_plainly(result):
             self.require(result)
-        # Where the ops cannot be called alone, the rounds say whether the workload runs.
-        result = self.test_ops("leak")
-        if result.finished and (leak := result.read(WorkloadAudit).leak):
+        if not (result := self.test_ops("leak")).finished:
+            # The rounds say whether the workload itself runs.
+            self.note(f"No leak was sought in its ops. {failure(self.planned, result).summary}")
+        elif leak := result.read(WorkloadAudit).leak:
             raise self.end(Verdict.FAILED, leak, likely_cause=LEAK_CAUSE)
 
     def test_ops(self, test: Literal["audit", "leak"]) -> TaskResult:

@@ -33,7 +33,9 @@ def untouched(x):
     """It refuses to run under anything that a check would make it pay for."""
     libc = ctypes.CDLL(None)
     libc.malloc.restype = ctypes.c_void_p
-    assert ctypes.string_at(libc.malloc(5000), 64) != bytes([POISON_BYTE]) * 64
+    block = ctypes.c_void_p(libc.malloc(5000))
+    assert ctypes.string_at(block, 64) != bytes([POISON_BYTE]) * 64
+    libc.free(block)
     assert "GLIBC_TUNABLES" not in os.environ
     assert not any(frame.name == "tapped" for frame in traceback.extract_stack())
     time.sleep(0.001)
