@@ -133,7 +133,9 @@ class Sampler(Pair):
         task = TimedCaseTask(context, benchmark.subject, side, dtype, benchmark.case, test="leak")
         result = self.try_run(task)
         # Whether an op that raises is to blame depends on the reference and the base.
-        if not _raised_plainly(result) and (leak := self.require(result).read(Findings).leak):
+        if _raised_plainly(result):
+            self.note(f"No leak was sought. {failure(self.planned, result).summary}")
+        elif leak := self.require(result).read(Findings).leak:
             raise self.end(Verdict.FAILED, leak, likely_cause=LEAK_CAUSE)
 
     def _contenders(self) -> dict[Contender, SideSettings]:

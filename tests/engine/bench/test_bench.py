@@ -218,6 +218,22 @@ def test_a_base_that_imports_the_heads_code_is_an_error(tmp_path, cache_dir):
     assert "The base imported the head's changing.py" in check.summary
 
 
+@pytest.mark.long
+def test_a_test_for_leaks_that_did_not_finish_is_told(tmp_path, cache_dir):
+    (tmp_path / "ops.py").write_text(
+        "import traceback\n"
+        "def double(x):\n"
+        "    assert all(frame.name != 'find_leak' for frame in traceback.extract_stack())\n"
+        "    return x * 2\n"
+        "def reference(x):\n"
+        "    return x + x\n"
+    )
+    manifest = '[ops.double]\ncall = "ops:double"\nreference = "ops:reference"\n'
+    (tmp_path / "opparity.toml").write_text(manifest + "bench = [{ x = [6] }]\n")
+    (check,) = run_benchmarks(tmp_path, RunOptions(cache_dir=cache_dir)).report.checks
+    assert any(note.startswith("No leak was sought. ") for note in check.notes), check
+
+
 def test_an_unknown_case_and_a_shape_that_nothing_takes_are_errors(tmp_path, cache_dir):
     root = shutil.copytree(LAB, tmp_path / "ops")
     edit(root / "opparity.toml", "many rows", "many row")
