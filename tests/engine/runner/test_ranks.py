@@ -97,20 +97,20 @@ def endings(folder, runner):
             # More at once could starve a healthy rank past its deadline.
             while len(working := busy()) >= 2:
                 wait(working, timeout=0.02)
-    return {fault: future.result().exit for fault, future in futures.items()}
+    return {fault: future.result() for fault, future in futures.items()}
 
 
 @pytest.mark.parametrize("fault", FAULTS, ids=str)
 def test_the_rank_at_fault_is_blamed(endings, runner, fault):
-    ending = endings[fault]
-    assert has_struck(runner, fault)
+    ending = endings[fault].exit
+    assert has_struck(runner, fault), f"{ending}\n{endings[fault].all_output()}"
     assert (ending.status, ending.rank) == (fault.way, fault.rank)
     assert ending.position.phase == fault.phase
     assert ending.position.step == (1 if fault.phase in IN_A_STEP else None)
 
 
 def test_a_death_does_not_wait_for_the_deadline(endings):
-    deaths = [ending for fault, ending in endings.items() if fault.way == "crashed"]
+    deaths = [result.exit for fault, result in endings.items() if fault.way == "crashed"]
     assert max(ending.longest_silence for ending in deaths) < TIMEOUT["crashed"]
 
 

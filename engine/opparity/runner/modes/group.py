@@ -93,8 +93,10 @@ def await_listener(port: int) -> None:
     deadline = time.monotonic() + 3
     while time.monotonic() < deadline:
         with socket.socket() as probe:
-            # Were the port its own, it would connect to itself.
-            probe.bind(("127.0.0.2", 0))
-            if not probe.connect_ex(("127.0.0.1", port)):
+            # Paddle sets this too, so the two conflict only once it listens.
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            try:
+                probe.bind(("127.0.0.1", port))
+            except OSError:
                 return
         time.sleep(0.002)
