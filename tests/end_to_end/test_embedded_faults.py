@@ -1,6 +1,8 @@
 """Kills and stops `opparity serve` and its own worker, and fills their disks."""
 
+import errno
 import os
+import shutil
 import signal
 import sys
 from contextlib import suppress
@@ -116,9 +118,14 @@ def test_a_job_that_keeps_killing_its_worker_ends_in_error(serve, gate, reposito
 
 
 def fill(file, leaving=0):
-    disk = os.statvfs(file.parent)
+    """Tries again if the server takes some of the room meanwhile."""
     with file.open("ab") as filler:
-        os.posix_fallocate(filler.fileno(), filler.tell(), disk.f_bavail * disk.f_frsize - leaving)
+        while (room := shutil.disk_usage(file.parent).free) > leaving:
+            try:
+                os.posix_fallocate(filler.fileno(), filler.seek(0, os.SEEK_END), room - leaving)
+            except OSError as error:
+                if error.errno != errno.ENOSPC:
+                    raise
 
 
 def test_a_full_disk_loses_no_job(serve, gate, repository, tmp_path, monkeypatch):
