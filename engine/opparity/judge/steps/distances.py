@@ -35,12 +35,11 @@ def sample(values: Array) -> Array:
 class Distance:
     """The candidate's `error` in one tensor, and a `sample` of the plain reference's tensor.
 
-    The noise in that tensor is at least `floor`, and its root mean square is `size`.
+    The noise in that tensor is at least `floor`.
     """
 
     error: float
     floor: float
-    size: float
     sample: Array
 
 
@@ -99,7 +98,7 @@ class StepMeter:
             update = sample(own) - start
             floor = update_rounding(start, update, self._unit)
             if name not in trained:
-                distance = Distance(error_of(theirs, own), floor, rms(update), update)
+                distance = Distance(error_of(theirs, own), floor, update)
                 measured.distances[tensor] = distance
                 if self._same_gradients and not distance.error <= allowed * floor:
                     measured.wrong_update = measured.wrong_update or tensor
@@ -116,8 +115,8 @@ class StepMeter:
         return measured
 
     def _add(self, tensor: str, found: Array, expected: Array, size: float) -> float:
-        error, values = error_of(found, expected), sample(expected)
-        self._step.distances[tensor] = Distance(error, self._unit * size, rms(values), values)
+        error = error_of(found, expected)
+        self._step.distances[tensor] = Distance(error, self._unit * size, sample(expected))
         return error
 
     def _screen(self, name: str, values: Array) -> "_UpdateScreen":
