@@ -109,6 +109,7 @@ def longest_first(
     """Sorts checks by their likely length, so that a long one does not run alone at the end."""
 
     def length(check: PlannedCheck) -> float:
+        """Roughly, in dygraph checks."""
         name = check.mode or "dygraph"
         # A mode that hides its ops has to trace the model, and then to run it again in another.
         extra = 1.5 if MODES[name].ranks else 1 if MODES[name].watched_in else 0
