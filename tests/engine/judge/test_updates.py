@@ -105,6 +105,8 @@ def test_an_optimizer_may_remember_a_flip_that_outweighs_the_whole_gradient(opti
 
 
 def test_what_no_flip_gave_an_idle_parameter_is_found():
+    in_one_element = dict.fromkeys(range(20), 1e-8 * np.eye(16)[0])
+    assert train_an_idle_parameter(adam, 0, in_one_element) == "update of idle"
     assert train_an_idle_parameter(adam, 0, dict.fromkeys(range(20), 1e-8)) == "update of idle"
     assert train_an_idle_parameter(adam, 0, dict.fromkeys(range(20), 1.0)) == "gradient of idle"
     assert train_an_idle_parameter(momentum, 1, {0: 1e-3}, update_factor=1.2) == "update of idle"
